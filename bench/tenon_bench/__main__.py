@@ -1,0 +1,68 @@
+"""Times Tenon and its peers one after another, checks every tool's rows, and prints a table."""
+
+import argparse
+import shutil
+import statistics
+from pathlib import Path
+
+from .data import WORK
+from .measure import Bench, Timing, size
+from .peers import MODES
+from .workloads import SUITES, WORKLOADS
+
+MEMORY_FOLDER = Path("/dev/shm")
+
+
+def cell(timing: Timing | None) -> str:
+    return f"{timing.seconds:.3g} s, {timing.peak_bytes >> 20} MiB" if timing else "failed"
+
+
+def notes(bench: Bench, tenon: Timing, earlier: dict[str, Timing]) -> list[str]:
+    work, report, found = bench.work, tenon.report, []
+    if work.baseline in earlier:
+        found.append(f"{tenon.seconds / earlier[work.baseline].seconds:.2f}x the time of {work.baseline}")
+    if work.floor:
+        floor = bench.floor(tenon.output_bytes).seconds
+        found.append(f"{tenon.seconds / floor:.2f}x a bare {work.floor} ({floor:.3g} s)")
+    if report["shuffle_bytes"]:
+        found.append(f"shuffled {report['shuffle_bytes'] / size(bench.inputs[0]):.0%} of the left side's bytes")
+    if len(tasks := report["reduce_task_bytes"]) > 1:
+        found.append(f"largest reduce task {max(tasks) / statistics.mean(tasks):.2f}x the mean")
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("names", nargs="*", default=["core"], help=f"workloads, or suites: {', '.join(SUITES)}")
+    parser.add_argument("--peers", default=",".join(MODES), help="which to run; empty for none")
+    parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
+    parser.add_argument("--disk", action="store_true", help="write to disk and count the sync, instead of to memory")
+    options = parser.parse_args()
+    names = [name for given in options.names for name in SUITES.get(given, [given])]
+    if unknown := set(names) - set(WORKLOADS):
+        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
+    peers = [peer for peer in options.peers.split(",") if peer]
+    on_disk = options.disk or not MEMORY_FOLDER.is_dir()
+    out = (WORK if on_disk else MEMORY_FOLDER) / "tenon-bench-output"
+
+    timings: dict[str, Timing] = {}
+    ratios, lines = [], []
+    try:
+        for name in names:
+            bench = Bench(name, out, options.runs, on_disk)
+            tenon = timings[name] = bench.tenon()
+            others = {peer: bench.peer(peer) for peer in peers if bench.work.peers is None or peer in bench.work.peers}
+            ratio = min((timing.seconds / tenon.seconds for timing in others.values() if timing), default=None)
+            ratios += [ratio] if ratio else []
+            cells = [name, cell(tenon), *(cell(others[peer]) if peer in others else "" for peer in peers)]
+            lines.append(f"| {' | '.join(cells)} | {f'{ratio:.1f}x' if ratio else ''} | {'; '.join(notes(bench, tenon, timings))} |")
+            if len(lines) == 1:
+                print(f"| {' | '.join(['workload', 'tenon', *peers])} | lead | notes |\n|{' --- |' * (len(peers) + 4)}")
+            print(lines[-1], flush=True)
+    finally:
+        shutil.rmtree(out, ignore_errors=True)
+    if ratios:
+        print(f"\nLead over the fastest peer, geometric mean: {statistics.geometric_mean(ratios):.1f}x")
+
+
+main()

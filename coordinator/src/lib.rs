@@ -1,0 +1,15 @@
+//! Plans jobs, schedules their tasks on workers and publishes their outputs.
+//!
+//! A local run and a cluster differ only in how workers are attached to the [`Dispatcher`]: by channels within
+//! the process, or through the gRPC services.
+
+mod dispatcher;
+mod job;
+mod planner;
+mod registry;
+pub mod scheduler;
+mod service;
+
+pub use dispatcher::Dispatcher;
+pub use job::{Handover, JobHandle, Site, SiteKind};
+pub use service::{Settings, serve};

@@ -1,0 +1,97 @@
+//! Cuts work into tasks.
+
+use std::sync::Arc;
+
+use tenon_model::{Failure, InputFile, Pairing, Result, Share, Split, grouped};
+
+use super::strategy::Capacity;
+
+const MOST_TASKS: u64 = 1_000_000;
+/// More tasks than workers even out their differences, and let other jobs in between.
+const TASKS_PER_WORKER: u64 = 4;
+const SMALLEST_TASK: u64 = 8 << 20;
+const LARGEST_TASK_PER_THREAD: u64 = 128 << 20;
+
+/// How many bytes a task of a cluster should take, out of `total`.
+pub fn task_bytes(total: u64, capacity: Capacity) -> u64 {
+    let even_share = total.div_ceil(TASKS_PER_WORKER * capacity.workers as u64);
+    even_share
+        .clamp(SMALLEST_TASK, LARGEST_TASK_PER_THREAD * capacity.budget.threads as u64)
+        .max(total / MOST_TASKS * 2)
+}
+
+/// The splits of each task, in reading order. Large files are cut up, and small ones share a task.
+pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<Split>>> {
+    let mut tasks: Vec<Vec<Split>> = Vec::new();
+    let mut room_in_last = 0;
+    for whole in files.iter().map(Split::whole) {
+        let bytes = whole.stored_bytes();
+        if bytes > task_bytes && whole.file.packing.is_plain() {
+            let count = bytes.div_ceil(task_bytes);
+            if tasks.len() as u64 + count > MOST_TASKS {
+                return Err(Failure::usage(format!(
+                    "--split-size would make more than {} tasks; raise it",
+                    grouped(MOST_TASKS)
+                )));
+            }
+            let starts = (0..count).map(|nth| whole.start + nth * task_bytes);
+            tasks.extend(starts.map(|start| {
+                let end = Some(start + task_bytes).filter(|&end| end < whole.file.stored.size);
+                vec![Split { file: whole.file.clone(), start, end }]
+            }));
+            room_in_last = 0;
+        } else if let Some(last) = tasks.last_mut().filter(|_| bytes < room_in_last) {
+            last.push(whole);
+            room_in_last -= bytes;
+        } else {
+            tasks.push(vec![whole]);
+            room_in_last = task_bytes.saturating_sub(bytes);
+        }
+    }
+    Ok(tasks)
+}
+
+/// What the two exchanges of a shuffle have produced.
+pub struct Shuffled<'a> {
+    pub partitions: usize,
+    pub table_bytes: &'a [u64],
+    pub stream_bytes: &'a [u64],
+    /// Each hot key with the number of streamed rows that have it.
+    pub hot_totals: Vec<(Vec<u8>, u64)>,
+}
+
+impl Shuffled<'_> {
+    /// The pairings that hold anything, with their bytes.
+    pub fn pairings(self) -> Vec<(Pairing, u64)> {
+        let bytes = |sizes: &[u64], partition: usize| sizes.get(partition).copied().unwrap_or(0);
+        let cold =
+            (0..self.partitions).map(|partition| Pairing { table: partition, stream: partition, share: Share::Whole });
+        let mut totals = Some(Share::PartWithTotals(self.hot_totals));
+        let hot = (self.partitions..self.stream_bytes.len().max(self.table_bytes.len())).map(|stream| Pairing {
+            table: self.partitions,
+            stream,
+            share: totals.take().unwrap_or(Share::Part),
+        });
+        let sized = cold.chain(hot).map(|pairing| {
+            let (table, stream) = (bytes(self.table_bytes, pairing.table), bytes(self.stream_bytes, pairing.stream));
+            let has_work = stream > 0 || pairing.share != Share::Part;
+            (pairing, if has_work { table + stream } else { 0 })
+        });
+        sized.filter(|(_, bytes)| *bytes > 0).collect()
+    }
+}
+
+/// Merges small pairings into tasks of about `task_bytes`.
+pub fn pack(pairings: Vec<(Pairing, u64)>, task_bytes: u64) -> Vec<(Vec<Pairing>, u64)> {
+    let mut tasks: Vec<(Vec<Pairing>, u64)> = Vec::new();
+    for (pairing, bytes) in pairings {
+        match tasks.last_mut() {
+            Some((last, filled)) if *filled + bytes / 2 <= task_bytes => {
+                last.push(pairing);
+                *filled += bytes;
+            }
+            _ => tasks.push((vec![pairing], bytes)),
+        }
+    }
+    tasks
+}

@@ -1,0 +1,371 @@
+//! Decides which attempt runs where, and which attempts count.
+//!
+//! The scheduler is a pure state machine: the time and an event go in, actions come out. It knows stages,
+//! tasks, attempts and workers, and nothing of what a task does. It guarantees that
+//!
+//! - a worker runs one attempt at a time;
+//! - a task has one winner, which began exactly where the task before it ended;
+//! - a task starts only while all the shuffle files that it reads are on live workers;
+//! - every job ends, if workers answer or are lost.
+
+mod pool;
+#[cfg(test)]
+mod simulation;
+mod stage;
+#[cfg(test)]
+mod stories;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
+
+use self::pool::Pool;
+use self::stage::{Candidate, Stage, Verdict};
+
+/// A job that has had this much more time than another gives way to it. Finer turns would thrash table caches.
+const FAIRNESS_STEP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// How often a task may fail before its job does.
+    pub most_failures: u32,
+    /// How long a job waits while there is no worker.
+    pub worker_wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    pub job: JobId,
+    pub stage: usize,
+    pub index: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StageShape {
+    /// For each task, whether it starts where the one before it ends.
+    pub follows: Vec<bool>,
+    /// The earlier stages whose shuffle files it reads.
+    pub reads: Vec<usize>,
+    pub leaves_shuffle_files: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    WorkerJoined(WorkerId),
+    WorkerDraining(WorkerId),
+    WorkerLost(WorkerId),
+    /// Starts a job's next stage. The one before it is done or has failed.
+    StageAdded(JobId, StageShape),
+    JobEnded(JobId),
+    AttemptEnded {
+        attempt: AttemptId,
+        bounds: Bounds,
+        failure: Option<FailureKind>,
+    },
+    Tick,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Launch {
+        worker: WorkerId,
+        attempt: AttemptId,
+        task: TaskId,
+        proven_start: Option<u64>,
+    },
+    Cancel {
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
+    /// The attempt is its task's winner.
+    Accept {
+        attempt: AttemptId,
+        task: TaskId,
+    },
+    /// The attempt's result does not count. It may only have made lost shuffle files again.
+    Discard(AttemptId),
+    /// A task will run again because something failed.
+    Retry(JobId),
+    StageDone(JobId),
+    StageFailed(JobId, Cause),
+    /// A draining worker is no longer needed.
+    Release(WorkerId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Attempt(AttemptId),
+    WorkersKeptDying,
+    NoWorkers,
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    pool: Pool,
+    jobs: BTreeMap<JobId, Job>,
+    attempts: HashMap<AttemptId, Attempt>,
+    next_attempt: u64,
+    now: Duration,
+    actions: Vec<Action>,
+}
+
+struct Attempt {
+    task: TaskId,
+    worker: WorkerId,
+    started: Duration,
+}
+
+#[derive(Default)]
+struct Job {
+    stages: Vec<Stage>,
+    /// Its last stage is under way.
+    active: bool,
+    running: usize,
+    time_used: Duration,
+    without_workers_since: Option<Duration>,
+}
+
+impl Job {
+    /// The stage to take a task from: the last, once any lost shuffle files that it needs have been made again.
+    fn runnable_stage(&self) -> Option<usize> {
+        let last = self.stages.last().filter(|last| self.active && last.has_waiting())?;
+        let mut incomplete =
+            last.shape.reads.iter().copied().filter(|&read| !self.stages[read].is_complete()).peekable();
+        match incomplete.peek() {
+            None => Some(self.stages.len() - 1),
+            Some(_) => incomplete.find(|&read| self.stages[read].has_waiting()),
+        }
+    }
+}
+
+impl Scheduler {
+    /// Attempts are numbered from `first_attempt`.
+    pub fn new(policy: Policy, first_attempt: u64) -> Self {
+        let (pool, jobs, attempts, now, actions) = Default::default();
+        Scheduler { policy, pool, jobs, attempts, next_attempt: first_attempt, now, actions }
+    }
+
+    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {
+        self.now = now;
+        let tick = matches!(event, Event::Tick);
+        match event {
+            Event::WorkerJoined(worker) => self.pool.add(worker),
+            Event::WorkerDraining(worker) => self.pool.drain(worker),
+            Event::WorkerLost(worker) => self.lose_worker(worker),
+            Event::StageAdded(job, shape) => self.add_stage(job, shape),
+            Event::JobEnded(job) => {
+                self.stop(job);
+                self.jobs.remove(&job);
+            }
+            Event::AttemptEnded { attempt, bounds, failure } => self.end_attempt(attempt, bounds, failure),
+            Event::Tick => self.pool.pardon(now),
+        }
+        self.launch_waiting();
+        if tick {
+            self.race_stragglers();
+            self.give_up_without_workers();
+            self.release_drained();
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    /// The winners of a stage that leaves shuffle files, and the workers that hold them.
+    pub fn holders(&self, job: JobId, stage: usize) -> impl Iterator<Item = (WorkerId, AttemptId)> {
+        self.jobs.get(&job).into_iter().flat_map(move |job| job.stages[stage].holders())
+    }
+
+    pub fn is_busy(&self, worker: WorkerId) -> bool {
+        self.pool.attempt_of(worker).is_some()
+    }
+
+    fn add_stage(&mut self, id: JobId, shape: StageShape) {
+        let job = self.jobs.entry(id).or_default();
+        job.stages.push(Stage::new(shape));
+        job.active = true;
+        self.finish_stage_if_complete(id);
+    }
+
+    fn launch_waiting(&mut self) {
+        while let Some(worker) = self.pool.next_idle() {
+            let runnable = self.jobs.iter_mut().filter_map(|(&id, job)| Some((id, job.runnable_stage()?, job)));
+            let neediest =
+                runnable.min_by_key(|(_, _, job)| (job.running, job.time_used.as_millis() / FAIRNESS_STEP.as_millis()));
+            let Some((id, stage, job)) = neediest else { return };
+            let index = job.stages[stage].take_waiting();
+            self.launch(worker, TaskId { job: id, stage, index });
+        }
+    }
+
+    fn launch(&mut self, worker: WorkerId, task: TaskId) {
+        let attempt = AttemptId(self.next_attempt);
+        self.next_attempt += 1;
+        let job = self.jobs.get_mut(&task.job).expect("only a live job has tasks to launch");
+        job.running += 1;
+        let proven_start = job.stages[task.stage].start(task.index, attempt);
+        self.pool.occupy(worker, attempt);
+        self.attempts.insert(attempt, Attempt { task, worker, started: self.now });
+        self.actions.push(Action::Launch { worker, attempt, task, proven_start });
+    }
+
+    /// Frees the attempt's worker, and returns the attempt if its result is still wanted.
+    fn retire(&mut self, id: AttemptId) -> Option<Attempt> {
+        let attempt = self.attempts.remove(&id)?;
+        self.pool.vacate(attempt.worker);
+        let job = self.jobs.get_mut(&attempt.task.job)?;
+        job.running -= 1;
+        job.time_used += self.now - attempt.started;
+        job.stages[attempt.task.stage].stop(attempt.task.index, id).then_some(attempt)
+    }
+
+    fn end_attempt(&mut self, id: AttemptId, bounds: Bounds, failure: Option<FailureKind>) {
+        let Some(Attempt { task, worker, started }) = self.retire(id) else {
+            return self.actions.push(Action::Discard(id));
+        };
+        match failure {
+            None | Some(FailureKind::Data) => {
+                self.pool.clear_strikes(worker);
+                let candidate = Candidate { attempt: id, worker, bounds, failed: failure.is_some() };
+                let took = self.now - started;
+                let rivals = self.stage(task).propose(task.index, candidate, took);
+                self.cancel(rivals);
+                self.judge(task);
+            }
+            Some(FailureKind::Io | FailureKind::Cancelled) => {
+                self.pool.strike(worker, self.now);
+                self.retry(task, Cause::Attempt(id));
+            }
+            Some(FailureKind::ShuffleLost(lost)) => {
+                let job = self.jobs.get_mut(&task.job).expect("the attempt was wanted");
+                let holders: Vec<WorkerId> =
+                    job.stages.iter_mut().flat_map(|stage| stage.lose(|held| lost.contains(&held.attempt))).collect();
+                // If another attempt has reported the loss already, this task is not to blame for meeting it too.
+                if let Some(&holder) = holders.first() {
+                    self.pool.strike(holder, self.now);
+                    self.retry(task, Cause::Attempt(id));
+                } else {
+                    self.stage(task).requeue(task.index);
+                    self.actions.extend([Action::Retry(task.job), Action::Discard(id)]);
+                }
+            }
+            Some(FailureKind::Usage | FailureKind::InputChanged | FailureKind::TableTooLarge) => {
+                self.fail(task.job, Cause::Attempt(id));
+            }
+        }
+    }
+
+    /// Settles the task's candidate, and those of the tasks after it that were waiting for its proof.
+    fn judge(&mut self, mut task: TaskId) {
+        while let Some((attempt, verdict)) = self.stage(task).judge(task.index) {
+            match verdict {
+                Verdict::Won => self.actions.push(Action::Accept { attempt, task }),
+                Verdict::WonAgain | Verdict::BeganElsewhere => self.actions.push(Action::Discard(attempt)),
+                Verdict::Failed => return self.fail(task.job, Cause::Attempt(attempt)),
+            }
+            task.index += 1;
+        }
+        self.finish_stage_if_complete(task.job);
+    }
+
+    fn finish_stage_if_complete(&mut self, id: JobId) {
+        if self.jobs.get(&id).is_some_and(|job| job.active && job.stages.last().is_some_and(Stage::is_complete)) {
+            self.stop(id);
+            self.actions.push(Action::StageDone(id));
+        }
+    }
+
+    fn retry(&mut self, task: TaskId, cause: Cause) {
+        if self.stage(task).count_failure(task.index) >= self.policy.most_failures {
+            return self.fail(task.job, cause);
+        }
+        self.stage(task).requeue(task.index);
+        self.actions.push(Action::Retry(task.job));
+        if let Cause::Attempt(attempt) = cause {
+            self.actions.push(Action::Discard(attempt));
+        }
+    }
+
+    fn fail(&mut self, job: JobId, cause: Cause) {
+        self.stop(job);
+        self.actions.push(Action::StageFailed(job, cause));
+    }
+
+    /// Cancels whatever the job is running.
+    fn stop(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.active = false;
+        if job.running > 0 {
+            let running = job.stages.iter_mut().flat_map(Stage::abandon_running).collect();
+            self.cancel(running);
+        }
+    }
+
+    fn cancel(&mut self, attempts: Vec<AttemptId>) {
+        let cancels =
+            attempts.into_iter().map(|attempt| Action::Cancel { worker: self.attempts[&attempt].worker, attempt });
+        self.actions.extend(cancels);
+    }
+
+    /// The one path for a worker that has gone, however that was noticed.
+    fn lose_worker(&mut self, worker: WorkerId) {
+        let interrupted = self.pool.attempt_of(worker).and_then(|attempt| self.retire(attempt));
+        self.pool.remove(worker);
+        for stage in self.jobs.values_mut().flat_map(|job| &mut job.stages) {
+            self.actions.extend(stage.drop_candidates_of(worker).into_iter().map(Action::Discard));
+            stage.lose(|held| held.worker == worker);
+        }
+        if let Some(attempt) = interrupted {
+            self.retry(attempt.task, Cause::WorkersKeptDying);
+        }
+    }
+
+    /// Gives idle workers a second attempt at tasks that are taking far longer than their peers did.
+    fn race_stragglers(&mut self) {
+        if self.pool.next_idle().is_none() {
+            return;
+        }
+        let is_straggler = |id: AttemptId, Attempt { task, started, .. }: &Attempt| {
+            self.jobs.get(&task.job).is_some_and(|job| {
+                let stage = &job.stages[task.stage];
+                let has_input = stage.shape.reads.iter().all(|&read| job.stages[read].is_complete());
+                has_input && stage.is_straggling(task.index, id, self.now - *started)
+            })
+        };
+        let stragglers = self.attempts.iter().filter(|(id, attempt)| is_straggler(**id, attempt));
+        let mut tasks: Vec<TaskId> = stragglers.map(|(_, attempt)| attempt.task).collect();
+        tasks.sort_unstable();
+        for task in tasks {
+            let Some(worker) = self.pool.next_idle() else { return };
+            self.launch(worker, task);
+        }
+    }
+
+    fn give_up_without_workers(&mut self) {
+        let (mut expired, has_workers) = (Vec::new(), self.pool.has_usable());
+        for (&id, job) in &mut self.jobs {
+            let waits = job.active && job.running == 0 && !has_workers;
+            job.without_workers_since = waits.then(|| job.without_workers_since.unwrap_or(self.now));
+            expired.extend(
+                job.without_workers_since.filter(|since| self.now - *since >= self.policy.worker_wait).map(|_| id),
+            );
+        }
+        expired.into_iter().for_each(|job| self.fail(job, Cause::NoWorkers));
+    }
+
+    fn release_drained(&mut self) {
+        // With nobody left to read them, shuffle files are no reason to stay.
+        let is_needed = |worker| {
+            let mut stages = self.jobs.values().flat_map(|job| &job.stages);
+            self.pool.has_usable() && stages.any(|stage| stage.holders().any(|(holder, _)| holder == worker))
+        };
+        let released: Vec<WorkerId> = self.pool.drained().filter(|&worker| !is_needed(worker)).collect();
+        for worker in released {
+            self.lose_worker(worker);
+            self.actions.push(Action::Release(worker));
+        }
+    }
+
+    fn stage(&mut self, task: TaskId) -> &mut Stage {
+        &mut self.jobs.get_mut(&task.job).expect("the task's job is live").stages[task.stage]
+    }
+}

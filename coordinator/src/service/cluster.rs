@@ -1,0 +1,67 @@
+use std::net::SocketAddr;
+use std::pin::Pin;
+
+use tenon_model::{JobId, WorkerProfile, quoted};
+use tenon_proto::v1::cluster_server::Cluster;
+use tenon_proto::{CHUNK_BYTES, Streamed, VERSION, pack, stream_from_thread, unpack, v1};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Service;
+
+#[tonic::async_trait]
+impl Cluster for Service {
+    type AttachStream = Pin<Box<dyn Stream<Item = Result<v1::AttachResponse, Status>> + Send>>;
+    type FetchBroadcastStream = Streamed<v1::FetchBroadcastResponse>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<v1::AttachRequest>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let caller = request.remote_addr();
+        let mut notices = request.into_inner();
+        let hello = notices.message().await?.unwrap_or_default();
+        if hello.version != VERSION {
+            let theirs = quoted(&hello.version);
+            return Err(Status::failed_precondition(format!(
+                "it is version {theirs} and the coordinator is {VERSION}; run one version everywhere"
+            )));
+        }
+        let mut profile: WorkerProfile = unpack(&hello.body)?;
+        profile.peer.url = reachable_url(profile.peer.url, caller);
+        let (link, orders) = self.registry.site.dispatcher.attach(profile);
+        tokio::spawn(async move {
+            while let Ok(Some(message)) = notices.message().await
+                && let Ok(notice) = unpack(&message.body)
+            {
+                link.notify(notice);
+            }
+        });
+        let orders = UnboundedReceiverStream::new(orders).map(|order| Ok(v1::AttachResponse { body: pack(&order) }));
+        Ok(Response::new(Box::pin(orders)))
+    }
+
+    async fn fetch_broadcast(
+        &self,
+        request: Request<v1::FetchBroadcastRequest>,
+    ) -> Result<Response<Self::FetchBroadcastStream>, Status> {
+        let digest = request.into_inner().digest;
+        let any_job = (digest.clone(), JobId(0))..=(digest, JobId(u64::MAX));
+        let file = self.files.broadcasts.lock().range(any_job).next_back().map(|(_, file)| file.clone());
+        let file = file.ok_or_else(|| Status::unavailable("no running job broadcasts that file"))?;
+        let store = self.registry.site.store.clone();
+        Ok(Response::new(stream_from_thread(move |send| {
+            store.read_in_chunks(&file, CHUNK_BYTES, |data, _| send(v1::FetchBroadcastResponse { data: data.into() }))
+        })))
+    }
+}
+
+/// A worker that listens on every interface is reached at the address that it called from.
+fn reachable_url(url: String, caller: Option<SocketAddr>) -> String {
+    let replaced = url.split_once("://").zip(caller).and_then(|((scheme, address), caller)| {
+        let listening = address.parse::<SocketAddr>().ok().filter(|address| address.ip().is_unspecified())?;
+        Some(format!("{scheme}://{}", SocketAddr::new(caller.ip().to_canonical(), listening.port())))
+    });
+    replaced.unwrap_or(url)
+}

@@ -1,0 +1,129 @@
+//! The coordinator's gRPC services. All but health need the token.
+
+mod cluster;
+mod files;
+mod jobs;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tenon_engine::{ContentCache, PRIVATE_FOLDER, Store, TempFolder};
+use tenon_model::{Failure, Result};
+use tenon_proto::v1::cluster_server::ClusterServer;
+use tenon_proto::v1::files_server::FilesServer;
+use tenon_proto::v1::jobs_server::JobsServer;
+use tenon_proto::v1::workers_server::WorkersServer;
+use tenon_proto::{DESCRIPTORS, Identity, Listener, MOST_MESSAGE_BYTES, Token, status_of};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+
+use crate::dispatcher::Dispatcher;
+use crate::job::{SharedFiles, Site, SiteKind};
+use crate::registry::Registry;
+use crate::scheduler::Policy;
+
+const UPLOAD_CACHE_BYTES: u64 = 20 << 30;
+/// A client has this long between uploading a file and submitting the job that needs it.
+const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+const MOST_FAILURES_OF_A_TASK: u32 = 8;
+
+pub struct Settings {
+    pub data_root: PathBuf,
+    pub listen: SocketAddr,
+    pub token: Token,
+    pub identity: Option<Identity>,
+    pub plaintext: bool,
+    pub worker_wait: Duration,
+}
+
+#[derive(Clone)]
+struct Service {
+    registry: Arc<Registry>,
+    files: Arc<SharedFiles>,
+}
+
+/// Serves until `stop` is cancelled.
+pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
+    let store = Store::confined_to(&settings.data_root)?;
+    let listener = Listener::bind(settings.listen, settings.identity.as_ref(), settings.plaintext)?;
+    let private = store.path(PRIVATE_FOLDER);
+    let files = Arc::new(SharedFiles {
+        uploads: ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES),
+        broadcasts: Default::default(),
+    });
+    // Counting from the clock keeps attempt ids apart from those of an earlier run.
+    let first_attempt = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    let dispatcher = Dispatcher::spawn(
+        Policy { most_failures: MOST_FAILURES_OF_A_TASK, worker_wait: settings.worker_wait },
+        first_attempt,
+    );
+    let site =
+        Site { store, dispatcher, temp: Arc::new(TempFolder::new(private)), kind: SiteKind::Cluster(files.clone()) };
+    let service = Service { registry: Arc::new(Registry::new(site)), files };
+
+    tracing::info!(address = %listener.address, "listening");
+    let served = tokio::select! {
+        served = listener.serve(service.routes(&settings.token)?) => served,
+        () = service.tidy_forever() => Ok(()),
+        () = stop.cancelled() => Ok(()),
+    };
+    service.registry.shut_down().await;
+    service.registry.site.temp.remove();
+    served
+}
+
+impl Service {
+    fn routes(&self, token: &Token) -> Result<Routes> {
+        let reflection = || {
+            let builder =
+                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let guard = || token.guard();
+        Ok(Routes::new(tonic_health::server::health_reporter().1)
+            .add_service(InterceptedService::new(
+                JobsServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                guard(),
+            ))
+            .add_service(InterceptedService::new(
+                FilesServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                guard(),
+            ))
+            .add_service(InterceptedService::new(
+                ClusterServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                guard(),
+            ))
+            .add_service(InterceptedService::new(WorkersServer::new(self.clone()), guard()))
+            .add_service(InterceptedService::new(reflection().build_v1().map_err(Failure::io)?, guard()))
+            .add_service(InterceptedService::new(reflection().build_v1alpha().map_err(Failure::io)?, guard())))
+    }
+
+    async fn tidy_forever(&self) {
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            let _ = self
+                .blocking(|service| {
+                    service.files.uploads.trim(&service.registry.tidy(), UPLOAD_GRACE);
+                    Ok(())
+                })
+                .await;
+        }
+    }
+
+    /// Runs file work away from tokio's threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Service) -> Result<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        let service = self.clone();
+        tokio::task::spawn_blocking(move || work(service))
+            .await
+            .map_err(|error| Status::internal(error.to_string()))?
+            .map_err(status_of)
+    }
+}

@@ -1,0 +1,47 @@
+//! How a memory limit is shared out.
+//!
+//! A worker runs one task at a time, so the shares are fixed in advance and nothing waits for memory.
+
+/// What one thread's block, field index and output buffers may take.
+const THREAD_BYTES: u64 = 4 << 20;
+const LARGEST_FRAME: u64 = 128 << 10;
+const SMALLEST_USEFUL_FRAME: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    pub threads: usize,
+    /// What is left for a table, or for the buffers of an exchange.
+    pub bytes: u64,
+}
+
+impl Budget {
+    /// Uses fewer threads than asked for if their buffers would crowd out the table.
+    pub fn new(memory_limit: u64, threads: usize) -> Self {
+        let threads = threads.min((memory_limit / 4 / THREAD_BYTES).max(2) as usize).max(1);
+        Budget { threads, bytes: memory_limit - (threads as u64 * THREAD_BYTES).min(memory_limit / 2) }
+    }
+
+    pub fn less(self, bytes: u64) -> Self {
+        Budget { bytes: self.bytes.saturating_sub(bytes), ..self }
+    }
+
+    /// The budget of each of `lanes` things that run side by side.
+    pub fn divide(self, lanes: usize) -> Self {
+        Budget { threads: (self.threads / lanes).max(1), bytes: self.bytes / lanes as u64 }
+    }
+
+    /// The size at which a thread writes out its buffer for a partition.
+    pub fn frame_bytes(self, partitions: usize) -> usize {
+        (self.bytes_for_frames() / partitions as u64).clamp(1, LARGEST_FRAME) as usize
+    }
+
+    /// The most partitions that can be written in frames of a useful size.
+    pub fn most_partitions(self) -> usize {
+        (self.bytes_for_frames() / SMALLEST_USEFUL_FRAME).max(2) as usize
+    }
+
+    fn bytes_for_frames(self) -> u64 {
+        // Beyond this the buffers fall out of the processor's cache, and larger writes gain nothing.
+        (self.bytes / 2 / self.threads as u64).min(16 << 20)
+    }
+}

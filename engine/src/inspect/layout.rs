@@ -1,0 +1,235 @@
+//! Works out one file's delimiter and header.
+
+use tenon_model::{Dialect, Failure, Result, quoted};
+
+use super::columns::{ColumnRef, Columns, columns_named, loosely};
+use super::head::{Head, Line, commonest};
+use super::options::Options;
+use crate::key::is_number;
+
+const DELIMITERS: [&str; 5] = [",", "\t", ";", "|", "\x01"];
+const HEADER_SEARCH_LINES: usize = 50;
+/// The share of rows that must agree on a field count for a delimiter to fit.
+const STEADY: f64 = 0.75;
+const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-"];
+
+/// One way to read a file.
+pub struct Layout {
+    pub dialect: Dialect,
+    pub header: Option<Vec<String>>,
+    /// Where the header, or else the first row, starts in the head.
+    pub table_start: usize,
+    pub rows_start: usize,
+    pub rows: Vec<Line>,
+}
+
+impl Layout {
+    pub fn width(&self) -> Option<usize> {
+        self.header.as_ref().map(Vec::len).or_else(|| commonest(self.rows.iter().map(|row| row.fields)))
+    }
+
+    /// The share of rows that have the file's width, if that is more than one column.
+    fn steadiness(&self) -> f64 {
+        match self.width() {
+            Some(width @ 2..) => self.share_that_fits(width),
+            _ => 0.0,
+        }
+    }
+
+    fn share_that_fits(&self, width: usize) -> f64 {
+        let exact = self.header.is_none();
+        let fitting = self.rows.iter().filter(|row| row.fits(width) && (!exact || row.fields == width));
+        if self.rows.is_empty() { 1.0 } else { fitting.count() as f64 / self.rows.len() as f64 }
+    }
+}
+
+pub struct Detective<'a> {
+    pub head: &'a Head,
+    pub options: &'a Options<'a>,
+    /// The key columns that are given by name and must be in the header.
+    pub names: &'a [&'a ColumnRef],
+    pub has_header: bool,
+    /// The delimiter of the extension, or else of the side's first file.
+    pub expected: Option<&'a str>,
+}
+
+impl Detective<'_> {
+    /// `None` if the file holds nothing but blank lines.
+    pub fn find_layout(&self) -> Result<Option<Layout>> {
+        let (announced, top) = self.announced_delimiter();
+        let delimiters: Vec<&str> = match self.options.delimiter.as_deref().or(announced) {
+            Some(given) => vec![given],
+            None => {
+                let occurs = |delimiter: &&str| memchr::memchr(delimiter.as_bytes()[0], &self.head.text).is_some();
+                // One that does not occur stands for reading the file as a single column.
+                let absent = self.expected.into_iter().chain(DELIMITERS).find(|delimiter| !occurs(delimiter));
+                DELIMITERS.into_iter().filter(occurs).chain(absent).collect()
+            }
+        };
+        let mut layouts = Vec::new();
+        for delimiter in &delimiters {
+            let dialect = self.options.dialect(delimiter);
+            if self.first_record_start(top, &dialect).is_none() {
+                return Ok(None);
+            }
+            layouts.extend(self.read_as(dialect, top)?);
+        }
+        if layouts.is_empty() {
+            return Err(self.explain_missing_header(&delimiters, top));
+        }
+        self.choose(layouts).map(Some)
+    }
+
+    /// Excel's `sep=;` line, and where the text after it starts.
+    fn announced_delimiter(&self) -> (Option<&str>, usize) {
+        let next = self.head.next_line(0).unwrap_or(0);
+        let line = str::from_utf8(&self.head.text[..next]).unwrap_or_default().trim_end_matches(['\r', '\n']);
+        match line.trim_matches('"').strip_prefix("sep=").filter(|delimiter| delimiter.chars().count() == 1) {
+            Some(delimiter) => (Some(delimiter), next),
+            None => (None, 0),
+        }
+    }
+
+    fn line_starts(&self, from: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(from), |&start| self.head.next_line(start))
+            .filter(|&start| start < self.head.text.len())
+    }
+
+    fn first_record_start(&self, from: usize, dialect: &Dialect) -> Option<usize> {
+        self.line_starts(from).find(|&start| {
+            let line = &self.head.text[start..self.head.next_line(start).unwrap_or(start)];
+            line.trim_ascii().iter().any(|byte| !dialect.delimiter.as_bytes().contains(byte))
+        })
+    }
+
+    /// `None` if the header cannot be found with this dialect.
+    fn read_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
+        if !self.has_header {
+            let rows = self.head.lines(top, &dialect);
+            return Ok(Some(Layout { dialect, header: None, table_start: top, rows_start: top, rows }));
+        }
+        let starts: Vec<usize> = match self.names {
+            [] => self.first_record_start(top, &dialect).into_iter().collect(),
+            _ => self.line_starts(top).take(HEADER_SEARCH_LINES).collect(),
+        };
+        let mut first_with_names = None;
+        for table_start in starts {
+            let Some((mut header, rows_start)) = self.head.record(table_start, &dialect)? else { continue };
+            if self.names.iter().any(|column| columns_named(&header, &column.name).is_empty()) {
+                continue;
+            }
+            let rows = self.head.lines(rows_start, &dialect);
+            // A delimiter at the end of every line does not make a column.
+            let filled = rows.iter().map(|row| row.filled).max().unwrap_or(0).max(1);
+            while header.len() > filled && header.last().is_some_and(String::is_empty) {
+                header.pop();
+            }
+            let width = header.len();
+            let layout = Layout { dialect: dialect.clone(), header: Some(header), table_start, rows_start, rows };
+            // A later line takes the place of an earlier one only on the evidence of rows below it.
+            if layout.share_that_fits(width) >= 0.5 && (first_with_names.is_none() || !layout.rows.is_empty()) {
+                return Ok(Some(layout));
+            }
+            first_with_names.get_or_insert(layout);
+        }
+        Ok(first_with_names)
+    }
+
+    fn choose(&self, mut layouts: Vec<Layout>) -> Result<Layout> {
+        let is_expected = |layout: &Layout| Some(layout.dialect.delimiter.as_str()) == self.expected;
+        if !self.names.is_empty() {
+            // The names alone on a line, with no delimiter, say less than a header that is split to give them.
+            let earliest =
+                layouts.iter().filter(|layout| layout.width() > Some(1)).map(|layout| layout.table_start).min();
+            layouts.retain(|layout| earliest.is_none() || layout.width() > Some(1));
+        }
+        let best = layouts.iter().map(Layout::steadiness).fold(0.0, f64::max);
+        if let Some(index) =
+            layouts.iter().position(|layout| is_expected(layout) && layout.steadiness() >= best.min(STEADY))
+        {
+            return Ok(layouts.swap_remove(index));
+        }
+        if best == 0.0 {
+            let fit = |layout: &Layout| layout.share_that_fits(layout.width().unwrap_or(1));
+            layouts.sort_by(|a, b| fit(b).total_cmp(&fit(a)));
+            return Ok(layouts.swap_remove(0));
+        }
+        layouts.retain(|layout| layout.steadiness() == best);
+        if let [first, second, ..] = layouts.as_slice() {
+            let (first, second) = (quoted(&first.dialect.delimiter), quoted(&second.dialect.delimiter));
+            let tie = Failure::usage(format!(
+                "the delimiter could be {first} or {second}; say which with {}",
+                self.options.flag("delimiter")
+            ));
+            return Err(self.head.locate(tie, 0));
+        }
+        Ok(layouts.swap_remove(0))
+    }
+
+    /// Shows the likeliest header, so that the user can see what the columns are called.
+    fn explain_missing_header(&self, delimiters: &[&str], top: usize) -> Failure {
+        let mut likeliest: Option<(usize, Vec<String>, usize)> = None;
+        for dialect in delimiters.iter().map(|delimiter| self.options.dialect(delimiter)) {
+            let rows = self.head.lines(top, &dialect);
+            let width = commonest(rows.iter().map(|row| row.fields)).unwrap_or(1);
+            let score = if width > 1 { rows.iter().filter(|row| row.fits(width)).count() + 1 } else { 0 };
+            let mut records = self.line_starts(top).take(HEADER_SEARCH_LINES).filter_map(|start| {
+                let (values, _) = self.head.record(start, &dialect).ok()??;
+                let filled = values.iter().filter(|value| !value.is_empty()).count();
+                (2 * filled > width).then_some((score, values, start))
+            });
+            likeliest = likeliest.into_iter().chain(records.next()).reduce(|a, b| if b.0 > a.0 { b } else { a });
+        }
+        let Some((_, names, start)) = likeliest.filter(|_| !self.names.is_empty()) else {
+            return self
+                .head
+                .locate(Failure::data("the header has a misplaced quote; fix it, or use --quote none"), top);
+        };
+        let advice = match self.head.text.contains(&0) {
+            true => "it holds NUL bytes, so it may need --encoding utf-16le".to_owned(),
+            false => format!(
+                "if that is no header, see {} and {}",
+                self.options.flag("columns"),
+                self.options.flag("delimiter")
+            ),
+        };
+        let columns = Columns { width: names.len(), names: Some(names) };
+        let cause = self.names.iter().find_map(|column| columns.find(column).err()).unwrap_or_default();
+        self.head.locate(Failure::usage(format!("the header {cause} ({advice})")), start)
+    }
+
+    /// Refuses to read as data a first row that has a word above a column of numbers.
+    pub fn check_first_row_is_data(&self, layout: &Layout) -> Result<()> {
+        let Some(first_start) = self.first_record_start(layout.rows_start, &layout.dialect) else { return Ok(()) };
+        let Some((first, mut next)) = self.head.record(first_start, &layout.dialect)? else { return Ok(()) };
+        let is_null = |value: &String| {
+            value.trim().is_empty()
+                || NULL_SPELLINGS.contains(&loosely(value).as_str())
+                || self.options.given.nulls.contains(value)
+        };
+        let is_word =
+            |value: &String| !is_null(value) && !is_number(value.as_bytes()) && value.chars().any(char::is_alphabetic);
+        // Each suspect is a column, and whether a number has been seen in it.
+        let mut suspects: Vec<(usize, bool)> =
+            (0..first.len()).filter(|&index| is_word(&first[index])).map(|index| (index, false)).collect();
+        while !suspects.is_empty()
+            && let Some((values, after)) = self.head.record(next, &layout.dialect)?
+        {
+            next = after;
+            suspects.retain_mut(|(index, seen)| match values.get(*index).filter(|value| !is_null(value)) {
+                Some(value) => {
+                    *seen = true;
+                    is_number(value.as_bytes())
+                }
+                None => true,
+            });
+        }
+        let Some((index, _)) = suspects.into_iter().find(|(_, seen)| *seen) else { return Ok(()) };
+        let (word, header, no_header) =
+            (quoted(&first[index]), self.options.flag("header"), self.options.flag("no-header"));
+        let doubt = format!(
+            "this looks like a header ({word} above numbers), but the key is a position; add {header} or {no_header}"
+        );
+        Err(self.head.locate(Failure::usage(doubt), first_start))
+    }
+}

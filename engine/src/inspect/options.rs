@@ -1,0 +1,89 @@
+//! Reading options as typed, checked once.
+
+use encoding_rs::Encoding;
+use tenon_model::{Dialect, Failure, Format, Quoting, ReadOptions, Result, Side, quoted};
+
+pub struct Options<'a> {
+    pub given: &'a ReadOptions,
+    side: Side,
+    pub delimiter: Option<String>,
+    quoting: Option<Quoting>,
+    escape: Option<u8>,
+    pub encoding: Option<&'static Encoding>,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(given: &'a ReadOptions, side: Side) -> Result<Self> {
+        let by_format = match given.format {
+            Some(Format::Tsv) => Some("\t".to_owned()),
+            Some(Format::Hive) => Some("\x01".to_owned()),
+            Some(Format::Csv) | None => None,
+        };
+        let delimiter = given.delimiter.as_deref().map(parse_delimiter).transpose()?.or(by_format);
+        let quoting = given.quote.as_deref().map(parse_quoting).transpose()?;
+        let escape = given.escape.as_deref().map(|escape| parse_mark(escape, "escape")).transpose()?;
+        let quote = quoting.map_or(Some(b'"'), Quoting::quote);
+        // A quote that escapes itself is what quoting does anyway.
+        let escape = escape.filter(|&escape| Some(escape) != quote);
+        if delimiter
+            .as_ref()
+            .is_some_and(|delimiter| delimiter.bytes().any(|byte| Some(byte) == quote || Some(byte) == escape))
+        {
+            return Err(Failure::usage("the delimiter cannot hold the quote or the escape character"));
+        }
+        let encoding = given.encoding.as_deref().map(|label| {
+            let label_without_dash = label.replace(['-', '_'], "");
+            let known = [label, &label_without_dash]
+                .into_iter()
+                .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+            known.ok_or_else(|| {
+                Failure::usage(format!(
+                    "{} is not a known encoding; try utf-8, utf-16le, windows-1252, gbk or shift_jis",
+                    quoted(label)
+                ))
+            })
+        });
+        Ok(Options { given, side, delimiter, quoting, escape, encoding: encoding.transpose()? })
+    }
+
+    pub fn dialect(&self, delimiter: &str) -> Dialect {
+        let usual = match self.given.format {
+            Some(Format::Hive) => Dialect::hive(delimiter),
+            Some(Format::Csv) if delimiter == "\x01" => {
+                Dialect { delimiter: delimiter.to_owned(), ..Dialect::with_delimiter(",") }
+            }
+            _ => Dialect::with_delimiter(delimiter),
+        };
+        Dialect { quoting: self.quoting.unwrap_or(usual.quoting), escape: self.escape, ..usual }
+    }
+
+    /// The name of an option for this side alone.
+    pub fn flag(&self, name: &str) -> String {
+        format!("--{}-{name}", self.side)
+    }
+}
+
+pub fn parse_delimiter(text: &str) -> Result<String> {
+    let delimiter = match text {
+        "tab" => "\t".to_owned(),
+        _ => text.replace("\\t", "\t").replace("\\x01", "\x01").replace("\\001", "\x01").replace("\\u0001", "\x01"),
+    };
+    if delimiter.is_empty() || delimiter.contains(['\n', '\r']) {
+        return Err(Failure::usage("a delimiter cannot be empty or hold a line end"));
+    }
+    Ok(delimiter)
+}
+
+pub fn parse_quoting(text: &str) -> Result<Quoting> {
+    if text == "none" { Ok(Quoting::None) } else { parse_mark(text, "quote").map(Quoting::Strict) }
+}
+
+fn parse_mark(text: &str, what: &str) -> Result<u8> {
+    match text.as_bytes() {
+        &[mark] if mark.is_ascii_punctuation() && !b",;|".contains(&mark) => Ok(mark),
+        _ => Err(Failure::usage(format!(
+            "{} cannot be the {what}: it must be one ASCII punctuation mark that is no delimiter",
+            quoted(text)
+        ))),
+    }
+}

@@ -1,0 +1,134 @@
+//! Dates and instants as canonical text: ISO 8601 in UTC, and midnight as just its date.
+
+use std::io::Write;
+
+use jiff::civil::{Date, DateTime, Time, date};
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+use tenon_model::{Failure, Result, quoted};
+
+use super::Expected;
+
+/// Besides ISO 8601: the year comes first, or the month is a word.
+const UNMISTAKABLE_DATES: [&str; 9] =
+    ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y年%m月%d日"];
+const TIMES: [&str; 3] = ["", " %H:%M:%S%.f", " %H:%M"];
+
+pub struct Reader {
+    format: Option<String>,
+    standard: bool,
+}
+
+impl Reader {
+    pub fn new(format: Option<String>, standard: bool) -> Result<Self> {
+        if let Some(format) = &format {
+            let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+            if !format.contains('%') || strtime::format(format, &sample).is_err() {
+                return Err(Failure::usage(format!("{} is not a date format such as '%d/%m/%Y'", quoted(format))));
+            }
+        }
+        Ok(Reader { format, standard })
+    }
+
+    pub fn canonical(&self, text: &str, out: &mut Vec<u8>) -> Result<(), Expected> {
+        let by_format = self.format.as_ref().and_then(|format| to_utc(&strtime::parse(format, text).ok()?));
+        let utc =
+            by_format.or_else(|| self.standard.then(|| read_standard(text)).flatten()).ok_or(match self.format {
+                Some(_) => "a date in the given format",
+                None => "a date that cannot be misread (give its format, as in date(COLUMN,'%d/%m/%Y'))",
+            })?;
+        write(utc, out);
+        Ok(())
+    }
+}
+
+fn read_standard(text: &str) -> Option<DateTime> {
+    // Without its dashes, 20120112 could as well be the 20th of December 0112.
+    if text.as_bytes().get(4) == Some(&b'-')
+        && let Ok(pieces) = Pieces::parse(text.strip_suffix(" UTC").unwrap_or(text))
+    {
+        let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+        let zone_alone = pieces.time_zone_annotation().is_some() && pieces.offset().is_none();
+        return if zone_alone { None } else { shift(local, pieces.to_numeric_offset()) };
+    }
+    let mut formats = UNMISTAKABLE_DATES.iter().flat_map(|date| TIMES.map(|time| format!("{date}{time}")));
+    // %Y also takes two digits, and 01/02/03 can be read in three ways.
+    formats.find_map(|format| to_utc(&strtime::parse(format, text).ok().filter(|time| time.year() >= Some(1000))?))
+}
+
+fn to_utc(time: &BrokenDownTime) -> Option<DateTime> {
+    if let Some(instant) = time.timestamp() {
+        return Some(Offset::UTC.to_datetime(instant));
+    }
+    if time.iana_time_zone().is_some() {
+        return Some(Offset::UTC.to_datetime(time.to_zoned_datetime().ok()?.timestamp()));
+    }
+    let names_no_day = time.day().is_none() && time.day_of_year().is_none() && time.weekday().is_none();
+    let day = if names_no_day { Date::new(time.year()?, time.month().unwrap_or(1), 1) } else { time.to_date() };
+    shift(day.ok()?.to_datetime(time.to_time().ok()?), time.offset())
+}
+
+fn shift(local: DateTime, offset: Option<Offset>) -> Option<DateTime> {
+    offset.map_or(Some(local), |offset| local.checked_sub(SignedDuration::from_secs(offset.seconds().into())).ok())
+}
+
+fn write(utc: DateTime, out: &mut Vec<u8>) {
+    let _ = if utc.time() == Time::midnight() { write!(out, "{}", utc.date()) } else { write!(out, "{utc}Z") };
+}
+
+pub enum Bucket {
+    /// Counted from `origin`.
+    Seconds { width: i64, origin: DateTime },
+    /// Counted from January 1970.
+    Months(i64),
+}
+
+impl Bucket {
+    pub fn new(width: &str) -> Result<Self> {
+        Self::parse(width).ok_or_else(|| {
+            let units = "seconds, minutes, hours, days, weeks, months, quarters or years";
+            Failure::usage(format!("the bucket width {} is not a whole number of {units}", quoted(width)))
+        })
+    }
+
+    fn parse(width: &str) -> Option<Self> {
+        let (count, unit) = width.split_at(width.find(|character: char| !character.is_ascii_digit())?);
+        let count = i64::from(count.parse::<u32>().ok().filter(|&count| count > 0)?);
+        let seconds = |each: i64, origin: Date| Bucket::Seconds { width: count * each, origin: origin.into() };
+        let (epoch, first_monday) = (date(1970, 1, 1), date(1970, 1, 5));
+        Some(match unit.trim() {
+            "s" | "second" | "seconds" => seconds(1, epoch),
+            "m" | "minute" | "minutes" => seconds(60, epoch),
+            "h" | "hour" | "hours" => seconds(3600, epoch),
+            "d" | "day" | "days" => seconds(86_400, epoch),
+            "w" | "week" | "weeks" => seconds(7 * 86_400, first_monday),
+            "month" | "months" => Bucket::Months(count),
+            "quarter" | "quarters" => Bucket::Months(3 * count),
+            "y" | "year" | "years" => Bucket::Months(12 * count),
+            _ => return None,
+        })
+    }
+
+    pub fn start_of(&self, canonical: &str, out: &mut Vec<u8>) -> Result<(), Expected> {
+        let utc = canonical.trim_end_matches('Z').parse().ok();
+        write(utc.and_then(|utc| self.start(utc)).ok_or("a date whose bucket starts after the year -9999")?, out);
+        Ok(())
+    }
+
+    fn start(&self, utc: DateTime) -> Option<DateTime> {
+        match *self {
+            Bucket::Seconds { width, origin } => {
+                let seconds = utc.duration_since(origin).as_nanos().div_euclid(1_000_000_000) as i64;
+                origin.checked_add(SignedDuration::from_secs(seconds - seconds.rem_euclid(width))).ok()
+            }
+            Bucket::Months(width) => {
+                let months = (i64::from(utc.year()) - 1970) * 12 + i64::from(utc.month()) - 1;
+                let start = months - months.rem_euclid(width);
+                let year = (1970 + start.div_euclid(12)).try_into().ok()?;
+                Date::new(year, start.rem_euclid(12) as i8 + 1, 1).ok().map(DateTime::from)
+            }
+        }
+    }
+}

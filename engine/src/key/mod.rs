@@ -1,0 +1,185 @@
+//! Canonical keys: the bytes that partitioning, filters and equality all see.
+//!
+//! A key is its parts, each as text after its rules, joined by a byte that text never holds.
+
+mod date;
+mod number;
+
+use regex::bytes::{CaptureLocations, Regex};
+use tenon_model::{Failure, KeySpec, NULL_PART, PART_SEPARATOR, Result, Rule, quoted};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::buffer::Buffer;
+
+/// Builds one side's keys. Each thread has its own.
+pub struct KeyEncoder<'a> {
+    spec: &'a KeySpec,
+    parts: Vec<RuleChain>,
+}
+
+impl<'a> KeyEncoder<'a> {
+    pub fn new(spec: &'a KeySpec) -> Result<Self> {
+        let parts = spec.parts.iter().map(|part| RuleChain::new(&part.rules)).collect::<Result<_>>()?;
+        Ok(KeyEncoder { spec, parts })
+    }
+
+    /// The column whose value, unless it is null, is the whole key as it stands.
+    pub fn verbatim_column(&self) -> Option<usize> {
+        match self.spec.parts.as_slice() {
+            [part] if part.rules.is_empty() && self.spec.nulls.is_empty() => Some(part.column),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn spells_null(&self, value: &[u8]) -> bool {
+        self.spec.nulls.iter().any(|null| null.as_bytes() == value)
+    }
+
+    /// Appends a part to a key. Returns whether the key can still match, or what a rule expected to read.
+    #[inline(always)]
+    pub fn push_part(
+        &mut self,
+        index: usize,
+        value: Option<&[u8]>,
+        empty_is_null: bool,
+        key: &mut Buffer,
+    ) -> Result<bool, Expected> {
+        if index > 0 {
+            key.push(PART_SEPARATOR);
+        }
+        let value = match value.filter(|value| !self.spells_null(value)) {
+            Some(value) if !self.parts[index].steps.is_empty() => self.parts[index].apply(value, empty_is_null)?,
+            value => value,
+        };
+        key.extend(value.unwrap_or(&[NULL_PART]));
+        Ok(value.is_some() || self.spec.nulls_equal)
+    }
+}
+
+/// Completes "the value is not …".
+pub type Expected = &'static str;
+
+/// The rules of one key part, ready to apply.
+pub struct RuleChain {
+    steps: Vec<Step>,
+    done: Vec<u8>,
+    next: Vec<u8>,
+}
+
+enum Step {
+    Trim,
+    Lower,
+    Nfc,
+    Nfkc,
+    Substr { skip: usize, length: usize },
+    Regex(Regex, CaptureLocations),
+    Number { decimal_mark: u8 },
+    Date(date::Reader),
+    NumberBucket(number::Bucket),
+    DateBucket(date::Bucket),
+}
+
+impl RuleChain {
+    pub fn new(rules: &[Rule]) -> Result<Self> {
+        let steps = rules.iter().map(Step::new).collect::<Result<_>>()?;
+        Ok(RuleChain { steps, done: Vec::new(), next: Vec::new() })
+    }
+
+    /// The text to compare in place of `value`, or `None` for null.
+    pub fn apply<'a>(&'a mut self, value: &'a [u8], empty_is_null: bool) -> Result<Option<&'a [u8]>, Expected> {
+        for (index, step) in self.steps.iter_mut().enumerate() {
+            self.next.clear();
+            let found = step.apply(if index == 0 { value } else { &self.done }, &mut self.next)?;
+            if !found || empty_is_null && self.next.is_empty() {
+                return Ok(None);
+            }
+            std::mem::swap(&mut self.done, &mut self.next);
+        }
+        Ok(Some(if self.steps.is_empty() { value } else { &self.done }))
+    }
+}
+
+impl Step {
+    fn new(rule: &Rule) -> Result<Step> {
+        Ok(match rule {
+            Rule::Trim => Step::Trim,
+            Rule::Lower => Step::Lower,
+            Rule::Nfc => Step::Nfc,
+            Rule::Nfkc => Step::Nfkc,
+            Rule::Substr { start, length } => Step::Substr { skip: start.saturating_sub(1), length: *length },
+            Rule::Regex(pattern) => {
+                let unusable = |cause: &str| Failure::usage(format!("the pattern {} {cause}", quoted(pattern)));
+                // The text flavour refuses patterns that could cut a character in half.
+                let checked = regex::Regex::new(pattern).and_then(|_| Regex::new(pattern));
+                let regex = checked.map_err(|error| {
+                    unusable(&format!("is not valid: {}", error.to_string().lines().last().unwrap_or_default()))
+                })?;
+                if regex.captures_len() < 2 {
+                    return Err(unusable("has no capture group; put the part to compare in parentheses"));
+                }
+                let locations = regex.capture_locations();
+                Step::Regex(regex, locations)
+            }
+            Rule::Number { decimal_mark } => Step::Number { decimal_mark: *decimal_mark },
+            Rule::Date { format, standard } => Step::Date(date::Reader::new(format.clone(), *standard)?),
+            Rule::NumberBucket(width) => Step::NumberBucket(number::Bucket::new(width)?),
+            Rule::DateBucket(width) => Step::DateBucket(date::Bucket::new(width)?),
+        })
+    }
+
+    /// Returns false for null.
+    #[inline]
+    fn apply(&mut self, value: &[u8], out: &mut Vec<u8>) -> Result<bool, Expected> {
+        let text = || str::from_utf8(value).map_err(|_| "text");
+        match self {
+            Step::Trim => out.extend_from_slice(trim(value)),
+            Step::Lower if value.is_ascii() => out.extend(value.iter().map(u8::to_ascii_lowercase)),
+            Step::Lower => push_characters(caseless::Caseless::default_case_fold(text()?.chars()), out),
+            Step::Nfc | Step::Nfkc if value.is_ascii() => out.extend_from_slice(value),
+            Step::Nfc => push_characters(text()?.nfc(), out),
+            Step::Nfkc => push_characters(text()?.nfkc(), out),
+            Step::Substr { skip, length } => {
+                let rest = &value[character_offset(value, *skip)..];
+                out.extend_from_slice(&rest[..character_offset(rest, *length)]);
+            }
+            Step::Regex(regex, locations) => {
+                let Some((start, end)) = regex.captures_read(locations, value).and_then(|_| locations.get(1)) else {
+                    return Ok(false);
+                };
+                out.extend_from_slice(&value[start..end]);
+            }
+            Step::Number { decimal_mark } => number::canonical(trim(value), *decimal_mark, out)?,
+            Step::Date(reader) => reader.canonical(text()?.trim(), out)?,
+            Step::NumberBucket(bucket) => bucket.start_of(value, out)?,
+            Step::DateBucket(bucket) => bucket.start_of(text()?, out)?,
+        }
+        Ok(true)
+    }
+}
+
+#[inline]
+fn trim(value: &[u8]) -> &[u8] {
+    if value.first().is_some_and(u8::is_ascii_graphic) && value.last().is_some_and(u8::is_ascii_graphic) {
+        return value;
+    }
+    str::from_utf8(value).map_or(value, |text| text.trim().as_bytes())
+}
+
+/// Where character number `index` starts, or the end.
+fn character_offset(text: &[u8], index: usize) -> usize {
+    let mut starts = text.iter().enumerate().filter(|(_, byte)| *byte & 0xC0 != 0x80);
+    starts.nth(index).map_or(text.len(), |(offset, _)| offset)
+}
+
+fn push_characters(characters: impl Iterator<Item = char>, out: &mut Vec<u8>) {
+    characters.for_each(|character| out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()));
+}
+
+/// Whether `value` is what `number()` reads.
+pub fn is_number(value: &[u8]) -> bool {
+    number::Decimal::parse(trim(value), b'.').is_some()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,170 @@
+//! The one form in which rows are held and moved: a key and some opaque fields.
+//!
+//! In a table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker
+//! and four bytes. In a [`Block`] the fields stay wherever they were read, and spans point at them.
+
+use tenon_model::{Counts, Position};
+use twox_hash::XxHash3_64;
+
+use crate::buffer::{Buffer, copy_front};
+
+const LONG_MARKER: u8 = 0xFF;
+const NULL_MARKER: u8 = 0xFE;
+
+/// The hash of a canonical key. It is the same in every process, since it decides partitions.
+#[inline(always)]
+pub fn hash_key(key: &[u8]) -> u64 {
+    XxHash3_64::oneshot(key)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Span {
+    pub start: u32,
+    pub len: u32,
+}
+
+impl Span {
+    /// The key of a row that can match nothing.
+    pub const NULL: Span = Span { start: u32::MAX, len: 0 };
+
+    #[inline(always)]
+    pub fn new(start: usize, end: usize) -> Span {
+        Span { start: start as u32, len: (end - start) as u32 }
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.start == u32::MAX
+    }
+
+    #[inline(always)]
+    pub fn of(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.start as usize..][..self.len as usize]
+    }
+}
+
+/// One record, wherever it lies. Field 0 is the key.
+#[derive(Clone, Copy, Default)]
+pub struct Record<'a> {
+    pub bytes: &'a [u8],
+    pub spans: &'a [Span],
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub fn key(self) -> Option<&'a [u8]> {
+        let span = self.spans[0];
+        (!span.is_null()).then(|| span.of(self.bytes))
+    }
+
+    pub fn position(self, field: usize) -> Position {
+        let bytes = self.spans[field].of(self.bytes).try_into().expect("a position is eight bytes");
+        Position(u64::from_le_bytes(bytes))
+    }
+
+    #[inline(always)]
+    pub fn append_field(self, field: usize, out: &mut Buffer) {
+        let span = self.spans[field];
+        out.extend_from_front(&self.bytes[span.start as usize..], span.len as usize);
+    }
+
+    #[inline(always)]
+    pub fn stored_len(self) -> usize {
+        stored_len(self.spans)
+    }
+
+    /// Writes the stored form at the front of `target` and returns its length. May scribble beyond it.
+    #[inline(always)]
+    pub fn store(self, target: &mut [u8]) -> usize {
+        let mut at = 0;
+        for span in self.spans {
+            if span.is_null() {
+                target[at] = NULL_MARKER;
+                at += 1;
+                continue;
+            }
+            if span.len < u32::from(NULL_MARKER) {
+                target[at] = span.len as u8;
+                at += 1;
+            } else {
+                target[at] = LONG_MARKER;
+                target[at + 1..at + 5].copy_from_slice(&span.len.to_le_bytes());
+                at += 5;
+            }
+            copy_front(&self.bytes[span.start as usize..], span.len as usize, &mut target[at..]);
+            at += span.len as usize;
+        }
+        at
+    }
+}
+
+#[inline(always)]
+pub fn stored_len(spans: &[Span]) -> usize {
+    spans.iter().map(|span| span.len as usize + if span.len < u32::from(NULL_MARKER) { 1 } else { 5 }).sum()
+}
+
+/// Finds the fields of the record stored at `bytes[at..]` and returns where it ends, or `None` if it is cut off.
+#[inline(always)]
+pub fn locate_fields(bytes: &[u8], mut at: usize, spans: &mut [Span]) -> Option<usize> {
+    for span in spans {
+        let (start, len) = match *bytes.get(at)? {
+            NULL_MARKER => {
+                *span = Span::NULL;
+                at += 1;
+                continue;
+            }
+            LONG_MARKER => (at + 5, u32::from_le_bytes(*bytes.get(at + 1..)?.first_chunk()?) as usize),
+            len => (at + 1, usize::from(len)),
+        };
+        at = start + len;
+        *span = Span::new(start, at);
+    }
+    (at <= bytes.len()).then_some(at)
+}
+
+/// The records that one thread works on at a time: few enough to stay in its cache from read to write.
+#[derive(Default)]
+pub struct Block {
+    pub bytes: Buffer,
+    /// `fields` spans for each record.
+    pub spans: Vec<Span>,
+    pub fields: usize,
+    /// The hash of each record's key.
+    pub hashes: Vec<u64>,
+    /// What reading found: rows read, rejected and blank.
+    pub counts: Counts,
+    pub rejects: Vec<Reject>,
+}
+
+/// A row that was skipped.
+pub struct Reject {
+    pub position: Position,
+    pub reason: String,
+    pub row: Vec<u8>,
+}
+
+impl Block {
+    const USUAL_MOST_BYTES: usize = 8 << 20;
+
+    pub fn reset(&mut self) {
+        self.bytes.clear();
+        self.bytes.release_above(Self::USUAL_MOST_BYTES);
+        self.spans.clear();
+        self.hashes.clear();
+        self.counts = Counts::default();
+        self.rejects.clear();
+    }
+
+    pub fn hash_keys(&mut self) {
+        let bytes = self.bytes.padded();
+        let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);
+        self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_key(key.of(bytes)) }));
+    }
+
+    #[inline(always)]
+    pub fn records(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
+        let bytes = self.bytes.padded();
+        let records = self.spans.chunks_exact(self.fields.max(1)).map(move |spans| Record { bytes, spans });
+        self.hashes.iter().copied().zip(records)
+    }
+}

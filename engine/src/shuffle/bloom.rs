@@ -1,0 +1,28 @@
+//! A Bloom filter that keeps a key's bits in one word, so a test costs one memory access.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::table::home;
+
+/// Lets through about 1% of the keys that are not in the filter.
+const BITS_PER_KEY: u64 = 12;
+
+/// The size of a filter for this many keys.
+pub fn filter_words(keys: u64) -> usize {
+    (keys * BITS_PER_KEY).div_ceil(64).max(1) as usize
+}
+
+#[inline(always)]
+fn bits(hash: u64) -> u64 {
+    (0..5).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63))
+}
+
+#[inline(always)]
+pub fn insert(words: &[AtomicU64], hash: u64) {
+    words[home(hash, words.len())].fetch_or(bits(hash), Relaxed);
+}
+
+#[inline(always)]
+pub fn may_hold(words: &[u64], hash: u64) -> bool {
+    !words[home(hash, words.len())] & bits(hash) == 0
+}

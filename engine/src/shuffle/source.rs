@@ -1,0 +1,74 @@
+//! Turns frames back into blocks.
+
+use parking_lot::Mutex;
+use tenon_model::{AttemptId, Result, Side};
+
+use super::file::{lost, verify};
+use crate::buffer::Buffer;
+use crate::pipeline::{Control, Reader, Source, Ticket};
+use crate::record::{Block, Span, locate_fields};
+
+/// The frames of one partition, from this machine or from others.
+pub trait Frames: Send {
+    /// Appends the next frame to `out`, and says which attempt made it, if one did. `None` at the end.
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>>;
+}
+
+/// Where a reduce task finds its input.
+pub trait Partitions: Sync {
+    fn open(&self, side: Side, partition: usize) -> Result<Box<dyn Frames + '_>>;
+}
+
+pub struct FrameSource<'a> {
+    frames: Mutex<Box<dyn Frames + 'a>>,
+    fields: usize,
+    /// Told of the bytes read, unless they have been counted before.
+    progress: Option<&'a Control>,
+}
+
+impl<'a> FrameSource<'a> {
+    pub fn new(frames: Box<dyn Frames + 'a>, fields: usize, progress: Option<&'a Control>) -> Self {
+        FrameSource { frames: Mutex::new(frames), fields, progress }
+    }
+}
+
+impl Source for FrameSource<'_> {
+    fn reader(&self) -> Result<Box<dyn Reader + '_>> {
+        Ok(Box::new(FrameReader { source: self, maker: None }))
+    }
+}
+
+struct FrameReader<'a, 'b> {
+    source: &'a FrameSource<'b>,
+    maker: Option<AttemptId>,
+}
+
+impl Reader for FrameReader<'_, '_> {
+    fn claim(&mut self, block: &mut Block) -> Result<bool> {
+        let Some(maker) = self.source.frames.lock().next(&mut block.bytes)? else { return Ok(false) };
+        self.maker = maker;
+        self.source.progress.inspect(|control| control.add_bytes_read(block.bytes.len() as u64));
+        Ok(true)
+    }
+
+    fn fill(&mut self, block: &mut Block, _: &Ticket) -> Result<()> {
+        block.fields = self.source.fields;
+        decode(&block.bytes, block.fields, &mut block.spans).ok_or_else(|| lost(self.maker, "it is damaged"))?;
+        block.hash_keys();
+        Ok(())
+    }
+}
+
+fn decode(frame: &[u8], fields: usize, spans: &mut Vec<Span>) -> Option<()> {
+    let records = verify(frame)?;
+    let (mut at, mut filled) = (0, 0);
+    while at < records.len() {
+        if spans.len() < filled + fields {
+            spans.resize(filled + 256 * fields, Span::NULL);
+        }
+        at = locate_fields(records, at, &mut spans[filled..filled + fields])?;
+        filled += fields;
+    }
+    spans.truncate(filled);
+    Some(())
+}

@@ -1,0 +1,268 @@
+//! Builds a table on all threads: first the arena, then, with the number of rows known, the slots.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result, Scan, show_key};
+
+use super::memory::{as_atomic, prefetch, reserve};
+use super::{CACHE_LINE, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
+use crate::pipeline::{Crew, Source, Turnstile};
+use crate::record::{Block, Span, hash_key, stored_len};
+
+/// Slots are half full.
+const SLOTS_PER_ROW: usize = 2;
+/// A repeat is noted as a pair of words, sorted, then becomes a word of a run.
+const BYTES_PER_REPEAT: u64 = 32;
+/// Address space for a first block that is larger than the limit. Taking it lets any input make progress.
+const LARGEST_BLOCK: u64 = 1 << 30;
+const INSERT_BATCH: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Bytes(u64),
+    /// The caller has chosen records that fit: this many bytes in their stored form.
+    Fits(u64),
+}
+
+pub enum Built {
+    Table(Box<Table>),
+    /// The records do not fit. If most of them share a key, it is this one.
+    Refused {
+        likely_hot_key: Option<Vec<u8>>,
+    },
+}
+
+/// The part of the arena that is not yet given out.
+struct Vacancy<'a> {
+    room: &'a mut [u8],
+    chunks: Vec<Range<usize>>,
+    rows: usize,
+    counts: Counts,
+}
+
+impl Table {
+    /// Roughly the memory that `rows` records of `stored_bytes` in all take as a table.
+    pub fn estimate_bytes(rows: u64, stored_bytes: u64) -> u64 {
+        stored_bytes + rows * (ROW_NUMBER_BYTES + 8 * SLOTS_PER_ROW) as u64
+    }
+
+    /// The same for records that all have one key.
+    pub(crate) fn estimate_bytes_of_one_key(rows: u64, stored_bytes: u64) -> u64 {
+        Self::estimate_bytes(rows, stored_bytes) + rows * BYTES_PER_REPEAT
+    }
+
+    pub(crate) fn build(join: &Join, source: &dyn Source, crew: Crew, limit: Limit) -> Result<Built> {
+        let scan = &join.scans[join.table_side];
+        let (most_bytes, address_space) = match limit {
+            Limit::Bytes(bytes) => (bytes.min(Slot::MOST_BYTES), bytes.clamp(LARGEST_BLOCK, Slot::MOST_BYTES)),
+            Limit::Fits(stored) => (u64::MAX, stored * (1 + ROW_NUMBER_BYTES as u64)),
+        };
+        // Each thread of a probe keeps marks for every row.
+        let marks_per_row = (crew.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
+        let needed = |arena: usize, rows: usize| (arena + rows * (8 * SLOTS_PER_ROW + marks_per_row)) as u64;
+        let fits = |bytes: u64, rows: usize| rows <= 1 || bytes <= most_bytes && rows <= u32::MAX as usize;
+
+        let mut arena = reserve(address_space as usize)?;
+        let vacancy = Mutex::new(Vacancy { room: &mut arena, chunks: Vec::new(), rows: 0, counts: Counts::default() });
+        let turns = Turnstile::default();
+        let filled = crew.for_each_block(
+            source,
+            || (),
+            |(), block, ticket| {
+                let len = stored_len(&block.spans) + ROW_NUMBER_BYTES * block.hashes.len();
+                let (room, first_row) = turns.in_turn(ticket, || {
+                    let vacancy = &mut *vacancy.lock();
+                    let (start, first_row) = (vacancy.chunks.last().map_or(0, |chunk| chunk.end), vacancy.rows);
+                    let rows = first_row + block.hashes.len();
+                    if first_row > 0 && !fits(needed(start + len, rows), rows) {
+                        return Err(Failure::new(FailureKind::TableTooLarge, ""));
+                    }
+                    vacancy.rows = rows;
+                    vacancy.counts += block.counts;
+                    vacancy.chunks.push(start..start + len);
+                    Ok((vacancy.room.split_off_mut(..len).expect("the limit is within the address space"), first_row))
+                })?;
+                store_rows(block, first_row, room);
+                Ok(())
+            },
+        );
+        let Vacancy { chunks, rows, mut counts, .. } = vacancy.into_inner();
+        let arena_bytes = chunks.last().map_or(0, |chunk| chunk.end);
+        let refusal = || Ok(Built::Refused { likely_hot_key: majority_key(&arena[..arena_bytes], scan.fields()) });
+        match filled {
+            Err(failure) if failure.kind == FailureKind::TableTooLarge => return refusal(),
+            Err(failure) => return Err(failure),
+            Ok(_) if !fits(needed(arena_bytes, rows), rows) => return refusal(),
+            Ok(_) => {}
+        }
+
+        let mut slots = reserve(8 * (SLOTS_PER_ROW * rows + 1))?;
+        let shared_slots = as_atomic(bytemuck::cast_slice_mut(&mut slots));
+        let (null_keys, repeat_count) = (AtomicU64::new(0), AtomicU64::new(0));
+        let indexed = crew.for_each(&chunks, Vec::new, |repeats, chunk, _| {
+            let before = repeats.len();
+            null_keys.fetch_add(insert_rows(&arena, chunk, scan.fields(), shared_slots, repeats), Relaxed);
+            let added = (repeats.len() - before) as u64;
+            let bytes = needed(arena_bytes, rows) + (repeat_count.fetch_add(added, Relaxed) + added) * BYTES_PER_REPEAT;
+            if fits(bytes, rows) { Ok(()) } else { Err(Failure::new(FailureKind::TableTooLarge, "")) }
+        });
+        let mut repeats = match indexed {
+            Err(failure) if failure.kind == FailureKind::TableTooLarge => return refusal(),
+            repeats => repeats?.into_iter().reduce(|mut all, more| {
+                all.extend(more);
+                all
+            }),
+        }
+        .unwrap_or_default();
+        repeats.sort_unstable();
+
+        counts.null_key = null_keys.into_inner();
+        let lines_per_row = (arena_bytes / rows.max(1)).div_ceil(CACHE_LINE).min(4) + 1;
+        let (runs, superseded, fields) = (Vec::new(), Vec::new(), scan.fields());
+        let mut table = Table { arena, slots, runs, chunks, superseded, fields, rows, counts, lines_per_row };
+        table.resolve_repeats(&repeats, join.repeats, scan)?;
+        Ok(Built::Table(Box::new(table)))
+    }
+
+    /// `repeats` are the rows that found their key's slot taken, sorted by slot and then by offset.
+    fn resolve_repeats(&mut self, repeats: &[(usize, u64)], policy: Repeats, scan: &Scan) -> Result<()> {
+        let mut spans = vec![Span::NULL; self.fields];
+        // A shuffle file does not keep the order of its input, so its records carry their positions.
+        let mut rank = |table: &Table, offset: u64| match scan.position_field() {
+            Some(field) => table.entry(offset as usize, &mut spans).record.position(field).0,
+            None => offset,
+        };
+        let mut earliest_repeat: Option<[(u64, u64); 2]> = None;
+        for group in repeats.chunk_by(|a, b| a.0 == b.0) {
+            let index = group[0].0;
+            let slot = Slot(self.slots()[index]);
+            let holder = slot.offset() as u64;
+            let (before, after) = group.split_at(group.partition_point(|(_, offset)| *offset < holder));
+            let rows = before.iter().map(|row| row.1).chain([holder]).chain(after.iter().map(|row| row.1));
+            let place = match policy {
+                Repeats::Keep(Multiple::All) => {
+                    let start = self.runs.len() as u64;
+                    self.runs.push(group.len() as u64 + 1);
+                    self.runs.extend(rows);
+                    Slot::RUN | start
+                }
+                Repeats::Keep(pick) => {
+                    let ranked = rows.clone().map(|offset| (rank(self, offset), offset));
+                    let winner = if pick == Multiple::First { ranked.min() } else { ranked.max() };
+                    let winner = winner.map_or(holder, |(_, offset)| offset);
+                    rows.filter(|&offset| offset != winner).for_each(|offset| self.supersede(offset));
+                    winner
+                }
+                Repeats::Refuse => {
+                    let mut ranked: Vec<_> = rows.map(|offset| (rank(self, offset), offset)).collect();
+                    ranked.select_nth_unstable(1);
+                    if earliest_repeat.is_none_or(|[_, second]| ranked[1] < second) {
+                        earliest_repeat = Some([ranked[0], ranked[1]]);
+                    }
+                    holder
+                }
+            };
+            bytemuck::cast_slice_mut(&mut self.slots)[index] = slot.leading_to(place).0;
+        }
+        earliest_repeat.map_or(Ok(()), |rows| Err(self.repeat_failure(rows.map(|(_, offset)| offset as usize), scan)))
+    }
+
+    fn supersede(&mut self, offset: u64) {
+        let number = self.number_at(offset as usize);
+        self.superseded.resize(self.rows.div_ceil(64), 0);
+        self.superseded[number / 64] |= 1 << (number % 64);
+        self.counts.superseded += 1;
+    }
+
+    fn repeat_failure(&self, offsets: [usize; 2], scan: &Scan) -> Failure {
+        let mut spans = vec![Span::NULL; self.fields];
+        let key = show_key(self.entry(offsets[0], &mut spans).record.key().unwrap_or_default());
+        let side = scan.side;
+        let mut failure = Failure::data(format!("the key {key} repeats on the {side} side, which --validate forbids"));
+        for (offset, field) in offsets.into_iter().filter_map(|offset| Some((offset, scan.position_field()?))) {
+            failure = failure.at(side, self.entry(offset, &mut spans).record.position(field));
+        }
+        failure
+    }
+}
+
+fn store_rows(block: &Block, first_row: usize, mut room: &mut [u8]) {
+    for (number, (_, record)) in (first_row as u32..).zip(block.records()) {
+        room[..ROW_NUMBER_BYTES].copy_from_slice(&number.to_le_bytes());
+        let len = record.store(&mut room[ROW_NUMBER_BYTES..]);
+        room = &mut room[ROW_NUMBER_BYTES + len..];
+    }
+}
+
+/// Gives each row of `chunk` a slot, or notes it as a repeat. Returns the number of null keys.
+fn insert_rows(
+    arena: &[u8],
+    chunk: &Range<usize>,
+    fields: usize,
+    slots: &[AtomicU64],
+    repeats: &mut Vec<(usize, u64)>,
+) -> u64 {
+    let mut spans = vec![Span::NULL; fields];
+    let (mut fetching, mut fetched) = (Vec::with_capacity(INSERT_BATCH), Vec::with_capacity(INSERT_BATCH));
+    let (mut offset, mut null_keys) = (chunk.start, 0);
+    while offset < chunk.end || !fetched.is_empty() {
+        while offset < chunk.end && fetching.len() < INSERT_BATCH {
+            let entry = entry_at(arena, offset, &mut spans);
+            match entry.record.key().map(hash_key) {
+                Some(hash) => {
+                    prefetch(slots, home(hash, slots.len()));
+                    fetching.push((hash, offset));
+                }
+                None => null_keys += 1,
+            }
+            offset = entry.end;
+        }
+        for (hash, offset) in fetched.drain(..) {
+            if let Some(index) = insert(arena, slots, hash, offset) {
+                repeats.push((index, offset as u64));
+            }
+        }
+        std::mem::swap(&mut fetching, &mut fetched);
+    }
+    null_keys
+}
+
+/// Returns the index of the key's slot if another row already holds it.
+#[inline(always)]
+fn insert(arena: &[u8], slots: &[AtomicU64], hash: u64, offset: usize) -> Option<usize> {
+    let mut index = home(hash, slots.len());
+    loop {
+        let mut held = slots[index].load(Relaxed);
+        if held == 0 {
+            held = slots[index].compare_exchange(0, Slot::tag(hash) | offset as u64, Relaxed, Relaxed).err()?;
+        }
+        if Slot(held).has_tag_of(hash)
+            && entry_at(arena, offset, &mut [Span::NULL])
+                .record
+                .key()
+                .is_some_and(|key| has_key(arena, Slot(held).offset(), key))
+        {
+            return Some(index);
+        }
+        index = next_index(index, slots.len());
+    }
+}
+
+/// Boyer and Moore's vote: the key of most rows if there is one, otherwise any key.
+fn majority_key(arena: &[u8], fields: usize) -> Option<Vec<u8>> {
+    let mut spans = vec![Span::NULL; fields];
+    let (mut offset, mut leader, mut lead) = (0, None, 0u64);
+    while offset < arena.len() {
+        let entry = entry_at(arena, offset, &mut spans);
+        match entry.record.key() {
+            None => {}
+            Some(_) if lead == 0 => (leader, lead) = (Some(offset), 1),
+            Some(key) if leader.is_some_and(|leader| has_key(arena, leader, key)) => lead += 1,
+            Some(_) => lead -= 1,
+        }
+        offset = entry.end;
+    }
+    entry_at(arena, leader?, &mut spans).record.key().map(<[u8]>::to_vec)
+}

@@ -1,0 +1,52 @@
+//! What a table needs from the machine and safe Rust does not offer.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapMut, MmapOptions};
+use tenon_model::{Cannot, Result};
+
+/// Zeroed address space, on huge pages where the system has them. Only the pages that are touched take memory.
+pub fn reserve(bytes: usize) -> Result<MmapMut> {
+    let pages = MmapOptions::new().len(bytes.max(8)).no_reserve_swap().map_anon();
+    let pages = pages.cannot("reserve", "memory for a table (try a lower --memory-limit)")?;
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    Ok(pages)
+}
+
+/// Lets several threads fill `words`.
+pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
+    const { assert!(align_of::<AtomicU64>() == align_of::<u64>()) };
+    // SAFETY: the two types have the same size and alignment, and the exclusive borrow rules out plain access.
+    unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
+}
+
+/// Asks for the cache line of `items[index]`, which need not exist.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    let _address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that neither faults nor changes memory, and every x86-64 has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that neither faults nor changes memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering;
+
+    #[test]
+    fn atomic_writes_show_in_the_plain_words() {
+        let mut words = [1, 2, 3];
+        super::as_atomic(&mut words)[1].fetch_add(5, Ordering::Relaxed);
+        super::prefetch(&words, 1 << 40);
+        assert_eq!(words, [1, 7, 3]);
+    }
+}

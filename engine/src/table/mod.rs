@@ -1,0 +1,233 @@
+//! The hash table of every join.
+//!
+//! Records lie in one arena in reading order, each behind its row number, so every worker that reads the same
+//! files numbers them alike. An open-addressed array of 8-byte slots leads to them. A key that repeats has one
+//! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
+
+mod build;
+mod memory;
+
+use std::ops::Range;
+
+use memmap2::MmapMut;
+use tenon_model::{Counts, Marks};
+
+pub use self::build::{Built, Limit};
+pub use self::memory::prefetch;
+use crate::record::{Record, Span, hash_key, locate_fields};
+
+const ROW_NUMBER_BYTES: usize = 4;
+const CACHE_LINE: usize = 64;
+/// How many records ahead a probe asks for memory: enough to keep the memory system busy.
+pub const LOOKAHEAD: usize = 24;
+
+pub struct Table {
+    arena: MmapMut,
+    slots: MmapMut,
+    /// For each key that repeats: the number of its rows, then where each starts in the arena.
+    runs: Vec<u64>,
+    /// The stretches of the arena that were filled from one block each.
+    pub chunks: Vec<Range<usize>>,
+    /// One bit for each row that `--multiple` passed over. Empty if there is none.
+    superseded: Vec<u64>,
+    pub fields: usize,
+    pub rows: usize,
+    /// All but `matched` and `unmatched`.
+    pub counts: Counts,
+    lines_per_row: usize,
+}
+
+/// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Slot(u64);
+
+impl Slot {
+    const RUN: u64 = 1 << 40;
+    const TAG_SHIFT: u32 = 41;
+    pub const MOST_BYTES: u64 = Self::RUN;
+
+    #[inline(always)]
+    fn tag(hash: u64) -> u64 {
+        (hash | 1) << Self::TAG_SHIFT
+    }
+
+    #[inline(always)]
+    fn has_tag_of(self, hash: u64) -> bool {
+        (self.0 ^ Self::tag(hash)) >> Self::TAG_SHIFT == 0
+    }
+
+    #[inline(always)]
+    fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    fn is_run(self) -> bool {
+        self.0 & Self::RUN != 0
+    }
+
+    #[inline(always)]
+    fn offset(self) -> usize {
+        (self.0 & (Self::RUN - 1)) as usize
+    }
+
+    fn leading_to(self, place: u64) -> Slot {
+        Slot(self.0 >> Self::TAG_SHIFT << Self::TAG_SHIFT | place)
+    }
+}
+
+/// The slot where the search for `hash` starts.
+#[inline(always)]
+pub fn home(hash: u64, slots: usize) -> usize {
+    ((u128::from(hash) * slots as u128) >> 64) as usize
+}
+
+#[inline(always)]
+fn next_index(index: usize, slots: usize) -> usize {
+    if index + 1 == slots { 0 } else { index + 1 }
+}
+
+/// A row of the arena.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub number: usize,
+    pub record: Record<'a>,
+    /// Where the next row starts.
+    end: usize,
+}
+
+#[inline(always)]
+fn entry_at<'a>(arena: &'a [u8], offset: usize, spans: &'a mut [Span]) -> Entry<'a> {
+    let (number, bytes) = arena[offset..].split_first_chunk().expect("a row starts with its number");
+    let len = locate_fields(bytes, 0, spans).expect("the arena holds whole records");
+    let record = Record { bytes, spans };
+    Entry { number: u32::from_le_bytes(*number) as usize, record, end: offset + ROW_NUMBER_BYTES + len }
+}
+
+#[inline(always)]
+fn has_key(arena: &[u8], offset: usize, key: &[u8]) -> bool {
+    entry_at(arena, offset, &mut [Span::NULL]).record.key() == Some(key)
+}
+
+impl Table {
+    /// The memory that the table holds.
+    pub fn bytes(&self) -> u64 {
+        let arena = self.chunks.last().map_or(0, |chunk| chunk.end);
+        (arena + self.slots.len() + 8 * (self.runs.len() + self.superseded.len())) as u64
+    }
+
+    /// For each hash, the first slot that may be its key's, or an empty one.
+    pub fn find_candidates(&self, hashes: &[u64], candidates: &mut Vec<Slot>) {
+        let slots = self.slots();
+        candidates.clear();
+        candidates.extend(hashes.iter().enumerate().map(|(index, &hash)| {
+            if let Some(&ahead) = hashes.get(index + LOOKAHEAD) {
+                prefetch(slots, home(ahead, slots.len()));
+            }
+            self.search(hash, |_| true)
+        }));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_candidate(&self, candidate: Slot) {
+        if candidate.is_run() {
+            prefetch(&self.runs, candidate.offset());
+        } else {
+            self.prefetch_row(candidate.offset());
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_row(&self, offset: usize) {
+        for line in 0..self.lines_per_row {
+            prefetch(&self.arena, offset + line * CACHE_LINE);
+        }
+    }
+
+    /// The slot of `key`, given what `find_candidates` made of its hash.
+    #[inline(always)]
+    pub fn confirm(&self, candidate: Slot, hash: u64, key: &[u8]) -> Option<Slot> {
+        if candidate.is_empty() {
+            None
+        } else if has_key(&self.arena, self.first_row(candidate), key) {
+            Some(candidate)
+        } else {
+            self.find_hashed(hash, key)
+        }
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<Slot> {
+        self.find_hashed(hash_key(key), key)
+    }
+
+    #[cold]
+    fn find_hashed(&self, hash: u64, key: &[u8]) -> Option<Slot> {
+        Some(self.search(hash, |slot| has_key(&self.arena, self.first_row(slot), key))).filter(|slot| !slot.is_empty())
+    }
+
+    #[inline(always)]
+    fn search(&self, hash: u64, accept: impl Fn(Slot) -> bool) -> Slot {
+        let slots = self.slots();
+        let mut index = home(hash, slots.len());
+        loop {
+            let slot = Slot(slots[index]);
+            if slot.is_empty() | slot.has_tag_of(hash) && (slot.is_empty() || accept(slot)) {
+                return slot;
+            }
+            index = next_index(index, slots.len());
+        }
+    }
+
+    /// Where the earliest row of a key starts. Its number stands for the key in [`Marks`].
+    #[inline(always)]
+    pub fn first_row(&self, slot: Slot) -> usize {
+        if slot.is_run() { self.runs[slot.offset() + 1] as usize } else { slot.offset() }
+    }
+
+    /// Where the other rows of a key start.
+    #[inline(always)]
+    pub fn later_rows(&self, slot: Slot) -> &[u64] {
+        if slot.is_run() { &self.runs[slot.offset() + 2..][..self.runs[slot.offset()] as usize - 1] } else { &[] }
+    }
+
+    #[inline(always)]
+    pub fn entry<'a>(&'a self, offset: usize, spans: &'a mut [Span]) -> Entry<'a> {
+        entry_at(&self.arena, offset, spans)
+    }
+
+    pub fn number_at(&self, offset: usize) -> usize {
+        self.entry(offset, &mut []).number
+    }
+
+    /// Visits the rows of a chunk in order, apart from superseded ones.
+    pub fn visit<E>(&self, chunk: &Range<usize>, mut each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+        let mut spans = vec![Span::NULL; self.fields];
+        let mut offset = chunk.start;
+        while offset < chunk.end {
+            let entry = self.entry(offset, &mut spans);
+            offset = entry.end;
+            if self.superseded.get(entry.number / 64).is_none_or(|bits| bits >> (entry.number % 64) & 1 == 0) {
+                each(entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Extends the marks of each key from its earliest row to all of its rows.
+    pub fn spread_marks(&self, marks: &mut Marks) {
+        let mut rest = self.runs.as_slice();
+        while let [count, after @ ..] = rest {
+            let run;
+            (run, rest) = after.split_at(*count as usize);
+            let first = self.number_at(run[0] as usize);
+            if marks.matched(first) {
+                run[1..].iter().for_each(|&offset| marks.share(first, self.number_at(offset as usize)));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn slots(&self) -> &[u64] {
+        bytemuck::cast_slice(&self.slots)
+    }
+}

@@ -1,0 +1,76 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::quoted;
+
+/// How Hive text spells null.
+pub const HIVE_NULL: &[u8] = b"\\N";
+
+/// How values are laid out in delimited text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Dialect {
+    pub delimiter: String,
+    pub quoting: Quoting,
+    /// Makes a following quote, delimiter, line end or escape plain text.
+    pub escape: Option<u8>,
+    /// Null is `\N` and the empty string is a value. Otherwise an empty field is null.
+    pub hive_nulls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Quoting {
+    None,
+    /// A field that starts with this byte is quoted, and must close before a delimiter or a line end.
+    Strict(u8),
+    /// A field is quoted only if it closes properly on its own line, so a stray quote cannot swallow rows.
+    WithinLine(u8),
+}
+
+impl Quoting {
+    #[inline]
+    pub fn quote(self) -> Option<u8> {
+        match self {
+            Quoting::None => None,
+            Quoting::Strict(quote) | Quoting::WithinLine(quote) => Some(quote),
+        }
+    }
+}
+
+impl Dialect {
+    /// The usual conventions of files with this delimiter.
+    pub fn with_delimiter(delimiter: &str) -> Self {
+        let quoting = match delimiter {
+            "\x01" => return Self::hive(delimiter),
+            "\t" => Quoting::WithinLine(b'"'),
+            _ => Quoting::Strict(b'"'),
+        };
+        Dialect { delimiter: delimiter.to_owned(), quoting, escape: None, hive_nulls: false }
+    }
+
+    pub fn hive(delimiter: &str) -> Self {
+        Dialect { delimiter: delimiter.to_owned(), quoting: Quoting::None, escape: None, hive_nulls: true }
+    }
+
+    /// The file name extension of a part file.
+    pub fn extension(&self) -> &'static str {
+        match self.delimiter.as_str() {
+            _ if self.hive_nulls => "txt",
+            "," | ";" => "csv",
+            "\t" => "tsv",
+            _ => "txt",
+        }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.delimiter.as_str() {
+            _ if self.hive_nulls => f.write_str("Hive text"),
+            "," => f.write_str("comma-separated"),
+            ";" => f.write_str("semicolon-separated"),
+            "\t" => f.write_str("tab-separated"),
+            other => write!(f, "separated by {}", quoted(other)),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What tasks notice on the way, for checks and hints. All of it merges to the same value in any order,
+//! so it does not depend on the strategy or on how the input was split.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Position, Side, Sides};
+
+const HOTTEST_KEYS: usize = 10;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// The keys of unmatched left rows.
+    pub misses: KeySample<2048>,
+    /// Left rows that were written more than once, and one of their keys.
+    pub multiplied_rows: u64,
+    pub multiplied: KeySample<1>,
+    /// A matched key that spells null in some other program.
+    pub null_lookalike: KeySample<1>,
+    /// The earliest row without a partner, where positions are carried. Its key is `None` if null.
+    pub first_unmatched: Sides<Option<(Position, Option<Vec<u8>>)>>,
+    /// The keys that give the most rows, from a dry run.
+    pub hottest: Vec<(u64, Vec<u8>)>,
+}
+
+impl Evidence {
+    pub fn note_unmatched(&mut self, side: Side, position: Position, key: Option<&[u8]>) {
+        let first = &mut self.first_unmatched[side];
+        if first.as_ref().is_none_or(|(earliest, _)| position < *earliest) {
+            *first = Some((position, key.map(<[u8]>::to_vec)));
+        }
+    }
+
+    pub fn note_hot(&mut self, mut rows: u64, key: &[u8]) {
+        // A key that is joined in pieces is noted once for each.
+        if let Some(earlier) = self.hottest.iter().position(|(_, other)| other == key) {
+            rows += self.hottest.remove(earlier).0;
+        }
+        let place = self.hottest.partition_point(|(more, other)| (Reverse(*more), &other[..]) < (Reverse(rows), key));
+        if place < HOTTEST_KEYS {
+            self.hottest.insert(place, (rows, key.to_vec()));
+            self.hottest.truncate(HOTTEST_KEYS);
+        }
+    }
+
+    pub fn merge(&mut self, other: Evidence) {
+        self.misses.merge(other.misses);
+        self.multiplied_rows += other.multiplied_rows;
+        self.multiplied.merge(other.multiplied);
+        self.null_lookalike.merge(other.null_lookalike);
+        for side in Side::BOTH {
+            if let Some((position, key)) = &other.first_unmatched[side] {
+                self.note_unmatched(side, *position, key.as_deref());
+            }
+        }
+        other.hottest.iter().for_each(|(rows, key)| self.note_hot(*rows, key));
+    }
+}
+
+/// The `N` distinct keys with the smallest hashes, and how many rows had each: a uniform sample of keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeySample<const N: usize> {
+    by_hash: BTreeMap<u64, (Vec<u8>, u64)>,
+    ceiling: u64,
+}
+
+impl<const N: usize> Default for KeySample<N> {
+    fn default() -> Self {
+        KeySample { by_hash: BTreeMap::new(), ceiling: u64::MAX }
+    }
+}
+
+impl<const N: usize> KeySample<N> {
+    /// Longer keys are passed over, which bounds the sample's size.
+    const LONGEST_KEY: usize = 1024;
+
+    #[inline]
+    pub fn add(&mut self, hash: u64, key: &[u8], rows: u64) {
+        if hash <= self.ceiling && key.len() <= Self::LONGEST_KEY {
+            self.insert(hash, key, rows);
+        }
+    }
+
+    fn insert(&mut self, hash: u64, key: &[u8], rows: u64) {
+        self.by_hash.entry(hash).or_insert_with(|| (key.to_vec(), 0)).1 += rows;
+        if self.by_hash.len() > N {
+            self.by_hash.pop_last();
+            self.ceiling = self.by_hash.last_key_value().map_or(0, |(&hash, _)| hash);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.by_hash.iter().for_each(|(&hash, (key, rows))| self.add(hash, key, *rows));
+    }
+
+    /// Each sampled key with its number of rows.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.by_hash.values().map(|(key, rows)| (key.as_slice(), *rows))
+    }
+
+    pub fn example(&self) -> Option<&[u8]> {
+        self.iter().next().map(|(key, _)| key)
+    }
+}

@@ -1,0 +1,109 @@
+use std::fmt::{self, Display};
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, Position, Side, printable};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// Why something failed. The kind survives the wire, because it decides between a retry and an exit code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The cause and, where there is one, the remedy.
+    pub message: String,
+    /// The rows at fault. Tasks know only byte offsets; the coordinator turns them into lines.
+    pub places: Vec<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The request is wrong.
+    Usage,
+    /// The data is malformed or failed a check.
+    Data,
+    /// I/O or the cluster failed. Another attempt may succeed.
+    Io,
+    /// An input is no longer what was planned. No attempt can succeed.
+    InputChanged,
+    /// These attempts' shuffle files cannot be read, so their tasks must run again.
+    ShuffleLost(Vec<AttemptId>),
+    /// The broadcast table does not fit in memory.
+    TableTooLarge,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    Offset { side: Side, position: Position },
+    Line { file: String, line: u64 },
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Display) -> Self {
+        Failure { kind, message: message.to_string(), places: Vec::new() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(FailureKind::Usage, message)
+    }
+
+    pub fn data(message: impl Display) -> Self {
+        Self::new(FailureKind::Data, message)
+    }
+
+    pub fn io(message: impl Display) -> Self {
+        Self::new(FailureKind::Io, message)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(FailureKind::Cancelled, "the job was cancelled")
+    }
+
+    pub fn at(mut self, side: Side, position: Position) -> Self {
+        self.places.push(Place::Offset { side, position });
+        self
+    }
+
+    pub fn at_line(mut self, file: &str, line: u64) -> Self {
+        self.places.push(Place::Line { file: file.to_owned(), line });
+        self
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.kind {
+            FailureKind::Usage => 2,
+            FailureKind::Data => 3,
+            _ => 1,
+        }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, place) in self.places.iter().enumerate() {
+            match place {
+                Place::Line { file, line } => write!(f, "{}, line {line}", printable(file))?,
+                Place::Offset { side, position } => {
+                    write!(f, "{side} file {}, byte {}", position.file() + 1, position.offset())?;
+                }
+            }
+            f.write_str(if index + 1 < self.places.len() { " and " } else { ": " })?;
+        }
+        f.write_str(&printable(&self.message))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Says what was being done when I/O failed.
+pub trait Cannot<T> {
+    fn cannot(self, action: &str, subject: impl Display) -> Result<T>;
+}
+
+impl<T> Cannot<T> for io::Result<T> {
+    fn cannot(self, action: &str, subject: impl Display) -> Result<T> {
+        self.map_err(|error| Failure::io(format!("cannot {action} {subject}: {error}")))
+    }
+}

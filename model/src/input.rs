@@ -1,0 +1,109 @@
+//! Inputs as the planner found them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Dialect;
+
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+pub const MAX_COLUMNS: usize = 65_536;
+pub const MAX_FILES: usize = 1_000_000;
+pub const MAX_PARTITIONS: usize = 16_384;
+
+/// Where a record starts: a file of its side and an offset in that file's text. Sorts in reading order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(pub u64);
+
+impl Position {
+    const OFFSET_BITS: u32 = 44;
+    pub const MAX_OFFSET: u64 = (1 << Self::OFFSET_BITS) - 1;
+
+    #[inline]
+    pub fn new(file: usize, offset: u64) -> Self {
+        Position((file as u64) << Self::OFFSET_BITS | offset)
+    }
+
+    pub fn file(self) -> usize {
+        (self.0 >> Self::OFFSET_BITS) as usize
+    }
+
+    pub fn offset(self) -> u64 {
+        self.0 & Self::MAX_OFFSET
+    }
+}
+
+/// A file, pinned so that a change is noticed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    /// What the user calls it.
+    pub name: String,
+    /// Relative to the data root on a cluster.
+    pub path: String,
+    pub size: u64,
+    /// Nanoseconds since 1970. A file that is named by its content has no need of it.
+    pub modified: Option<i128>,
+    /// The BLAKE3 hash of the content in hex, where it is known.
+    pub digest: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+    Bzip2,
+}
+
+/// What lies between a file's bytes and its UTF-8 text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Packing {
+    pub compression: Option<Compression>,
+    /// The name of an encoding other than UTF-8.
+    pub encoding: Option<String>,
+}
+
+impl Packing {
+    /// Whether offsets in the text are offsets in the file, so that the file can be split.
+    pub fn is_plain(&self) -> bool {
+        *self == Packing::default()
+    }
+}
+
+/// A file and all that it takes to read its rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputFile {
+    /// Its place among its side's files.
+    pub index: usize,
+    pub stored: StoredFile,
+    pub packing: Packing,
+    pub dialect: Dialect,
+    /// The offset in the text where rows begin.
+    pub rows_start: u64,
+    /// For each column of the side, the field that holds it here. `None` if they are in the side's order.
+    pub field_order: Option<Vec<usize>>,
+}
+
+/// A stretch of a file. It holds the records that *end* in it, so its first record may start before `start`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub file: Arc<InputFile>,
+    pub start: u64,
+    /// `None` runs to the end of the file.
+    pub end: Option<u64>,
+}
+
+impl Split {
+    pub fn whole(file: &Arc<InputFile>) -> Self {
+        Split { file: file.clone(), start: file.rows_start, end: None }
+    }
+
+    /// Whether its first record can only be found by guess, or from the split before.
+    pub fn starts_mid_file(&self) -> bool {
+        self.start > self.file.rows_start
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        let start = if self.file.packing.is_plain() { self.start } else { 0 };
+        self.end.unwrap_or(self.file.stored.size).saturating_sub(start)
+    }
+}

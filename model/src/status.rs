@@ -1,0 +1,60 @@
+//! Jobs and workers as clients see them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, JobId, Report, WorkerId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    #[default]
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Progress {
+    /// What the job is doing, in a few words.
+    pub activity: String,
+    /// How much of that is done, from 0 to 1.
+    pub fraction: f64,
+}
+
+impl Progress {
+    pub const WAITING_FOR_WORKERS: &str = "waiting for a worker";
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub title: String,
+    pub state: JobState,
+    pub progress: Progress,
+    pub report: Report,
+    pub failure: Option<Failure>,
+}
+
+/// What a worker says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerProfile {
+    pub peer: Peer,
+    pub threads: usize,
+    pub memory_limit: u64,
+}
+
+/// Where other workers fetch a worker's shuffle files. Empty in a local run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Peer {
+    pub url: String,
+    /// The self-signed certificate that it shows there, if it has made its own.
+    pub certificate: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkerStatus {
+    pub id: WorkerId,
+    pub profile: WorkerProfile,
+    pub busy: bool,
+}

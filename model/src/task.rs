@@ -1,0 +1,80 @@
+//! What the coordinator and a worker say to each other, in one process or across a network.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, Failure, JobId, Marks, Peer, Role, Sides, Tally, Work};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Run(Task),
+    /// Stop an attempt that has lost a race.
+    Cancel(AttemptId),
+    /// Stop the job's attempt, if one is running, and drop its shuffle files.
+    EndJob(JobId),
+    /// A draining worker holds nothing that is still needed.
+    Leave,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// Give me no more tasks.
+    Draining,
+    Progress {
+        attempt: AttemptId,
+        bytes: u64,
+    },
+    Ended {
+        attempt: AttemptId,
+        bounds: Bounds,
+        result: Result<Box<Outcome>, Failure>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub job: JobId,
+    pub attempt: AttemptId,
+    pub work: Arc<Work>,
+    /// Where the first split's first record starts, if the split before it has proven that.
+    pub proven_start: Option<u64>,
+    /// Who holds the shuffle files that the task reads.
+    pub producers: Sides<Vec<Producer>>,
+}
+
+/// A worker and the accepted attempts whose shuffle files it holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Producer {
+    pub peer: Peer,
+    pub attempts: Vec<AttemptId>,
+}
+
+/// Where an attempt's first split began and its last one ended. Both are record boundaries, if `began` is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub began: Option<u64>,
+    pub ended: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub tally: Tally,
+    pub pieces: BTreeMap<Role, Piece>,
+    /// The rows of the broadcast table that matched.
+    pub marks: Marks,
+    /// The bytes that an exchange sent to each partition.
+    pub partition_bytes: Vec<u64>,
+    /// The rows that an exchange saw with each hot key.
+    pub hot_rows: Vec<u64>,
+    /// The Bloom filter that an exchange made.
+    pub filter: Vec<u64>,
+}
+
+/// A file of output rows in a sink's folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    pub name: String,
+    pub bytes: u64,
+}

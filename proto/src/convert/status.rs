@@ -1,0 +1,137 @@
+use tenon_model::{
+    Counts, Failure, FailureKind, HotKey, JobId, JobStatus, Place, Progress, Report, Result, Sides, Traffic,
+    WorkerStatus,
+};
+
+use super::WireEnum;
+use crate::v1;
+
+impl From<JobStatus> for v1::Job {
+    fn from(job: JobStatus) -> Self {
+        v1::Job {
+            id: job.id.0,
+            title: job.title,
+            state: job.state.to_wire(),
+            activity: job.progress.activity,
+            fraction: job.progress.fraction,
+            report: Some(job.report.into()),
+            failure: job.failure.map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<v1::Job> for JobStatus {
+    type Error = Failure;
+
+    fn try_from(job: v1::Job) -> Result<Self> {
+        Ok(JobStatus {
+            id: JobId(job.id),
+            title: job.title,
+            state: WireEnum::from_wire(job.state)?,
+            progress: Progress { activity: job.activity, fraction: job.fraction },
+            report: job.report.unwrap_or_default().try_into()?,
+            failure: job.failure.map(Into::into),
+        })
+    }
+}
+
+impl From<Report> for v1::Report {
+    fn from(report: Report) -> Self {
+        let Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys } =
+            report.traffic;
+        let counts = |Counts { read, matched, unmatched, null_key, superseded, rejected, blank }| {
+            Some(v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank })
+        };
+        v1::Report {
+            strategy: report.strategy.to_wire(),
+            rows_written: report.rows_written,
+            left: counts(report.counts.left),
+            right: counts(report.counts.right),
+            broadcast_bytes,
+            shuffle_bytes,
+            spill_bytes,
+            spilled_partitions,
+            oversized_keys,
+            task_retries: report.task_retries,
+            reduce_task_bytes: report.reduce_task_bytes,
+            hints: report.hints,
+            inputs: report.inputs,
+            plan: report.plan,
+            hottest_keys: report
+                .hottest_keys
+                .into_iter()
+                .map(|HotKey { key, rows }| v1::HotKey { key, rows })
+                .collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Report> for Report {
+    type Error = Failure;
+
+    fn try_from(report: v1::Report) -> Result<Self> {
+        let v1::Report { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys, .. } = report;
+        let counts = |counts: Option<v1::Counts>| {
+            let v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank } =
+                counts.unwrap_or_default();
+            Counts { read, matched, unmatched, null_key, superseded, rejected, blank }
+        };
+        Ok(Report {
+            strategy: WireEnum::from_wire(report.strategy)?,
+            rows_written: report.rows_written,
+            counts: Sides { left: counts(report.left), right: counts(report.right) },
+            traffic: Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys },
+            task_retries: report.task_retries,
+            reduce_task_bytes: report.reduce_task_bytes,
+            hints: report.hints,
+            inputs: report.inputs,
+            plan: report.plan,
+            hottest_keys: report
+                .hottest_keys
+                .into_iter()
+                .map(|v1::HotKey { key, rows }| HotKey { key, rows })
+                .collect(),
+        })
+    }
+}
+
+impl From<Failure> for v1::Failure {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.kind {
+            FailureKind::Usage => v1::FailureKind::Usage,
+            FailureKind::Data => v1::FailureKind::Data,
+            FailureKind::Cancelled => v1::FailureKind::Cancelled,
+            _ => v1::FailureKind::System,
+        };
+        let places = failure.places.into_iter().filter_map(|place| match place {
+            Place::Line { file, line } => Some(v1::Place { file, line }),
+            Place::Offset { .. } => None,
+        });
+        v1::Failure { kind: kind.into(), message: failure.message, places: places.collect() }
+    }
+}
+
+impl From<v1::Failure> for Failure {
+    fn from(failure: v1::Failure) -> Self {
+        let kind = match failure.kind() {
+            v1::FailureKind::Usage => FailureKind::Usage,
+            v1::FailureKind::Data => FailureKind::Data,
+            v1::FailureKind::Cancelled => FailureKind::Cancelled,
+            v1::FailureKind::System | v1::FailureKind::Unspecified => FailureKind::Io,
+        };
+        let places = failure.places.into_iter().map(|v1::Place { file, line }| Place::Line { file, line }).collect();
+        Failure { kind, message: failure.message, places }
+    }
+}
+
+impl From<WorkerStatus> for v1::Worker {
+    fn from(WorkerStatus { id, profile, busy }: WorkerStatus) -> Self {
+        v1::Worker {
+            id: id.0,
+            address: profile.peer.url,
+            threads: profile.threads as u32,
+            memory_limit: profile.memory_limit,
+            busy,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Tenon on the wire: the generated gRPC code, its conversion to plain types, and every transport setting.
+
+mod convert;
+mod tls;
+mod token;
+mod transport;
+
+use bytes::Bytes;
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tenon_model::{Failure, Result};
+use tonic::Status;
+
+pub use self::convert::{WireEnum, failure_of, status_of};
+pub use self::tls::Identity;
+pub use self::token::{Guard, Token};
+pub use self::transport::{
+    CHUNK_BYTES, Connection, Listener, MOST_MESSAGE_BYTES, Remote, Streamed, stream_from_thread,
+};
+
+#[allow(clippy::large_enum_variant, clippy::doc_markdown)]
+pub mod v1 {
+    tonic::include_proto!("tenon.v1");
+}
+
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// A worker and its coordinator exchange the task model as it is, so they must be of one version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn pack(value: &impl Serialize) -> Bytes {
+    postcard::to_stdvec(value).expect("the task model has no type that postcard cannot write").into()
+}
+
+pub fn unpack<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
+    postcard::from_bytes(body).map_err(|error| Status::invalid_argument(format!("a message cannot be read: {error}")))
+}
+
+/// A request in the JSON form that grpcurl takes.
+pub fn request_json(request: &v1::SubmitJobRequest) -> Result<String> {
+    let pool = DescriptorPool::decode(DESCRIPTORS).map_err(Failure::io)?;
+    let descriptor = pool.get_message_by_name("tenon.v1.SubmitJobRequest").expect("the message is in the protos");
+    let message = DynamicMessage::decode(descriptor, request.encode_to_vec().as_slice()).map_err(Failure::io)?;
+    serde_json::to_string_pretty(&message).map_err(Failure::io)
+}

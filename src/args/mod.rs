@@ -1,0 +1,63 @@
+//! The command line as typed.
+
+mod cluster;
+mod join;
+mod machine;
+mod reading;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, Subcommand};
+
+pub use self::cluster::*;
+pub use self::join::JoinArgs;
+pub use self::machine::MachineArgs;
+
+const EXAMPLES: &str = "\
+Joins large tables fast, changes no value, and accounts for every row.
+
+Examples:
+  tenon join orders.csv products.csv --on product=id -o out.csv
+  tenon coordinator --data-root /data
+  tenon worker --coordinator http://127.0.0.1:7070 --data-root /data";
+
+#[derive(Parser)]
+#[command(name = "tenon", version, about = EXAMPLES, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 done, 1 I/O or the cluster failed, 2 wrong usage, 3 bad data or a failed check.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Join two tables
+    Join(Box<JoinArgs>),
+    /// Run the coordinator of a cluster
+    Coordinator(CoordinatorArgs),
+    /// Run a worker of a cluster
+    Worker(WorkerArgs),
+    /// List, show, watch or cancel a cluster's jobs
+    Jobs(JobsArgs),
+    /// List a cluster's live workers
+    Workers(ListArgs),
+    /// Exit with 0 if a coordinator or a worker is serving
+    Health(HealthArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// An option with named values. The model's enums know nothing of clap.
+fn one_of<T: Copy + Send + Sync + 'static>(values: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().map(|(name, _)| name))
+        .map(|given| values.iter().find(|(name, _)| *name == given).expect("clap has checked the name").1)
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes > 0);
+    bytes.ok_or_else(|| "expected a size above zero, such as 256MiB".to_owned())
+}
+
+#[test]
+fn the_definitions_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,46 @@
+//! A run on this machine: the cluster's planner, scheduler and worker, joined by channels instead of gRPC.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenon_coordinator::scheduler::Policy;
+use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
+use tenon_model::{Failure, JobId, JoinSpec, Result, Role};
+use tenon_worker::{Resources, Worker};
+
+use crate::files::ClientOutput;
+use crate::join::Session;
+
+pub async fn run(spec: &JoinSpec, resources: Resources, session: &mut Session) -> Result<()> {
+    let stream = session.outputs.get(&Role::Rows).and_then(ClientOutput::stream).cloned();
+    // A second attempt would meet the same disk, and would repeat the rows already streamed.
+    let dispatcher = Dispatcher::spawn(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
+    let kind = SiteKind::Local { streams: stream.is_some() };
+    let site = Site { store: resources.store.clone(), dispatcher, temp: resources.temp.clone(), kind };
+
+    let worker = Worker::local(resources, stream);
+    let (link, orders) = site.dispatcher.attach(worker.profile());
+    tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await });
+
+    let handle = Arc::new(JobHandle::new(JobId(1), spec.title()));
+    let mut changes = handle.status.subscribe();
+    let (spec, running) = (spec.clone(), handle.clone());
+    let mut job = tokio::task::spawn_blocking(move || site.run(&spec, &running));
+    let result = loop {
+        tokio::select! {
+            result = &mut job => break result,
+            _ = changes.changed() => session.progress.show(&changes.borrow_and_update().progress),
+            () = session.interrupts.next() => handle.cancel(),
+        }
+    };
+    session.status = handle.status.borrow().clone();
+    let handover = result.map_err(Failure::io)??;
+
+    session.progress.clear();
+    let streams: Vec<_> =
+        session.outputs.iter().filter_map(|(&role, output)| Some((role, output.stream()?.clone()))).collect();
+    let deliver = tokio::task::spawn_blocking(move || {
+        streams.iter().try_for_each(|(role, stream)| stream.deliver(&handover.deliveries()[role]))
+    });
+    Session::unless_interrupted(&mut session.interrupts, async { deliver.await.map_err(Failure::io)? }).await
+}

@@ -1,0 +1,81 @@
+//! `tenon coordinator` and `tenon worker`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use tenon_coordinator::Settings;
+use tenon_engine::Store;
+use tenon_model::{Failure, Result};
+use tenon_worker::Membership;
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+
+use crate::args::{CoordinatorArgs, LogFormat, WorkerArgs};
+use crate::signals::Interrupts;
+
+/// A worker that starts beside its coordinator gives it this long to make the token.
+const TOKEN_WAIT: Duration = Duration::from_secs(10);
+
+pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
+    start_logging(args.server.log_format);
+    let settings = Settings {
+        token: args.token()?,
+        identity: args.server.identity(&args.tls_self_signed)?,
+        data_root: args.data_root,
+        listen: args.listen,
+        plaintext: args.server.plaintext,
+        worker_wait: Duration::from_secs(args.worker_wait.into()),
+    };
+    until_interrupted(|stop| tenon_coordinator::serve(settings, stop)).await
+}
+
+pub async fn worker(args: WorkerArgs) -> Result<()> {
+    start_logging(args.server.log_format);
+    let coordinator = args.client.remote()?;
+    let since = std::time::Instant::now();
+    while args.client.awaits_token(&coordinator) && since.elapsed() < TOKEN_WAIT {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let membership = Membership {
+        token: args.client.token(&coordinator)?,
+        authority: args.client.authority()?,
+        identity: args.server.identity(&[])?,
+        coordinator,
+        listen: args.listen,
+        advertise: args.advertise,
+        plaintext: args.server.plaintext,
+    };
+    let temp = args.machine.temp_folder();
+    let resources = args.machine.resources(Store::confined_to(&args.data_root)?, temp.clone());
+    let result = until_interrupted(|drain| tenon_worker::run(resources, membership, drain)).await;
+    temp.remove();
+    result
+}
+
+/// The first signal asks the server to stop, and the second does not wait for it.
+async fn until_interrupted<F: Future<Output = Result<()>>>(serve: impl FnOnce(CancellationToken) -> F) -> Result<()> {
+    let (mut interrupts, stop) = (Interrupts::catch()?, CancellationToken::new());
+    let insist = async {
+        interrupts.next().await;
+        stop.cancel();
+        interrupts.next().await;
+    };
+    tokio::select! {
+        served = serve(stop.clone()) => served,
+        () = insist => Err(Failure::io("stopped by a second signal")),
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    use tracing_subscriber::prelude::*;
+
+    let level = std::env::var("TENON_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
+    // Libraries stay at warnings: their debug output can hold request headers.
+    let ours = tracing_subscriber::filter::Targets::new().with_target("tenon", level).with_default(Level::WARN);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}

@@ -1,0 +1,136 @@
+//! One attempt at a task, on a thread of its own, so that no data work runs on tokio's threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table};
+use tenon_model::{
+    AttemptId, Bounds, Broadcast, Failure, FailureKind, JobId, Join, Notice, Outcome, Result, Side, Task, Work,
+};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::Worker;
+use crate::fetch::{PartitionFrames, Waiter};
+use crate::tables::TableKey;
+
+pub struct Running {
+    pub id: AttemptId,
+    pub job: JobId,
+    worker: Arc<Worker>,
+    control: Arc<Control>,
+    cancelled: CancellationToken,
+    thread: JoinHandle<(Bounds, Result<Outcome>, Option<ShuffleFile>)>,
+}
+
+impl Running {
+    pub fn start(worker: &Arc<Worker>, task: Task) -> Running {
+        let (id, job, control, cancelled) =
+            (task.attempt, task.job, Arc::<Control>::default(), CancellationToken::new());
+        let attempt = Attempt {
+            worker: worker.clone(),
+            task,
+            control: control.clone(),
+            waiter: Waiter::new(cancelled.clone()),
+            broadcast_bytes: AtomicU64::new(0),
+            shuffle_file: Mutex::new(None),
+        };
+        let thread = tokio::task::spawn_blocking(move || attempt.run());
+        Running { id, job, worker: worker.clone(), control, cancelled, thread }
+    }
+
+    pub fn cancel(&self) {
+        self.control.cancel();
+        self.cancelled.cancel();
+    }
+
+    pub fn progress(&self) -> Notice {
+        Notice::Progress { attempt: self.id, bytes: self.control.bytes_read() }
+    }
+
+    pub async fn ended(&mut self) -> Notice {
+        let crashed = |error| {
+            (Bounds::default(), Err(Failure::io(format!("a task crashed ({error}); please report this"))), None)
+        };
+        let (bounds, result, shuffle_file) = (&mut self.thread).await.unwrap_or_else(crashed);
+        let result = self.control.check().and(result).map(Box::new);
+        if let (Ok(_), Some(file)) = (&result, shuffle_file) {
+            self.worker.shuffle_files.lock().insert(self.id, (self.job, Arc::new(file)));
+        }
+        Notice::Ended { attempt: self.id, bounds, result }
+    }
+}
+
+struct Attempt {
+    worker: Arc<Worker>,
+    task: Task,
+    control: Arc<Control>,
+    waiter: Waiter,
+    broadcast_bytes: AtomicU64,
+    shuffle_file: Mutex<Option<ShuffleFile>>,
+}
+
+impl Attempt {
+    fn run(self) -> (Bounds, Result<Outcome>, Option<ShuffleFile>) {
+        let _span = tracing::info_span!("attempt", job = %self.task.job, id = %self.task.attempt).entered();
+        if matches!(*self.task.work, Work::Exchange { .. } | Work::Reduce { .. }) {
+            self.worker.tables.lock().make_room(self.worker.budget);
+        }
+        let (bounds, mut result) = self.context().run(&self.task, &self);
+        if let Ok(outcome) = &mut result {
+            outcome.tally.traffic.broadcast_bytes = self.broadcast_bytes.into_inner();
+        }
+        (bounds, result, self.shuffle_file.into_inner())
+    }
+
+    fn context(&self) -> Context<'_> {
+        let Worker { resources, budget, stream, tables, .. } = &*self.worker;
+        let budget = budget.less(tables.lock().bytes());
+        Context {
+            store: &resources.store,
+            temp: &resources.temp,
+            budget,
+            control: &self.control,
+            stream: stream.as_deref(),
+        }
+    }
+}
+
+impl Supplies for Attempt {
+    fn broadcast_files(&self, files: &Broadcast) -> Result<Broadcast> {
+        let Some(network) = &self.worker.network else { return Ok(files.clone()) };
+        let (files, fetched_bytes) =
+            network.fetch_broadcast(files, self.worker.resources.temp.path()?, &self.waiter)?;
+        self.broadcast_bytes.fetch_add(fetched_bytes, Relaxed);
+        Ok(files)
+    }
+
+    fn table(&self, join: &Join, files: &Broadcast) -> Result<Arc<Table>> {
+        let (tables, key) = (&self.worker.tables, TableKey::new(join, files));
+        if let Some(table) = tables.lock().find(&key) {
+            return Ok(table);
+        }
+        let files = self.broadcast_files(files)?;
+        tables.lock().make_room(self.worker.budget);
+        let table = match self.context().build_table(join, &files) {
+            Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().clear() => {
+                self.context().build_table(join, &files)
+            }
+            built => built,
+        };
+        let table = Arc::new(table?);
+        tables.lock().insert(key, table.clone());
+        Ok(table)
+    }
+
+    fn keep(&self, file: ShuffleFile) {
+        *self.shuffle_file.lock() = Some(file);
+    }
+}
+
+impl Partitions for Attempt {
+    fn open(&self, side: Side, partition: usize) -> Result<Box<dyn Frames + '_>> {
+        Ok(Box::new(PartitionFrames::new(&self.worker, &self.task.producers[side], partition, &self.waiter)))
+    }
+}

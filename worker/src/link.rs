@@ -1,0 +1,139 @@
+//! A worker as a process of its own: it serves its shuffle files and stays attached to the coordinator.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenon_engine::ContentCache;
+use tenon_model::{Failure, Notice, Peer, Result};
+use tenon_proto::v1::AttachRequest;
+use tenon_proto::v1::cluster_client::ClusterClient;
+use tenon_proto::v1::shuffle_server::ShuffleServer;
+use tenon_proto::{Identity, Listener, MOST_MESSAGE_BYTES, Remote, Token, VERSION, failure_of, pack, unpack};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::fetch::{Network, SELF_SIGNED_NAME};
+use crate::shuffle_service::ShuffleService;
+use crate::{Parting, Resources, Worker};
+
+const BROADCAST_CACHE_BYTES: u64 = 4 << 30;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// How a worker joins a cluster.
+pub struct Membership {
+    pub coordinator: Remote,
+    pub token: Token,
+    pub authority: Option<String>,
+    pub listen: SocketAddr,
+    pub advertise: Option<String>,
+    pub identity: Option<Identity>,
+    pub plaintext: bool,
+}
+
+/// Works until it is refused, or until `drain` is cancelled and the coordinator has no more need of it.
+pub async fn run(resources: Resources, membership: Membership, drain: CancellationToken) -> Result<()> {
+    let Membership { coordinator, token, authority, listen, advertise, identity, plaintext } = membership;
+    // The coordinator hands this certificate to the other workers, so TLS between them needs no set-up.
+    let makes_its_own = identity.is_none() && coordinator.uses_tls();
+    let own = makes_its_own.then(|| Identity::self_signed(&[SELF_SIGNED_NAME.to_owned()])).transpose()?;
+    let identity = identity.or(own.clone());
+    let listener = Listener::bind(listen, identity.as_ref(), plaintext)?;
+    let scheme = if identity.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", advertise.unwrap_or_else(|| listener.address.to_string()));
+    tracing::info!(address = %listener.address, "listening");
+
+    let broadcasts = ContentCache::new(resources.temp.path()?.join("broadcast"), BROADCAST_CACHE_BYTES);
+    let network = Network {
+        coordinator: coordinator.connection(&token),
+        token: token.clone(),
+        authority,
+        broadcasts,
+        peers: Default::default(),
+    };
+    let peer = Peer { url, certificate: own.map(|own| own.certificate) };
+    let worker = Arc::new(Worker { peer, network: Some(network), ..Worker::new(resources) });
+
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let routes = Routes::new(health_service)
+        .add_service(ShuffleServer::with_interceptor(ShuffleService::new(worker.clone()), token.guard()));
+    let link = Link { worker, coordinator, token, health, drain };
+    tokio::select! {
+        served = listener.serve(routes) => served,
+        left = link.stay_attached() => left,
+    }
+}
+
+struct Link {
+    worker: Arc<Worker>,
+    coordinator: Remote,
+    token: Token,
+    health: HealthReporter,
+    drain: CancellationToken,
+}
+
+impl Link {
+    async fn stay_attached(&self) -> Result<()> {
+        let mut pause = FIRST_PAUSE;
+        while !self.drain.is_cancelled() {
+            self.health.set_service_status("", ServingStatus::NotServing).await;
+            match self.attach().await {
+                Ok(Parting::Released) => break,
+                Ok(Parting::Disconnected) => {
+                    tracing::warn!("lost the coordinator; connecting again");
+                    self.worker.drop_shuffle_files(|_| true);
+                    pause = FIRST_PAUSE;
+                }
+                Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
+                    return Err(Failure::io(format!("the coordinator refuses this worker: {}", status.message())));
+                }
+                Err(status) if pause == FIRST_PAUSE => {
+                    tracing::warn!("{}; trying again", failure_of(&status, &self.coordinator.url))
+                }
+                Err(_) => {}
+            }
+            self.drain.run_until_cancelled(tokio::time::sleep(pause)).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+        Ok(())
+    }
+
+    async fn attach(&self) -> Result<Parting, Status> {
+        let (notices, outgoing) = mpsc::unbounded_channel();
+        let _ = notices.send(AttachRequest { version: VERSION.to_owned(), body: pack(&self.worker.profile()) });
+        let notify = |notice: Notice| drop(notices.send(AttachRequest { version: String::new(), body: pack(&notice) }));
+        let mut client =
+            ClusterClient::new(self.coordinator.connection(&self.token)).max_decoding_message_size(MOST_MESSAGE_BYTES);
+        let mut incoming = client.attach(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        tracing::info!(coordinator = self.coordinator.url, "attached");
+        self.health.set_service_status("", ServingStatus::Serving).await;
+
+        let (orders, received) = mpsc::unbounded_channel();
+        let relay = async {
+            while let Ok(Some(message)) = incoming.message().await
+                && let Ok(order) = unpack(&message.body)
+            {
+                let _ = orders.send(order);
+            }
+            drop(orders);
+            std::future::pending().await
+        };
+        let announce_drain = async {
+            self.drain.cancelled().await;
+            tracing::info!("draining");
+            notify(Notice::Draining);
+            std::future::pending().await
+        };
+        tokio::select! {
+            parting = self.worker.obey(received, notify) => Ok(parting),
+            never = relay => never,
+            never = announce_drain => never,
+        }
+    }
+}

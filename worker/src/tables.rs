@@ -1,0 +1,63 @@
+//! The broadcast tables that a worker keeps between tasks and between jobs.
+
+use std::sync::Arc;
+
+use tenon_engine::{Budget, Table};
+use tenon_model::{Broadcast, InputFile, Join, Repeats, Scan};
+
+/// Tables that no task is using may take this part of the memory.
+const IDLE_SHARE: u64 = 8;
+const MOST_TABLES: usize = 8;
+
+/// All that a table's content depends on.
+#[derive(PartialEq)]
+pub struct TableKey {
+    scan: Scan,
+    repeats: Repeats,
+    files: Vec<InputFile>,
+}
+
+impl TableKey {
+    pub fn new(join: &Join, broadcast: &Broadcast) -> Self {
+        let files = broadcast.files.iter().map(|file| {
+            let mut file = InputFile::clone(file);
+            if file.stored.digest.is_some() {
+                (file.stored.name, file.stored.path, file.stored.modified) = Default::default();
+            }
+            file
+        });
+        TableKey { scan: join.scans[join.table_side].clone(), repeats: join.repeats, files: files.collect() }
+    }
+}
+
+/// Longest unused first.
+#[derive(Default)]
+pub struct Tables(Vec<(TableKey, Arc<Table>)>);
+
+impl Tables {
+    pub fn find(&mut self, key: &TableKey) -> Option<Arc<Table>> {
+        let index = self.0.iter().position(|(other, _)| other == key)?;
+        self.0[index..].rotate_left(1);
+        self.0.last().map(|(_, table)| table.clone())
+    }
+
+    pub fn insert(&mut self, key: TableKey, table: Arc<Table>) {
+        self.0.push((key, table));
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(_, table)| table.bytes()).sum()
+    }
+
+    /// Frees most of the memory for a task that needs none of these tables.
+    pub fn make_room(&mut self, budget: Budget) {
+        while self.bytes() > budget.bytes / IDLE_SHARE || self.0.len() >= MOST_TABLES {
+            self.0.remove(0);
+        }
+    }
+
+    /// Returns whether that freed anything.
+    pub fn clear(&mut self) -> bool {
+        !std::mem::take(&mut self.0).is_empty()
+    }
+}
