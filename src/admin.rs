@@ -50,7 +50,7 @@ fn state(job: &JobStatus) -> String {
         JobState::Running => {
             format!("running: {} ({:.0}%)", printable(&job.progress.activity), 100.0 * job.progress.fraction)
         }
-        ended => format!("{ended:?}").to_lowercase(),
+        ended => ended.name().to_owned(),
     }
 }
 
@@ -62,7 +62,7 @@ fn describe(job: &JobStatus) -> String {
 
 fn job_json(job: &JobStatus) -> Value {
     let report = terminal::report_json(&job.report, job.failure.as_ref());
-    json!({"id": job.id, "title": job.title, "state": job.state, "progress": job.progress, "report": report})
+    json!({"id": job.id, "title": job.title, "state": job.state.name(), "progress": job.progress, "report": report})
 }
 
 pub async fn workers(args: ListArgs) -> Result<()> {

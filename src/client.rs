@@ -1,5 +1,7 @@
 //! The coordinator's API, in plain types.
 
+use std::cell::Cell;
+use std::error::Error;
 use std::time::{Duration, Instant};
 
 use tenon_model::{Failure, JobId, JobState, JobStatus, Result};
@@ -11,27 +13,67 @@ use tonic::{Code, Status};
 
 use crate::args::ClientArgs;
 
-/// How long a watcher waits for a coordinator that has gone away to come back.
+/// How long a client waits for a coordinator that has gone away to come back.
 const RECONNECT_PATIENCE: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-#[derive(Clone)]
 pub struct Client {
     connection: Connection,
     name: String,
+    /// When a call that had reached the coordinator last broke off. `None` until one has reached it.
+    last_heard: Cell<Option<Instant>>,
+}
+
+/// Why a call failed: on its way, which another try may mend, or for good.
+pub enum Setback {
+    Call(Status),
+    Final(Failure),
+}
+
+impl From<Status> for Setback {
+    fn from(status: Status) -> Self {
+        Setback::Call(status)
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Setback::Final(failure)
+    }
 }
 
 impl Client {
     pub fn new(args: &ClientArgs) -> Result<Client> {
         let remote = args.remote()?;
-        Ok(Client {
-            connection: remote.connection(&args.token(&remote)?),
-            name: format!("the coordinator at {}", remote.url),
-        })
+        let name = format!("the coordinator at {}", remote.url);
+        Ok(Client { connection: remote.connection(&args.token(&remote)?), name, last_heard: Cell::new(None) })
     }
 
-    pub fn explain(&self, status: Status) -> Failure {
+    fn explain(&self, status: Status) -> Failure {
         failure_of(&status, &self.name)
+    }
+
+    pub fn note_answer(&self) {
+        self.last_heard.set(Some(Instant::now()));
+    }
+
+    /// Repeats `call` while a coordinator that was there before is away. One that never was is an error at once.
+    pub async fn patiently<T>(&self, mut call: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T> {
+        let mut away_since: Option<Instant> = None;
+        loop {
+            let status = match call().await {
+                Ok(value) => return Ok(value).inspect(|_| self.note_answer()),
+                Err(Setback::Final(failure)) => return Err(failure),
+                Err(Setback::Call(status)) => status,
+            };
+            let is_away = status.source().is_some() || status.code() == Code::Unavailable;
+            let Some(heard) = self.last_heard.get().filter(|_| is_away) else { return Err(self.explain(status)) };
+            let since = *away_since.insert(away_since.filter(|since| *since > heard).unwrap_or_else(Instant::now));
+            if since.elapsed() > RECONNECT_PATIENCE {
+                return Err(self.explain(status));
+            }
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
     }
 
     pub fn files(&self) -> FilesClient<Connection> {
@@ -46,8 +88,11 @@ impl Client {
         answer.map_err(|status| self.explain(status))?.unwrap_or_default().try_into()
     }
 
+    /// The request's id makes it safe to repeat.
     pub async fn submit(&self, request: v1::SubmitJobRequest) -> Result<JobStatus> {
-        self.job(self.jobs().submit_job(request).await.map(|answer| answer.into_inner().job))
+        self.job(Ok(self
+            .patiently(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner().job))
+            .await?))
     }
 
     pub async fn get(&self, id: JobId) -> Result<JobStatus> {
@@ -71,34 +116,28 @@ impl Client {
         }
     }
 
-    /// Shows `observe` each state of a job but the last, which it returns. Once it has seen the job, it outlasts
-    /// a broken connection.
+    /// Shows `observe` each state of a job but the last, which it returns.
     pub async fn watch(&self, id: JobId, mut observe: impl FnMut(JobStatus)) -> Result<JobStatus> {
-        let mut last_heard: Option<Instant> = None;
-        loop {
-            let broken = match self.jobs().watch_job(v1::WatchJobRequest { id: id.0 }).await {
-                Err(status) => status,
-                Ok(mut answer) => {
-                    let status = loop {
-                        match answer.get_mut().message().await {
-                            Ok(Some(update)) => match self.job(Ok(update.job))? {
-                                job if job.state == JobState::Running => observe(job),
-                                job => return Ok(job),
-                            },
-                            Ok(None) => break Status::unavailable("it stopped answering"),
-                            Err(status) => break status,
-                        }
-                    };
-                    last_heard = Some(Instant::now());
-                    status
+        let mut request_id = None;
+        self.patiently(async || {
+            let mut updates = self.jobs().watch_job(v1::WatchJobRequest { id: id.0 }).await?.into_inner();
+            while let Some(update) = updates.message().await? {
+                let job = self.job(Ok(update.job))?;
+                self.note_answer();
+                if *request_id.get_or_insert_with(|| job.request_id.clone()) != job.request_id {
+                    return Err(Failure::io(
+                        "the coordinator has restarted without --state-dir, and has forgotten the job",
+                    )
+                    .into());
                 }
-            };
-            let is_final = matches!(broken.code(), Code::NotFound | Code::Unauthenticated);
-            if is_final || last_heard.is_none_or(|heard| heard.elapsed() > RECONNECT_PATIENCE) {
-                return Err(self.explain(broken));
+                if job.state != JobState::Running {
+                    return Ok(job);
+                }
+                observe(job);
             }
-            tokio::time::sleep(RECONNECT_PAUSE).await;
-        }
+            Err(Status::unavailable("it stopped answering").into())
+        })
+        .await
     }
 
     pub async fn workers(&self) -> Result<Vec<v1::Worker>> {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_engine::{CLUSTER_PREFIX, Delivery, Destination, Store, Stream, TempFolder, temp_failure};
-use tenon_model::{Cannot, CopiedFile, Failure, Input, JoinSpec, Mode, Output, Result, Role, Side};
+use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
 
 const STANDARD: &str = "-";
 
@@ -16,10 +17,10 @@ pub fn is_on_cluster(path: &str) -> bool {
 }
 
 /// Refuses paths that this run could only mistake for local ones.
-pub fn check_paths(spec: &JoinSpec, on_cluster: bool) -> Result<()> {
-    let inputs = Side::BOTH.map(|side| spec.inputs[side].to_string());
-    if inputs == [STANDARD; 2] {
-        return Err(Failure::usage("only one side can be read from standard input"));
+pub fn check_paths(spec: &JobSpec, on_cluster: bool) -> Result<()> {
+    let inputs: Vec<String> = spec.inputs().map(Input::to_string).collect();
+    if inputs.iter().filter(|path| *path == STANDARD).count() > 1 {
+        return Err(Failure::usage("only one input can be read from standard input"));
     }
     if spec.outputs.values().filter(|output| output.name() == STANDARD).count() > 1 {
         return Err(Failure::usage("only one output can go to standard output; give -o"));
@@ -45,19 +46,19 @@ fn is_stream(path: &str) -> bool {
         || fs::metadata(path).is_ok_and(|about| !about.is_file() && !about.is_dir())
 }
 
-/// Copies the inputs that can be read only once, since a job may have to read a side again.
-pub async fn spool_pipes(spec: &mut JoinSpec, temp: &TempFolder) -> Result<()> {
+/// Copies the inputs that can be read only once, since a job may have to read a table again.
+pub async fn spool_pipes(spec: &mut JobSpec, temp: &TempFolder) -> Result<()> {
     let mut copies = Vec::new();
-    for side in Side::BOTH {
-        let path = spec.inputs[side].to_string();
+    for (number, input) in spec.inputs_mut().enumerate() {
+        let path = input.to_string();
         if is_on_cluster(&path) || !is_stream(&path) {
             continue;
         }
         let name = if path == STANDARD { "standard input".to_owned() } else { path.clone() };
-        let (folder, id) = (temp.path()?.to_owned(), format!("pipe-{side}"));
+        let (folder, id) = (temp.path()?.to_owned(), format!("pipe-{number}"));
         let mut copy = File::create(folder.join(&id)).map_err(|error| temp_failure(&folder, &error))?;
-        spec.inputs[side] = Input::Copies(vec![CopiedFile { name: name.clone(), id }]);
-        // Both at once, because one program may be filling both pipes.
+        *input = Input::Copies(vec![CopiedFile { name: name.clone(), id }]);
+        // All at once, because one program may be filling several.
         copies.push(tokio::task::spawn_blocking(move || {
             let pipe = if path == STANDARD {
                 std::io::stdin().as_fd().try_clone_to_owned().map(File::from)
@@ -80,10 +81,10 @@ pub enum ClientOutput {
 }
 
 impl ClientOutput {
-    pub fn open(name: &str, overwrite: bool, spec: &JoinSpec) -> Result<ClientOutput> {
+    pub fn open(name: &str, overwrite: bool, spec: &JobSpec) -> Result<ClientOutput> {
         if !is_stream(name) {
             let inputs = if Path::new(name).exists() { local_inputs(spec) } else { Vec::new() };
-            return Destination::prepare(name, Path::new(name), overwrite, &inputs).map(ClientOutput::File);
+            return Destination::prepare(name, Path::new(name), overwrite, &inputs, None).map(ClientOutput::File);
         }
         let (name, file) = match name {
             STANDARD | "/dev/stdout" => {
@@ -95,7 +96,7 @@ impl ClientOutput {
     }
 
     /// Takes over the outputs that the job cannot publish itself: streams, and on a cluster this machine's files.
-    pub fn take_from(spec: &mut JoinSpec, on_cluster: bool) -> Result<BTreeMap<Role, ClientOutput>> {
+    pub fn take_from(spec: &mut JobSpec, on_cluster: bool) -> Result<BTreeMap<Role, ClientOutput>> {
         let mut taken = BTreeMap::new();
         for (role, name) in hand_to_client(spec, on_cluster) {
             if spec.mode == Mode::Run {
@@ -109,7 +110,7 @@ impl ClientOutput {
     pub fn deliver(&self, delivery: &Delivery) -> Result<()> {
         match self {
             ClientOutput::Stream(stream) => stream.deliver(delivery),
-            ClientOutput::File(destination) => Destination::publish_all(&[(destination, delivery)]),
+            ClientOutput::File(destination) => destination.assemble(delivery)?.carry_out(),
         }
     }
 
@@ -119,7 +120,7 @@ impl ClientOutput {
 }
 
 /// Marks the client's outputs in `spec`, and returns their names.
-pub fn hand_to_client(spec: &mut JoinSpec, on_cluster: bool) -> Vec<(Role, String)> {
+pub fn hand_to_client(spec: &mut JobSpec, on_cluster: bool) -> Vec<(Role, String)> {
     let ours = spec
         .outputs
         .iter_mut()
@@ -133,15 +134,24 @@ pub fn hand_to_client(spec: &mut JoinSpec, on_cluster: bool) -> Vec<(Role, Strin
 }
 
 /// Refuses files on this machine, `report` among them, of which one is or holds another.
-pub fn check_distinct(spec: &JoinSpec, report: Option<&str>) -> Result<()> {
+pub fn check_distinct(spec: &JobSpec, report: Option<&str>) -> Result<()> {
     let names =
         spec.outputs.values().map(Output::name).chain(report).filter(|name| !is_on_cluster(name) && !is_stream(name));
     Destination::check_distinct(&names.map(|name| (name, PathBuf::from(name))).collect::<Vec<_>>())
 }
 
-fn local_inputs(spec: &JoinSpec) -> Vec<PathBuf> {
-    let files = Side::BOTH
-        .into_iter()
-        .flat_map(|side| Store::unconfined().list(&spec.inputs[side].to_string()).unwrap_or_default());
-    files.map(|file| file.path.into()).collect()
+fn local_inputs(spec: &JobSpec) -> Vec<PathBuf> {
+    spec.inputs()
+        .flat_map(|input| Store::unconfined().list(&input.to_string()).unwrap_or_default())
+        .map(|file| file.path.into())
+        .collect()
+}
+
+/// The output would be Parquet like the first table, which nobody wants to see on a terminal.
+pub fn spare_the_terminal(spec: &mut JobSpec) {
+    let is_parquet =
+        spec.inputs().next().is_some_and(|input| Format::of_file(&input.to_string()) == Some(Format::Parquet));
+    if is_parquet && spec.outputs[&Role::Rows].name() == STANDARD && std::io::stdout().is_terminal() {
+        spec.writing.format.get_or_insert(Format::Csv);
+    }
 }

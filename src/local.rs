@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
-use tenon_model::{Failure, JobId, JoinSpec, Result, Role};
+use tenon_model::{Failure, JobSpec, JobStatus, Result, Role};
 use tenon_worker::{Resources, Worker};
 
 use crate::files::ClientOutput;
-use crate::join::Session;
+use crate::session::Session;
 
-pub async fn run(spec: &JoinSpec, resources: Resources, session: &mut Session) -> Result<()> {
+pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) -> Result<()> {
     let stream = session.outputs.get(&Role::Rows).and_then(ClientOutput::stream).cloned();
     // A second attempt would meet the same disk, and would repeat the rows already streamed.
     let dispatcher = Dispatcher::spawn(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
@@ -22,7 +22,7 @@ pub async fn run(spec: &JoinSpec, resources: Resources, session: &mut Session) -
     let (link, orders) = site.dispatcher.attach(worker.profile());
     tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await });
 
-    let handle = Arc::new(JobHandle::new(JobId(1), spec.title()));
+    let handle = Arc::new(JobHandle::new(JobStatus::default()));
     let mut changes = handle.status.subscribe();
     let (spec, running) = (spec.clone(), handle.clone());
     let mut job = tokio::task::spawn_blocking(move || site.run(&spec, &running));

@@ -4,20 +4,20 @@ mod admin;
 mod args;
 mod client;
 mod files;
-mod join;
 mod local;
 mod remote;
 mod servers;
+mod session;
 mod signals;
 mod terminal;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use tenon_model::{Cannot, Result};
 
 use crate::args::{Cli, Command};
 
 fn main() {
-    let code = match run(Cli::parse().command) {
+    let code = match run(Cli::from_arguments().command) {
         Ok(()) => 0,
         Err(failure) => {
             terminal::note(&format!("error: {failure}"));
@@ -35,7 +35,8 @@ fn run(command: Command) -> Result<()> {
     let runtime = builder.enable_all().build().cannot("start", "the runtime")?;
     let result = runtime.block_on(async {
         match command {
-            Command::Join(args) => join::run(*args).await,
+            Command::Join(args) => session::run(args.spec(), &args.job).await,
+            Command::Group(args) => session::run(args.spec(), &args.job).await,
             Command::Coordinator(args) => servers::coordinator(args).await,
             Command::Worker(args) => servers::worker(args).await,
             Command::Jobs(args) => admin::jobs(args).await,

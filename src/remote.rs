@@ -4,26 +4,26 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Write;
 
-use tenon_engine::{Delivery, Destination, Store, TempFolder};
-use tenon_model::{Cannot, CopiedFile, Failure, Input, JobId, JoinSpec, Progress, Result, Role, Side, StoredFile};
-use tenon_proto::v1::submit_job_request::Job;
-use tenon_proto::{CHUNK_BYTES, WireEnum, stream_from_thread, v1};
+use tenon_engine::{Delivery, Destination, Move, StagedPiece, Store, TempFolder};
+use tenon_model::{Cannot, CopiedFile, Failure, Input, JobId, JobSpec, Progress, Result, Role, StoredFile};
+use tenon_proto::{CHUNK_BYTES, random_text, stream_from_thread, v1};
 use tokio_stream::StreamExt;
+use tonic::Status;
 
-use crate::client::Client;
+use crate::client::{Client, Setback};
 use crate::files::{self, ClientOutput};
-use crate::join::Session;
+use crate::session::Session;
 
 pub async fn run(
     client: &Client,
-    spec: &mut JoinSpec,
+    spec: &mut JobSpec,
     request_id: Option<String>,
     detach: bool,
     session: &mut Session,
 ) -> Result<()> {
     session.progress.show(&Progress { activity: "upload".to_owned(), fraction: 0.0 });
     Session::unless_interrupted(&mut session.interrupts, upload_inputs(client, spec, &session.temp)).await?;
-    session.observe(client.submit(request(spec, request_id)).await?);
+    session.observe(client.submit(v1::SubmitJobRequest::new(spec, request_id.map_or_else(random_text, Ok)?)).await?);
     if detach {
         return Ok(());
     }
@@ -46,28 +46,22 @@ pub async fn run(
     downloaded
 }
 
-fn request(spec: &JoinSpec, request_id: Option<String>) -> v1::SubmitJobRequest {
-    v1::SubmitJobRequest { request_id: request_id.unwrap_or_default(), job: Some(Job::Join(spec.into())) }
-}
-
-pub fn request_json(mut spec: JoinSpec, request_id: Option<String>) -> Result<String> {
-    if let Some(path) =
-        Side::BOTH.map(|side| spec.inputs[side].to_string()).into_iter().find(|path| !files::is_on_cluster(path))
-    {
+pub fn request_json(mut spec: JobSpec, request_id: Option<String>) -> Result<String> {
+    if let Some(path) = spec.inputs().map(Input::to_string).find(|path| !files::is_on_cluster(path)) {
         return Err(Failure::usage(format!(
             "--print-request uploads nothing, so {path} must be on the cluster, as in cluster:{path}"
         )));
     }
     files::hand_to_client(&mut spec, true);
-    tenon_proto::request_json(&request(&spec, request_id))
+    tenon_proto::request_json(&v1::SubmitJobRequest::new(&spec, request_id.unwrap_or_default()))
 }
 
 /// Sends the contents that the cluster lacks, and has `spec` name them by their hashes.
-async fn upload_inputs(client: &Client, spec: &mut JoinSpec, temp: &TempFolder) -> Result<()> {
+async fn upload_inputs(client: &Client, spec: &mut JobSpec, temp: &TempFolder) -> Result<()> {
     let store = Store::unconfined();
     let mut contents: HashMap<String, StoredFile> = HashMap::new();
-    for side in Side::BOTH {
-        let stored = match &spec.inputs[side] {
+    for input in spec.inputs_mut() {
+        let stored = match input {
             Input::Path(path) if files::is_on_cluster(path) => continue,
             Input::Path(path) => store.list(path)?,
             Input::Copies(copies) => copies
@@ -78,17 +72,24 @@ async fn upload_inputs(client: &Client, spec: &mut JoinSpec, temp: &TempFolder) 
         let hash = |file: StoredFile| Ok((Store::unconfined().digest(&file)?, file));
         let hashed = tokio::task::spawn_blocking(move || stored.into_iter().map(hash).collect::<Result<Vec<_>>>());
         let hashed = hashed.await.map_err(Failure::io)??;
-        spec.inputs[side] = Input::Copies(
+        *input = Input::Copies(
             hashed.iter().map(|(id, file)| CopiedFile { name: file.name.clone(), id: id.clone() }).collect(),
         );
         contents.extend(hashed);
     }
-    if contents.is_empty() {
-        return Ok(());
-    }
+    if contents.is_empty() { Ok(()) } else { client.patiently(async || upload_missing(client, &contents).await).await }
+}
+
+async fn upload_missing(client: &Client, contents: &HashMap<String, StoredFile>) -> Result<(), Setback> {
     let missing =
-        client.files().find_missing(v1::FindMissingRequest { digests: contents.keys().cloned().collect() }).await;
-    let missing = missing.map_err(|status| client.explain(status))?.into_inner().digests;
+        client.files().find_missing(v1::FindMissingRequest { digests: contents.keys().cloned().collect() }).await?;
+    client.note_answer();
+    let missing: Vec<_> = missing
+        .into_inner()
+        .digests
+        .into_iter()
+        .filter_map(|digest| Some((contents.get(&digest)?.clone(), digest)))
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -96,35 +97,30 @@ async fn upload_inputs(client: &Client, spec: &mut JoinSpec, temp: &TempFolder) 
     // A request stream cannot carry an error, so the reader's own travels beside it.
     let (verdict, read) = tokio::sync::oneshot::channel();
     let chunks = stream_from_thread(move |send| {
-        let _ = verdict.send(missing.iter().filter_map(|digest| contents.get_key_value(digest)).try_for_each(
-            |(digest, file)| {
-                store.read_in_chunks(file, CHUNK_BYTES, |data, last| {
-                    send(v1::UploadRequest { digest: digest.clone(), data: data.into(), last })
-                })
-            },
-        ));
+        let _ = verdict.send(missing.iter().try_for_each(|(file, digest)| {
+            Store::unconfined().read_in_chunks(file, CHUNK_BYTES, |data, last| {
+                send(v1::UploadRequest { digest: digest.clone(), data: data.into(), last })
+            })
+        }));
         Ok(())
     });
-    let uploaded =
-        client.files().upload(chunks.map_while(Result::ok)).await.map(drop).map_err(|status| client.explain(status));
+    let uploaded = client.files().upload(chunks.map_while(Result::ok)).await;
     match read.await {
-        Ok(Err(failure)) if failure != Failure::cancelled() => Err(failure),
-        _ => uploaded,
+        Ok(Err(failure)) if failure != Failure::cancelled() => Err(failure.into()),
+        _ => Ok(uploaded.map(drop)?),
     }
 }
 
 async fn download_outputs(client: &Client, id: JobId, outputs: &BTreeMap<Role, ClientOutput>) -> Result<()> {
-    let mut staged = Vec::new();
+    let mut moves = Vec::new();
     for (&role, output) in outputs {
         if let ClientOutput::File(destination) = output {
-            staged.push((destination, download_file(client, id, role, destination).await?));
+            moves.push(destination.assemble(&download_file(client, id, role, destination).await?)?);
         }
     }
-    Destination::publish_all(
-        &staged.iter().map(|(destination, delivery)| (*destination, delivery)).collect::<Vec<_>>(),
-    )?;
+    moves.iter().try_for_each(Move::carry_out)?;
     for (&role, stream) in outputs.iter().filter_map(|(role, output)| Some((role, output.stream()?))) {
-        download(client, id, role, false, async |chunk| {
+        download(client, v1::DownloadRequest::new(id, role, false), async |chunk| {
             // A full pipe must not keep this thread from answering pings and signals.
             let stream = stream.clone();
             tokio::task::spawn_blocking(move || stream.write(&[], &chunk.data)).await.map_err(Failure::io)?
@@ -136,34 +132,44 @@ async fn download_outputs(client: &Client, id: JobId, outputs: &BTreeMap<Role, C
 
 async fn download_file(client: &Client, id: JobId, role: Role, destination: &Destination) -> Result<Delivery> {
     let (mut delivery, mut current) = (Delivery::default(), None);
-    download(client, id, role, destination.is_folder(), async |chunk| {
+    download(client, v1::DownloadRequest::new(id, role, destination.is_folder()), async |chunk| {
         if delivery.pieces.len() <= chunk.part as usize {
-            let piece = destination.staging().join(format!("piece-{}", delivery.pieces.len()));
-            current = Some(File::create(&piece).cannot("write", destination.name())?);
-            delivery.pieces.push(piece);
+            let path = destination.staging().join(format!("piece-{}", delivery.pieces.len()));
+            current = Some(File::create(&path).cannot("write", destination.name())?);
+            delivery.pieces.push(StagedPiece { path, bytes: 0 });
         }
         delivery.extension = chunk.extension.replace('/', "");
-        current.as_mut().map_or(Ok(()), |file| file.write_all(&chunk.data)).cannot("write", destination.name())
+        let (Some(file), Some(piece)) = (&mut current, delivery.pieces.last_mut()) else { return Ok(()) };
+        piece.bytes += chunk.data.len() as u64;
+        file.write_all(&chunk.data).cannot("write", destination.name())
     })
     .await?;
     Ok(delivery)
 }
 
+/// Gives `take` each byte once, even if the download has to start again.
 async fn download(
     client: &Client,
-    id: JobId,
-    role: Role,
-    as_parts: bool,
+    request: v1::DownloadRequest,
     mut take: impl AsyncFnMut(v1::DownloadResponse) -> Result<()>,
 ) -> Result<()> {
-    let answer = client.files().download(v1::DownloadRequest { job_id: id.0, role: role.to_wire(), as_parts }).await;
-    let mut chunks = answer.map_err(|status| client.explain(status))?.into_inner();
-    while let Some(chunk) = chunks.message().await.map_err(|status| client.explain(status))? {
-        let last = chunk.last;
-        take(chunk).await?;
-        if last {
-            return Ok(());
+    let mut taken = 0;
+    let whole = async || {
+        let (mut chunks, mut received) = (client.files().download(request).await?.into_inner(), 0);
+        while let Some(mut chunk) = chunks.message().await? {
+            let (repeated, last) = ((taken - received).min(chunk.data.len()), chunk.last);
+            client.note_answer();
+            received += chunk.data.len();
+            chunk.data = chunk.data.slice(repeated..);
+            taken += chunk.data.len();
+            if last || !chunk.data.is_empty() {
+                take(chunk).await?;
+            }
+            if last {
+                return Ok(());
+            }
         }
-    }
-    Err(Failure::io("the download was cut off; run the job again"))
+        Err(Status::unavailable("the download was cut off").into())
+    };
+    client.patiently(whole).await
 }

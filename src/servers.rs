@@ -22,6 +22,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         token: args.token()?,
         identity: args.server.identity(&args.tls_self_signed)?,
         data_root: args.data_root,
+        state_dir: args.state_dir,
         listen: args.listen,
         plaintext: args.server.plaintext,
         worker_wait: Duration::from_secs(args.worker_wait.into()),
@@ -46,7 +47,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         plaintext: args.server.plaintext,
     };
     let temp = args.machine.temp_folder();
-    let resources = args.machine.resources(Store::confined_to(&args.data_root)?, temp.clone());
+    let resources = args.machine.resources(Store::confined_to(&args.data_root)?, temp.clone(), args.allow_reducers);
     let result = until_interrupted(|drain| tenon_worker::run(resources, membership, drain)).await;
     temp.remove();
     result
@@ -64,6 +65,20 @@ async fn until_interrupted<F: Future<Output = Result<()>>>(serve: impl FnOnce(Ca
         served = serve(stop.clone()) => served,
         () = insist => Err(Failure::io("stopped by a second signal")),
     }
+}
+
+/// In a local run, what a reducer writes to its standard error appears on ours.
+pub fn show_what_reducers_say() {
+    use tracing_subscriber::prelude::*;
+
+    let only_engine = tracing_subscriber::filter::Targets::new().with_target("tenon_engine", Level::INFO);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .without_time()
+        .with_level(false)
+        .with_target(false)
+        .with_ansi(false);
+    tracing_subscriber::registry().with(lines).with(only_engine).init();
 }
 
 fn start_logging(format: LogFormat) {

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use tenon_model::{Cannot, Failure, Mode, Place, Progress, Report, Result, Side, counted, grouped, printable};
+use tenon_model::{Cannot, Counts, Failure, Mode, Place, Progress, Report, Result, counted, grouped, printable};
 
 /// A job that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(300);
@@ -82,45 +82,45 @@ fn lines<'a>(prefix: &str, lines: impl IntoIterator<Item = &'a String>) -> Strin
 }
 
 pub fn plan(report: &Report) -> String {
-    let (strategy, steps) = report.plan.split_at(report.plan.len().min(1));
-    lines("", &report.inputs) + &lines("plan: ", strategy) + &lines("  - ", steps)
+    let steps = report.plan.iter().map(|step| lines(if is_strategy(step) { "plan: " } else { "  - " }, [step]));
+    lines("", &report.inputs) + &steps.collect::<String>()
+}
+
+fn is_strategy(step: &str) -> bool {
+    step.starts_with("broadcast") || step.starts_with("shuffle")
 }
 
 /// The table of counts and what goes with it. Empty if no row has been read.
 pub fn counts(report: &Report) -> String {
-    if report.counts == Default::default() {
+    if report.tables.iter().all(|table| table.counts == Counts::default()) {
         return String::new();
     }
-    let rows = Side::BOTH.into_iter().map(|side| {
-        let counts = report.counts[side];
-        let numbers = [
-            counts.read,
-            counts.matched,
-            counts.unmatched,
-            counts.null_key,
-            counts.superseded,
-            counts.rejected,
-            counts.blank,
-        ];
-        std::iter::once(side.to_string()).chain(numbers.map(grouped)).collect()
+    let rows = report.tables.iter().flat_map(|table| {
+        let incoming = table.incoming.map(|counts| (format!("into {}", table.label), counts));
+        incoming.into_iter().chain([(table.label.clone(), table.counts)])
     });
-    let mut table =
-        plain_table(&["", "read", "matched", "unmatched", "null key", "superseded", "rejected", "blank"], rows);
+    let any_filtered = report.tables.iter().any(|table| table.counts.filtered > 0);
+    let shown = Counts::NAMES.len() - usize::from(!any_filtered);
+    let rows = rows.map(|(label, counts)| {
+        std::iter::once(printable(&label)).chain(counts.in_order().map(grouped).into_iter().take(shown)).collect()
+    });
+    let mut table = plain_table(&[&[""], &Counts::NAMES[..shown]].concat(), rows);
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     let mut text = table.trim_fmt() + "\n";
     for hot in &report.hottest_keys {
         let _ = writeln!(text, "hot key: {} gives {}", printable(&hot.key), counted(hot.rows, "row"));
+    }
+    for (name, total) in &report.counters {
+        let _ = writeln!(text, "counter: {} = {total}", printable(name));
     }
     text + &lines("hint: ", &report.hints)
 }
 
 /// The report after a run, which if it has `succeeded` closes with what was written.
 pub fn report(report: &Report, succeeded: Option<(Mode, Duration)>) -> String {
-    let strategy = report.plan.iter().rfind(|step| step.starts_with("broadcast ") || step.starts_with("shuffle,"));
+    let strategy = report.plan.iter().filter(|step| is_strategy(step));
     let mut text = lines("", &report.inputs) + &lines("plan: ", strategy);
-    if succeeded.is_some()
-        || Side::BOTH.iter().all(|&side| report.counts[side].read > 0 && report.counts[side].balance())
-    {
+    if succeeded.is_some() || report.tables.iter().all(|table| table.counts.read > 0 && table.counts.balance()) {
         text += &counts(report);
     }
     if let Some((mode, took)) = succeeded {
@@ -145,8 +145,11 @@ pub fn report(report: &Report, succeeded: Option<(Mode, Duration)>) -> String {
 }
 
 pub fn warn_of_skipped_rows(report: &Report) {
-    for side in Side::BOTH.into_iter().filter(|&side| report.counts[side].rejected > 0) {
-        note(&format!("warning: skipped {}", counted(report.counts[side].rejected, &format!("bad {side} row"))));
+    for table in report.tables.iter().filter(|table| table.counts.rejected > 0) {
+        note(&format!(
+            "warning: skipped {}",
+            counted(table.counts.rejected, &format!("bad {} row", printable(&table.label)))
+        ));
     }
 }
 
@@ -155,6 +158,7 @@ pub fn report_json(report: &Report, failure: Option<&Failure>) -> Value {
     if let Some(failure) = failure {
         let places = failure.places.iter().filter_map(|place| match place {
             Place::Line { file, line } => Some(json!({"file": file, "line": line})),
+            Place::Row { file, row } => Some(json!({"file": file, "row": row})),
             Place::Offset { .. } => None,
         });
         json["error"] = json!({"message": failure.to_string(), "exit_code": failure.exit_code(), "places": places.collect::<Value>()});

@@ -5,29 +5,38 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc as blocking};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tenon_model::{
-    AttemptId, Failure, JobId, Notice, Order, Outcome, Producer, Result, Sides, Task, Work, WorkerId, WorkerProfile,
+    AttemptId, Failure, JobId, Notice, Order, Outcome, Producer, Result, Task, Work, WorkerId, WorkerProfile,
     WorkerStatus,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::scheduler::{Action, Cause, Event, Policy, Scheduler, StageShape, TaskId};
+use crate::job::AttemptRecord;
+use crate::scheduler::{Action, Cause, Event, Policy, Scheduler, StageShape, TaskId, Winner};
 
 const TICK: Duration = Duration::from_millis(250);
 
 /// The tasks of one stage.
 pub struct Stage {
     pub tasks: Vec<Arc<Work>>,
-    /// For each side, the earlier stage whose shuffle files the tasks read.
-    pub reads: Sides<Option<usize>>,
+    /// For each input, the earlier stage whose shuffle files the tasks read.
+    pub reads: Vec<Option<usize>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Accepted {
+    pub winner: Winner,
+    pub outcome: Box<Outcome>,
 }
 
 /// What a job hears about its running stage.
 pub enum Update {
     /// A running attempt at this task has read this many bytes.
     Progress(usize, u64),
-    Accepted(usize, Box<Outcome>),
+    Accepted(Accepted),
+    AttemptEnded(AttemptRecord),
     Retry,
     /// Whether the stage is held up by a lack of workers.
     Stalled(bool),
@@ -38,8 +47,9 @@ enum Message {
     Joined(WorkerId, WorkerProfile, mpsc::UnboundedSender<Order>),
     Notice(WorkerId, Notice),
     Lost(WorkerId),
-    Start(JobId, Stage, blocking::Sender<Update>),
-    End(JobId),
+    Expect(JobId),
+    Start(JobId, Stage, Vec<Winner>, blocking::Sender<Update>),
+    End(JobId, blocking::Sender<()>),
     ListWorkers(oneshot::Sender<Vec<WorkerStatus>>),
 }
 
@@ -72,9 +82,18 @@ impl Dispatcher {
     /// Runs until the last handle and the last worker link are dropped.
     pub fn spawn(policy: Policy, first_attempt: u64) -> Self {
         let (messages, inbox) = mpsc::unbounded_channel();
-        let (workers, jobs, running, results) = Default::default();
+        let (workers, jobs, running, results, stopping) = Default::default();
         tokio::spawn(
-            State { scheduler: Scheduler::new(policy, first_attempt), workers, jobs, running, results }.run(inbox),
+            State {
+                scheduler: Scheduler::new(policy, first_attempt),
+                workers,
+                jobs,
+                running,
+                results,
+                stopping,
+                since: Instant::now(),
+            }
+            .run(inbox),
         );
         Dispatcher { messages, next_worker: Arc::new(AtomicU64::new(1)), policy }
     }
@@ -86,15 +105,23 @@ impl Dispatcher {
         (WorkerLink { id, messages: self.messages.clone() }, received)
     }
 
-    pub fn start(&self, job: JobId, stage: Stage) -> blocking::Receiver<Update> {
+    /// Keeps the shuffle files of a job that is about to resume from being thrown away.
+    pub fn expect(&self, job: JobId) {
+        let _ = self.messages.send(Message::Expect(job));
+    }
+
+    /// `done` are the tasks that had won before a restart.
+    pub fn start(&self, job: JobId, stage: Stage, done: Vec<Winner>) -> blocking::Receiver<Update> {
         let (updates, received) = blocking::channel();
-        let _ = self.messages.send(Message::Start(job, stage, updates));
+        let _ = self.messages.send(Message::Start(job, stage, done, updates));
         received
     }
 
-    /// Stops the job's tasks and frees its shuffle files. Its running stage, if any, hears nothing more.
-    pub fn end(&self, job: JobId) {
-        let _ = self.messages.send(Message::End(job));
+    /// Stops the job's attempts and frees its shuffle files. The channel closes once none of them is running.
+    pub fn end(&self, job: JobId) -> blocking::Receiver<()> {
+        let (stopping, stopped) = blocking::channel();
+        let _ = self.messages.send(Message::End(job, stopping));
+        stopped
     }
 
     pub fn workers(&self) -> oneshot::Receiver<Vec<WorkerStatus>> {
@@ -108,75 +135,100 @@ struct State {
     scheduler: Scheduler,
     workers: BTreeMap<WorkerId, (WorkerProfile, mpsc::UnboundedSender<Order>)>,
     jobs: HashMap<JobId, Job>,
-    running: HashMap<AttemptId, (WorkerId, TaskId)>,
+    running: HashMap<AttemptId, Running>,
     /// Results that the scheduler has not yet accepted or discarded.
     results: HashMap<AttemptId, (JobId, Result<Box<Outcome>>)>,
+    stopping: Vec<(JobId, blocking::Sender<()>)>,
+    since: Instant,
 }
 
+#[derive(Default)]
 struct Job {
     stages: Vec<Stage>,
-    updates: blocking::Sender<Update>,
+    updates: Option<blocking::Sender<Update>>,
+}
+
+#[derive(Clone, Copy)]
+struct Running {
+    worker: WorkerId,
+    task: TaskId,
+    started: Duration,
 }
 
 impl State {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
-        let start = Instant::now();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let event = tokio::select! {
+            tokio::select! {
                 message = inbox.recv() => match message {
                     Some(message) => self.receive(message),
                     None => return,
                 },
                 _ = ticks.tick() => {
                     self.jobs.keys().for_each(|&job| self.tell(job, Update::Stalled(self.workers.is_empty())));
-                    Some(Event::Tick)
+                    self.handle(Event::Tick);
                 }
-            };
-            for action in event.map(|event| self.scheduler.handle(start.elapsed(), event)).unwrap_or_default() {
-                self.carry_out(action);
             }
+            self.stopping.retain(|(job, _)| self.running.values().any(|running| running.task.job == *job));
         }
     }
 
-    fn receive(&mut self, message: Message) -> Option<Event> {
+    fn handle(&mut self, event: Event) {
+        self.scheduler.handle(self.since.elapsed(), event).into_iter().for_each(|action| self.carry_out(action));
+    }
+
+    fn receive(&mut self, message: Message) {
         match message {
-            Message::Joined(id, profile, orders) => {
+            Message::Joined(id, mut profile, orders) => {
                 tracing::info!(worker = %id, address = ?profile.peer.url, threads = profile.threads, "worker joined");
+                profile
+                    .holds
+                    .retain(|(job, _)| self.jobs.contains_key(job) || orders.send(Order::EndJob(*job)).is_err());
                 self.workers.insert(id, (profile, orders));
-                Some(Event::WorkerJoined(id))
+                self.offer_held_files(id);
+                self.handle(Event::WorkerJoined(id));
             }
             Message::Lost(id) => {
-                self.workers.remove(&id)?;
-                tracing::info!(worker = %id, "worker left");
-                self.running.retain(|_, (worker, _)| *worker != id);
-                Some(Event::WorkerLost(id))
+                if self.workers.remove(&id).is_some() {
+                    tracing::info!(worker = %id, "worker left");
+                    let interrupted: Vec<_> = self.running.extract_if(|_, running| running.worker == id).collect();
+                    interrupted.into_iter().for_each(|(_, running)| self.record(running, false));
+                    self.handle(Event::WorkerLost(id));
+                }
             }
             Message::Notice(worker, notice) => self.hear(worker, notice),
-            Message::Start(id, stage, updates) => {
+            Message::Expect(id) => drop(self.jobs.insert(id, Job::default())),
+            Message::Start(id, stage, done, updates) => {
                 let shape = StageShape {
                     follows: stage
                         .tasks
                         .iter()
-                        .map(|work| work.splits().first().is_some_and(|split| split.starts_mid_file()))
+                        .map(|work| work.splits.first().is_some_and(|split| split.starts_mid_file()))
                         .collect(),
-                    reads: stage.reads.left.into_iter().chain(stage.reads.right).collect(),
-                    leaves_shuffle_files: stage
-                        .tasks
-                        .first()
-                        .is_some_and(|work| matches!(**work, Work::Exchange { .. })),
+                    reads: stage.reads.iter().copied().flatten().collect(),
+                    leaves_shuffle_files: stage.tasks.first().is_some_and(|work| work.step.leaves_shuffle_file()),
                 };
-                let mut stages = self.jobs.remove(&id).map_or_else(Vec::new, |job| job.stages);
-                stages.push(stage);
-                self.jobs.insert(id, Job { stages, updates });
-                Some(Event::StageAdded(id, shape))
+                let (job, resumes) = (self.jobs.entry(id).or_default(), !done.is_empty());
+                job.stages.push(stage);
+                job.updates = Some(updates);
+                self.handle(Event::StageAdded(id, shape, done));
+                if resumes {
+                    self.workers
+                        .keys()
+                        .copied()
+                        .collect::<Vec<_>>()
+                        .into_iter()
+                        .for_each(|worker| self.offer_held_files(worker));
+                }
             }
-            Message::End(id) => {
-                self.jobs.remove(&id)?;
-                self.results.retain(|_, (job, _)| *job != id);
-                self.workers.keys().for_each(|&worker| self.order(worker, Order::EndJob(id)));
-                Some(Event::JobEnded(id))
+            Message::End(id, stopping) => {
+                if self.jobs.remove(&id).is_some() {
+                    self.results.retain(|_, (job, _)| *job != id);
+                    self.workers.keys().for_each(|&worker| self.order(worker, Order::EndJob(id)));
+                    self.handle(Event::JobEnded(id));
+                }
+                self.stopping.push((id, stopping));
             }
             Message::ListWorkers(reply) => {
                 let status = |(&id, (profile, _)): (_, &(WorkerProfile, _))| WorkerStatus {
@@ -185,51 +237,72 @@ impl State {
                     busy: self.scheduler.is_busy(id),
                 };
                 let _ = reply.send(self.workers.iter().map(status).collect());
-                None
             }
         }
     }
 
-    fn hear(&mut self, worker: WorkerId, notice: Notice) -> Option<Event> {
-        let task_of =
-            |attempt| self.running.get(&attempt).filter(|(runner, _)| *runner == worker).map(|(_, task)| *task);
+    fn offer_held_files(&mut self, worker: WorkerId) {
+        let holds = &self.workers[&worker].0.holds;
+        if !holds.is_empty() {
+            self.handle(Event::WorkerHolds(worker, holds.iter().map(|(_, attempt)| *attempt).collect()));
+        }
+    }
+
+    fn hear(&mut self, worker: WorkerId, notice: Notice) {
+        let running = |attempt| self.running.get(&attempt).copied().filter(|running| running.worker == worker);
         match notice {
-            Notice::Draining => Some(Event::WorkerDraining(worker)),
+            Notice::Draining => self.handle(Event::WorkerDraining(worker)),
             Notice::Progress { attempt, bytes } => {
-                let task = task_of(attempt)
-                    .filter(|task| self.jobs.get(&task.job).is_some_and(|job| task.stage + 1 == job.stages.len()))?;
-                self.tell(task.job, Update::Progress(task.index, bytes));
-                None
+                if let Some(Running { task, .. }) = running(attempt)
+                    && self.jobs.get(&task.job).is_some_and(|job| task.stage + 1 == job.stages.len())
+                {
+                    self.tell(task.job, Update::Progress(task.index, bytes));
+                }
             }
             Notice::Ended { attempt, bounds, result } => {
-                let task = task_of(attempt)?;
+                let Some(running) = running(attempt) else { return };
                 self.running.remove(&attempt);
+                self.record(running, result.is_ok());
                 let failure = result.as_ref().err().map(|failure| {
-                    tracing::info!(job = %task.job, %attempt, %worker, %failure, "attempt failed");
+                    tracing::info!(job = %running.task.job, %attempt, %worker, %failure, "attempt failed");
                     failure.kind.clone()
                 });
-                self.results.insert(attempt, (task.job, result));
-                Some(Event::AttemptEnded { attempt, bounds, failure })
+                self.results.insert(attempt, (running.task.job, result));
+                self.handle(Event::AttemptEnded { attempt, bounds, failure });
             }
         }
+    }
+
+    fn record(&self, Running { worker, task, started }: Running, succeeded: bool) {
+        let record = AttemptRecord {
+            stage: task.stage,
+            task: task.index,
+            worker,
+            started,
+            ended: self.since.elapsed(),
+            succeeded,
+        };
+        self.tell(task.job, Update::AttemptEnded(record));
     }
 
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::Launch { worker, attempt, task, proven_start } => {
                 let stage = &self.jobs[&task.job].stages[task.stage];
-                let producers = Sides::from_fn(|side| {
-                    stage.reads[side].map(|read| self.producers(task.job, read)).unwrap_or_default()
-                });
-                let work = stage.tasks[task.index].clone();
-                tracing::debug!(job = %task.job, stage = task.stage, task = task.index, %attempt, %worker, "launch");
-                self.running.insert(attempt, (worker, task));
-                self.order(worker, Order::Run(Task { job: task.job, attempt, work, proven_start, producers }));
+                let producers = stage
+                    .reads
+                    .iter()
+                    .map(|read| read.map(|read| self.producers(task.job, read)).unwrap_or_default())
+                    .collect();
+                let (work, TaskId { job, stage, index }) = (stage.tasks[task.index].clone(), task);
+                tracing::debug!(%job, stage, task = index, %attempt, %worker, "launch");
+                self.running.insert(attempt, Running { worker, task, started: self.since.elapsed() });
+                self.order(worker, Order::Run(Task { job, stage, index, attempt, work, proven_start, producers }));
             }
             Action::Cancel { worker, attempt } => self.order(worker, Order::Cancel(attempt)),
-            Action::Accept { attempt, task } => {
-                if let Some((_, Ok(outcome))) = self.results.remove(&attempt) {
-                    self.tell(task.job, Update::Accepted(task.index, outcome));
+            Action::Accept(job, winner) => {
+                if let Some((_, Ok(outcome))) = self.results.remove(&winner.attempt) {
+                    self.tell(job, Update::Accepted(Accepted { winner, outcome }));
                 }
             }
             Action::Discard(attempt) => drop(self.results.remove(&attempt)),
@@ -269,7 +342,7 @@ impl State {
     }
 
     fn tell(&self, job: JobId, update: Update) {
-        let _ = self.jobs.get(&job).map(|job| job.updates.send(update));
+        let _ = self.jobs.get(&job).and_then(|job| job.updates.as_ref()).map(|updates| updates.send(update));
     }
 }
 

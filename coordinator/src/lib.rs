@@ -5,6 +5,8 @@
 
 mod dispatcher;
 mod job;
+mod journal;
+mod metrics;
 mod planner;
 mod registry;
 pub mod scheduler;

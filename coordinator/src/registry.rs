@@ -6,28 +6,37 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_model::{Failure, Input, JobId, JobState, JobStatus, JoinSpec, Mode, Output};
-use tenon_proto::status_of;
+use tenon_engine::Scratch;
+use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Mode, Output, Result};
+use tenon_proto::{status_of, v1};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::job::{Handover, JobHandle, Site};
-use crate::planner::Planner;
+use crate::job::{Handover, JobHandle, Shared, Site};
+use crate::metrics::Metrics;
+use crate::{journal, planner};
 
 const MOST_RUNNING: usize = 32;
 const MOST_UNFINISHED: usize = 1000;
 const MOST_FINISHED: usize = 1000;
 const HANDOVER_KEPT: Duration = Duration::from_secs(3600);
+/// After a restart, workers have this long to come back with their shuffle files before those are made again.
+const RETURN_OF_WORKERS: Duration = Duration::from_millis(1500);
 
 pub struct Registry {
     pub site: Site,
+    pub shared: Arc<Shared>,
+    pub metrics: Metrics,
+    runtime: Handle,
     jobs: Mutex<BTreeMap<JobId, Entry>>,
+    /// Held from checking a request to recording it, which waits for the disk.
+    admission: Mutex<()>,
     turns: Semaphore,
 }
 
 struct Entry {
     handle: Arc<JobHandle>,
-    request_id: String,
     /// Until the job ends: the outputs that no other job may write, and the uploads that must stay.
     claims: Vec<PathBuf>,
     uploads: Vec<String>,
@@ -41,22 +50,56 @@ impl Entry {
 }
 
 impl Registry {
-    pub fn new(site: Site) -> Self {
-        Registry { site, jobs: Mutex::default(), turns: Semaphore::new(MOST_RUNNING) }
+    /// Takes up whatever the journal holds. Blocks.
+    pub fn recover(site: Site, shared: Arc<Shared>, runtime: Handle) -> Result<Arc<Self>> {
+        let (jobs, admission, metrics) = Default::default();
+        let registry =
+            Arc::new(Registry { site, shared, metrics, runtime, jobs, admission, turns: Semaphore::new(MOST_RUNNING) });
+        for entry in registry.shared.journal.load()? {
+            registry.recover_job(entry)?;
+        }
+        Scratch::sweep(&registry.site.jobs_folder());
+        Ok(registry)
     }
 
-    pub fn submit(self: &Arc<Self>, request_id: String, spec: JoinSpec) -> Result<JobStatus, Status> {
-        Planner::check(&spec).map_err(status_of)?;
-        let mut claims = Vec::new();
-        for output in spec.outputs.values().filter(|_| spec.mode == Mode::Run) {
-            if let Output::Path(name) = output {
-                claims.push(self.site.store.resolve(name).map_err(status_of)?);
-            }
+    fn recover_job(
+        self: &Arc<Self>,
+        journal::Entry { id, request, status, commit, ended, folders }: journal::Entry,
+    ) -> Result<()> {
+        let mut adopted =
+            folders.into_iter().filter_map(|(purpose, path)| Some((purpose, Scratch::adopt(&path)?))).collect();
+        let Some(status) = status else {
+            let spec = JobSpec::try_from(request.clone())?;
+            let handle = self.enter(id, request.request_id, &spec, self.claims_of(&spec).unwrap_or_default());
+            *handle.adopted.lock() = adopted;
+            tracing::info!(job = %id, "job resumes");
+            self.site.dispatcher.expect(id);
+            self.runtime.spawn(self.clone().run(spec, handle, RETURN_OF_WORKERS));
+            return Ok(());
+        };
+        let handle = Arc::new(JobHandle::new(status));
+        if let Some(commit) = commit.as_ref().filter(|_| !ended) {
+            tracing::info!(job = %id, "job completes its commit");
+            let status = handle.conclusion(commit.carry_out().err());
+            self.shared.journal.end_job(&status, &[])?;
+            handle.status.send_replace(status);
         }
+        let handover = commit.map(|commit| (Instant::now(), Arc::new(commit.into_handover(&mut adopted))));
+        self.jobs.lock().insert(id, Entry { handle, claims: Vec::new(), uploads: Vec::new(), handover });
+        Ok(())
+    }
 
-        let mut jobs = self.jobs.lock();
-        if let Some(earlier) = jobs.values().find(|job| !request_id.is_empty() && job.request_id == request_id) {
-            return Ok(earlier.handle.status.borrow().clone());
+    /// Blocks until the request is in the journal.
+    pub fn submit(self: &Arc<Self>, request: v1::SubmitJobRequest) -> Result<JobStatus, Status> {
+        let spec = JobSpec::try_from(request.clone()).map_err(status_of)?;
+        let claims = planner::check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
+        let _admission = self.admission.lock();
+        let jobs = self.jobs.lock();
+        let mut statuses = jobs.values().map(|job| job.handle.status.borrow());
+        if let Some(earlier) =
+            statuses.find(|job| !request.request_id.is_empty() && job.request_id == request.request_id)
+        {
+            return Ok(earlier.clone());
         }
         if jobs.values().filter(|job| !job.is_finished()).count() >= MOST_UNFINISHED {
             return Err(Status::resource_exhausted(format!(
@@ -71,22 +114,39 @@ impl Registry {
             )));
         }
         let id = JobId(jobs.last_key_value().map_or(1, |(last, _)| last.0 + 1));
-        let handle = Arc::new(JobHandle::new(id, spec.title()));
-        let uploads = [&spec.inputs.left, &spec.inputs.right].into_iter().flat_map(|input| match input {
-            Input::Copies(copies) => copies.as_slice(),
-            Input::Path(_) => &[],
-        });
-        let uploads = uploads.map(|copy| copy.id.clone()).collect();
-        jobs.insert(id, Entry { handle: handle.clone(), request_id, claims, uploads, handover: None });
+        drop(statuses);
+        drop(jobs);
+
+        self.shared.journal.add_job(id, &request).map_err(status_of)?;
+        let handle = self.enter(id, request.request_id, &spec, claims);
         let status = handle.status.borrow().clone();
-        tokio::spawn(self.clone().run(spec, handle));
+        tracing::info!(job = %id, title = ?status.title, "job submitted");
+        self.runtime.spawn(self.clone().run(spec, handle, Duration::ZERO));
         Ok(status)
     }
 
-    async fn run(self: Arc<Self>, spec: JoinSpec, handle: Arc<JobHandle>) {
-        let id = handle.id();
-        tracing::info!(job = %id, title = ?spec.title(), "job submitted");
-        handle.show("waiting for other jobs", 0.0);
+    fn claims_of(&self, spec: &JobSpec) -> Result<Vec<PathBuf>> {
+        let published =
+            spec.outputs.values().filter(|output| spec.mode == Mode::Run && matches!(output, Output::Path(_)));
+        published.map(|output| self.site.store.claim(output.name())).collect()
+    }
+
+    fn enter(&self, id: JobId, request_id: String, spec: &JobSpec, claims: Vec<PathBuf>) -> Arc<JobHandle> {
+        let handle =
+            Arc::new(JobHandle::new(JobStatus { id, request_id, title: spec.title(), ..JobStatus::default() }));
+        let copies =
+            spec.inputs().flat_map(|input| if let Input::Copies(copies) = input { copies.as_slice() } else { &[] });
+        let uploads = copies.map(|copy| copy.id.clone()).collect();
+        self.jobs.lock().insert(id, Entry { handle: handle.clone(), claims, uploads, handover: None });
+        handle
+    }
+
+    async fn run(self: Arc<Self>, spec: JobSpec, handle: Arc<JobHandle>, delay: Duration) {
+        handle.show("waiting for its turn", 0.0);
+        let since = Instant::now();
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let turn = handle.cancelled.run_until_cancelled(self.turns.acquire()).await;
         let (registry, running) = (self.clone(), handle.clone());
         let result = match turn {
@@ -95,19 +155,33 @@ impl Registry {
                 .await
                 .unwrap_or_else(|error| Err(Failure::io(format!("the job crashed ({error}); please report this")))),
         };
-        self.site.dispatcher.end(id);
-        match &result {
-            Ok(_) => tracing::info!(job = %id, "job succeeded"),
-            Err(failure) => tracing::info!(job = %id, %failure, "job failed"),
+        let registry = self.clone();
+        let _ = tokio::task::spawn_blocking(move || registry.conclude(&handle, result, since.elapsed())).await;
+    }
+
+    fn conclude(&self, handle: &JobHandle, result: Result<Handover>, took: Duration) {
+        let status = handle.conclusion(result.as_ref().err().cloned());
+        self.site.dispatcher.end(status.id);
+        handle.adopted.lock().clear();
+        match &status.failure {
+            None => tracing::info!(job = %status.id, "job succeeded"),
+            Some(failure) => tracing::info!(job = %status.id, %failure, "job failed"),
+        }
+        self.metrics.count_job(&status, took);
+        let finished = |jobs: &BTreeMap<JobId, Entry>| {
+            jobs.iter().rev().filter(|(_, job)| job.is_finished()).map(|(&id, _)| id).collect::<Vec<_>>()
+        };
+        let forgotten: Vec<JobId> = finished(&self.jobs.lock()).into_iter().skip(MOST_FINISHED - 1).collect();
+        if let Err(failure) = self.shared.journal.end_job(&status, &forgotten) {
+            tracing::error!(job = %status.id, %failure, "the end of the job is not in the journal");
         }
 
         let mut jobs = self.jobs.lock();
-        let entry = jobs.get_mut(&id).expect("an unfinished job is never forgotten");
+        forgotten.iter().for_each(|old| drop(jobs.remove(old)));
+        let entry = jobs.get_mut(&status.id).expect("an unfinished job is never forgotten");
         (entry.claims, entry.uploads) = Default::default();
-        let failure = result.map(|handover| entry.handover = Some((Instant::now(), Arc::new(handover)))).err();
-        handle.conclude(failure);
-        let finished: Vec<JobId> = jobs.iter().filter(|(_, job)| job.is_finished()).map(|(&id, _)| id).collect();
-        finished.iter().rev().skip(MOST_FINISHED).for_each(|old| drop(jobs.remove(old)));
+        entry.handover = result.ok().map(|handover| (Instant::now(), Arc::new(handover)));
+        handle.status.send_replace(status);
     }
 
     pub fn find(&self, id: JobId) -> Result<Arc<JobHandle>, Status> {

@@ -4,21 +4,37 @@
 
 /// What one thread's block, field index and output buffers may take.
 const THREAD_BYTES: u64 = 4 << 20;
+const LARGEST_GROUP: u64 = 32 << 20;
 const LARGEST_FRAME: u64 = 128 << 10;
 const SMALLEST_USEFUL_FRAME: u64 = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
     pub threads: usize,
     /// What is left for a table, or for the buffers of an exchange.
     pub bytes: u64,
+    /// The size of a block of Parquet, and of the rows that become a row group.
+    pub group_bytes: usize,
 }
 
 impl Budget {
     /// Uses fewer threads than asked for if their buffers would crowd out the table.
     pub fn new(memory_limit: u64, threads: usize) -> Self {
         let threads = threads.min((memory_limit / 4 / THREAD_BYTES).max(2) as usize).max(1);
-        Budget { threads, bytes: memory_limit - (threads as u64 * THREAD_BYTES).min(memory_limit / 2) }
+        Budget {
+            threads,
+            bytes: memory_limit - (threads as u64 * THREAD_BYTES).min(memory_limit / 2),
+            group_bytes: 1 << 20,
+        }
+    }
+
+    /// With `columnar`, sets memory aside for reading and writing Parquet.
+    pub fn for_work(self, columnar: bool) -> Self {
+        // A block, which may run over, the rows being collected, those being encoded, and the result.
+        const GROUPS_PER_THREAD: u64 = 6;
+        let shares = GROUPS_PER_THREAD * self.threads as u64;
+        let group_bytes = (self.bytes / 2 / shares).clamp(1, LARGEST_GROUP);
+        if columnar { Budget { group_bytes: group_bytes as usize, ..self.less(shares * group_bytes) } } else { self }
     }
 
     pub fn less(self, bytes: u64) -> Self {
@@ -27,7 +43,7 @@ impl Budget {
 
     /// The budget of each of `lanes` things that run side by side.
     pub fn divide(self, lanes: usize) -> Self {
-        Budget { threads: (self.threads / lanes).max(1), bytes: self.bytes / lanes as u64 }
+        Budget { threads: (self.threads / lanes).max(1), bytes: self.bytes / lanes as u64, ..self }
     }
 
     /// The size at which a thread writes out its buffer for a partition.

@@ -56,6 +56,11 @@ impl Buffer {
         &self.bytes
     }
 
+    pub fn into_vec(mut self) -> Vec<u8> {
+        self.bytes.truncate(self.len);
+        self.bytes
+    }
+
     /// Gives back the memory that an unusually long record took.
     pub fn release_above(&mut self, capacity: usize) {
         if self.bytes.len() > capacity {
@@ -86,6 +91,13 @@ pub fn copy_front(source: &[u8], count: usize, target: &mut [u8]) {
     match (source.first_chunk::<SHORT>(), target.first_chunk_mut::<SHORT>()) {
         (Some(source), Some(target)) if count <= SHORT => *target = *source,
         _ => target[..count].copy_from_slice(&source[..count]),
+    }
+}
+
+impl std::fmt::Write for Buffer {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.extend(text.as_bytes());
+        Ok(())
     }
 }
 

@@ -52,6 +52,8 @@ pub trait Reader {
 /// A block's place in line.
 pub struct Ticket<'a> {
     pub number: u64,
+    /// More blocks will come under this number, so a turn is not over yet.
+    pub continues: bool,
     first_failed: &'a AtomicU64,
     control: &'a Control,
 }
@@ -100,7 +102,10 @@ impl Turnstile {
         Ok(())
     }
 
-    pub fn pass(&self, ticket: &Ticket) {
+    fn pass(&self, ticket: &Ticket) {
+        if ticket.continues {
+            return;
+        }
         let _guard = self.sleepers.lock();
         self.next.store(ticket.number + 1, Ordering::Release);
         self.moved.notify_all();
@@ -135,7 +140,7 @@ impl Crew<'_> {
             let (mut reader, mut block, mut state) = (source.reader()?, Block::default(), new_state());
             loop {
                 block.reset();
-                {
+                if !ticket.continues {
                     let mut next_number = next_number.lock();
                     ticket.number = *next_number;
                     *next_number += 1;
@@ -145,6 +150,8 @@ impl Crew<'_> {
                     }
                 }
                 reader.fill(&mut block, ticket)?;
+                ticket.continues = block.continues;
+                ticket.check()?;
                 step(&mut state, &block, ticket)?;
             }
         })
@@ -185,7 +192,7 @@ impl Crew<'_> {
         let first_failed = AtomicU64::new(u64::MAX);
         let one_thread = || {
             let _stop_others = StopOnPanic(&first_failed);
-            let mut ticket = Ticket { number: 0, first_failed: &first_failed, control: self.control };
+            let mut ticket = Ticket { number: 0, continues: false, first_failed: &first_failed, control: self.control };
             body(&mut ticket).map_err(|failure| {
                 first_failed.fetch_min(ticket.number, Ordering::Relaxed);
                 (ticket.number, failure)

@@ -3,10 +3,13 @@
 //! In a table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker
 //! and four bytes. In a [`Block`] the fields stay wherever they were read, and spans point at them.
 
+use std::sync::Arc;
+
 use tenon_model::{Counts, Position};
 use twox_hash::XxHash3_64;
 
-use crate::buffer::{Buffer, copy_front};
+use crate::buffer::{Buffer, SHORT, copy_front};
+use crate::format::parquet::RowGroup;
 
 const LONG_MARKER: u8 = 0xFF;
 const NULL_MARKER: u8 = 0xFE;
@@ -57,9 +60,14 @@ impl<'a> Record<'a> {
         (!span.is_null()).then(|| span.of(self.bytes))
     }
 
+    #[inline(always)]
+    pub fn field(self, field: usize) -> &'a [u8] {
+        self.spans[field].of(self.bytes)
+    }
+
     pub fn position(self, field: usize) -> Position {
         let bytes = self.spans[field].of(self.bytes).try_into().expect("a position is eight bytes");
-        Position(u64::from_le_bytes(bytes))
+        Position(u64::from_be_bytes(bytes))
     }
 
     #[inline(always)]
@@ -71,6 +79,14 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn stored_len(self) -> usize {
         stored_len(self.spans)
+    }
+
+    /// Appends the stored form.
+    #[inline(always)]
+    pub fn append_to(self, out: &mut Buffer) {
+        let end = out.len() + self.stored_len();
+        self.store(out.append_room(end - out.len() + SHORT));
+        out.truncate(end);
     }
 
     /// Writes the stored form at the front of `target` and returns its length. May scribble beyond it.
@@ -96,6 +112,29 @@ impl<'a> Record<'a> {
         }
         at
     }
+}
+
+/// Appends one field in its stored form.
+#[inline(always)]
+pub fn write_cell(value: Option<&[u8]>, out: &mut Buffer) {
+    let Some(value) = value else { return out.push(NULL_MARKER) };
+    write_length(value.len(), out);
+    match value.len() {
+        // The widths of numbers, which the compiler can then copy without a call.
+        4 => out.extend(&value[..4]),
+        8 => out.extend(&value[..8]),
+        16 => out.extend(&value[..16]),
+        _ => out.extend(value),
+    }
+}
+
+#[inline(always)]
+pub fn write_length(len: usize, out: &mut Buffer) {
+    if len < usize::from(NULL_MARKER) {
+        return out.push(len as u8);
+    }
+    out.push(LONG_MARKER);
+    out.extend(&(len as u32).to_le_bytes());
 }
 
 #[inline(always)]
@@ -134,6 +173,10 @@ pub struct Block {
     /// What reading found: rows read, rejected and blank.
     pub counts: Counts,
     pub rejects: Vec<Reject>,
+    /// The reader has more of what it claimed, which the next block will hold under the same ticket.
+    pub continues: bool,
+    /// What the records' row numbers refer to, if they have any.
+    pub row_group: Option<Arc<RowGroup>>,
 }
 
 /// A row that was skipped.
@@ -144,11 +187,8 @@ pub struct Reject {
 }
 
 impl Block {
-    const USUAL_MOST_BYTES: usize = 8 << 20;
-
     pub fn reset(&mut self) {
         self.bytes.clear();
-        self.bytes.release_above(Self::USUAL_MOST_BYTES);
         self.spans.clear();
         self.hashes.clear();
         self.counts = Counts::default();
@@ -159,6 +199,11 @@ impl Block {
         let bytes = self.bytes.padded();
         let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);
         self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_key(key.of(bytes)) }));
+    }
+
+    #[inline(always)]
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record { bytes: self.bytes.padded(), spans: &self.spans[index * self.fields..][..self.fields] }
     }
 
     #[inline(always)]

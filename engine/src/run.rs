@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    Bounds, Broadcast, Failure, FailureKind, Join, Marks, Outcome, Result, Role, Side, Split, Task, Work,
+    Bounds, Failure, FailureKind, InputFile, Join, Link, Marks, Outcome, Result, Role, Scan, Split, Step, Task,
 };
 
 use crate::budget::Budget;
-use crate::output::Sinks;
-use crate::pipeline::{Control, Crew, Turnstile};
-use crate::probe::{Joiner, Pass};
-use crate::publish::Stream;
+use crate::format::{Reading, SplitSource};
+use crate::group::{SortTask, scatter};
+use crate::join::{Joiner, Pass, exchange, reduce};
+use crate::output::{OpenSinks, Stream, Writer};
+use crate::pipeline::{Control, Crew, Source, Turnstile};
 use crate::scratch::TempFolder;
-use crate::shuffle::{Partitions, ShuffleFile, exchange, reduce};
+use crate::shuffle::{Partitions, ShuffleFile};
 use crate::store::Store;
 use crate::table::{Built, Limit, Table};
-use crate::text::TextSource;
 
 /// What a task runs on.
 pub struct Context<'a> {
@@ -29,69 +29,114 @@ pub struct Context<'a> {
 
 /// What a task needs from its worker, beyond the files in the store.
 pub trait Supplies: Partitions {
-    /// The broadcast side's files, as this worker can read them.
-    fn broadcast_files(&self, files: &Broadcast) -> Result<Broadcast>;
-    fn table(&self, join: &Join, files: &Broadcast) -> Result<Arc<Table>>;
+    /// The files of a broadcast table, as this worker can read them.
+    fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>>;
+    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<Table>>>;
     /// Takes charge of the shuffle file that the task has made.
     fn keep(&self, file: ShuffleFile);
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
     /// The bounds come with a failure too, which counts only if the task began at a true record boundary.
     pub fn run(&self, task: &Task, supplies: &dyn Supplies) -> (Bounds, Result<Outcome>) {
-        let join = task.work.join();
-        let side = match &*task.work {
-            Work::Exchange { exchange, .. } => exchange.side,
-            _ => join.table_side.other(),
+        let nothing = Scan::default();
+        let scan = match &task.work.step {
+            Step::Probe(links) => &links[0].join.scans[links[0].join.table_side.other()],
+            Step::Exchange(join, exchange) => &join.scans[exchange.side],
+            Step::Scatter(scatter) => &scatter.scan,
+            Step::Settle(..) | Step::Reduce(..) | Step::Sort(..) => &nothing,
         };
-        let source =
-            TextSource::new(&join.scans[side], task.work.splits(), task.proven_start, self.store, self.control);
-        let sinks = Sinks::new(&join.sinks, task.attempt, self.store, self.stream);
-        let outcome = self.carry_out(task, &source, &sinks, supplies);
-        (source.bounds(), outcome.map(|outcome| Outcome { pieces: sinks.into_pieces(), ..outcome }))
+        let source = self.open(scan, &task.work.splits, task.proven_start);
+        let outcome = OpenSinks::new(task, self.store, self.stream, self.budget.group_bytes).and_then(|sinks| {
+            let outcome = self.carry_out(task, &*source, &sinks, supplies)?;
+            Ok(Outcome { pieces: sinks.finish()?, ..outcome })
+        });
+        (source.bounds(), outcome)
     }
 
-    fn carry_out(&self, task: &Task, source: &TextSource, sinks: &Sinks, supplies: &dyn Supplies) -> Result<Outcome> {
-        let join = task.work.join();
-        let joiner = Joiner::new(join, sinks, !matches!(*task.work, Work::Reduce { .. }));
-        let mut outcome = Outcome::default();
-        match &*task.work {
-            Work::Probe { table, .. } => {
-                let table = supplies.table(join, table)?;
-                outcome.marks = joiner.probe(&table, source, self.crew(), Pass::First, &mut outcome.tally)?;
+    fn carry_out(
+        &self,
+        task: &Task,
+        source: &dyn Source,
+        sinks: &OpenSinks,
+        supplies: &dyn Supplies,
+    ) -> Result<Outcome> {
+        let (crew, budget, mut outcome) = (self.crew(), self.budget, Outcome::default());
+        let chain = |links| {
+            let joins = <[Link]>::iter(links).map(|link| &link.join);
+            let mut links: Vec<(&Join, Arc<Table>)> = joins.zip(supplies.tables(links)?).collect();
+            let (first, table) = links.remove(0);
+            Ok::<_, Failure>((Joiner::new(first, sinks, true).followed_by(&links), table))
+        };
+        let mut shuffle_file = None;
+        match &task.work.step {
+            Step::Probe(links) => {
+                let (joiner, table) = chain(links)?;
+                outcome.marks = joiner.probe(&table, source, crew, Pass::First, &mut outcome.tally)?;
             }
-            Work::Settle { table: files, marks, .. } => {
-                let table = supplies.table(join, files)?;
-                let mut all_marks = Marks::new(table.rows, join.count_hits);
+            Step::Settle(links, marks) => {
+                let (joiner, table) = chain(links)?;
+                let mut all_marks = Marks::new(table.rows, joiner.join.count_hits);
                 all_marks.merge(Marks::clone(marks));
-                joiner.settle(&table, all_marks, self.crew(), &mut outcome.tally)?;
-                if table.counts.rejected > 0 && sinks.has(Role::Rejects(Some(join.table_side))) {
-                    self.write_rejects(join, join.table_side, &supplies.broadcast_files(files)?, sinks)?;
+                outcome.marks = joiner.settle(&table, all_marks, crew, &mut outcome.tally)?;
+                let scan = &joiner.join.scans[joiner.join.table_side];
+                if table.counts.rejected > 0 && sinks.index_of(Role::Rejects(Some(scan.table))).is_some() {
+                    self.write_rejects(scan, &supplies.broadcast_files(&links[0])?, sinks)?;
                 }
             }
-            Work::Exchange { exchange: plan, .. } => {
+            Step::Exchange(join, plan) => {
                 let place = (self.temp.path()?, task.attempt);
-                supplies.keep(exchange(&joiner, plan, source, (self.crew(), self.budget), place, &mut outcome)?);
+                shuffle_file =
+                    Some(exchange(&Joiner::new(join, sinks, true), plan, source, (crew, budget), place, &mut outcome)?);
             }
-            Work::Reduce { pairings, .. } => {
+            Step::Reduce(join, pairings) => {
                 reduce(
-                    &joiner,
+                    &Joiner::new(join, sinks, false),
                     pairings,
                     supplies,
-                    (self.control, self.budget),
-                    self.temp.path()?,
+                    (self.control, budget),
+                    self.temp,
                     &mut outcome.tally,
                 )?;
             }
+            Step::Scatter(plan) => {
+                shuffle_file = Some(scatter(
+                    plan,
+                    (source, sinks),
+                    (crew, budget),
+                    (self.temp.path()?, task.attempt),
+                    &mut outcome,
+                )?);
+            }
+            Step::Sort(plan, partitions) => {
+                let sort = SortTask {
+                    plan,
+                    input: supplies,
+                    inputs: task.producers.len(),
+                    sinks,
+                    temp: self.temp,
+                    control: self.control,
+                };
+                sort.run(partitions, budget, &mut outcome.tally)?;
+            }
+        }
+        if let Some(file) = shuffle_file {
+            outcome.partition_bytes = file.partition_bytes();
+            outcome.tally.traffic.shuffle_bytes = outcome.partition_bytes.iter().sum();
+            supplies.keep(file);
         }
         Ok(outcome)
     }
 
-    pub fn build_table(&self, join: &Join, files: &Broadcast) -> Result<Table> {
+    pub fn build_table(&self, join: &Join, files: &[Arc<InputFile>]) -> Result<Table> {
         let side = join.table_side;
-        let splits: Vec<Split> = files.files.iter().map(Split::whole).collect();
-        let source = TextSource::new(&join.scans[side], &splits, None, self.store, self.control);
-        match Table::build(join, &source, self.crew(), Limit::Bytes(self.budget.bytes))? {
+        let splits: Vec<Split> = files.iter().map(Split::whole).collect();
+        match Table::build(
+            join,
+            &*self.open(&join.scans[side], &splits, None),
+            self.crew(),
+            Limit::Bytes(self.budget.bytes),
+        )? {
             Built::Table(table) => Ok(*table),
             Built::Refused { .. } => Err(Failure::new(
                 FailureKind::TableTooLarge,
@@ -103,22 +148,32 @@ impl Context<'_> {
     }
 
     /// A table does not hold its skipped rows, which could be any number, so they are found again.
-    fn write_rejects(&self, join: &Join, side: Side, files: &Broadcast, sinks: &Sinks) -> Result<()> {
-        let splits: Vec<Split> = files.files.iter().map(Split::whole).collect();
-        let source = TextSource::new(&join.scans[side], &splits, None, self.store, self.control);
-        let turns = Turnstile::default();
-        self.crew().for_each_block(
-            &source,
-            || sinks.writer(Some(&turns)),
+    fn write_rejects(&self, scan: &Scan, files: &[Arc<InputFile>], sinks: &OpenSinks) -> Result<()> {
+        let (splits, turns) = (files.iter().map(Split::whole).collect::<Vec<_>>(), Turnstile::default());
+        let written = self.crew().for_each_block(
+            &*self.open(scan, &splits, None),
+            || Writer::new(sinks, Some(&turns)),
             |writer, block, ticket| {
-                writer.write_rejects(side, block);
+                writer.begin_block(scan.table, block);
                 writer.end_block(ticket)
             },
-        )?;
-        Ok(())
+        );
+        written.map(drop)
     }
 
-    fn crew(&self) -> Crew<'_> {
+    fn open<'s>(&'s self, scan: &'s Scan, splits: &'s [Split], proven_start: Option<u64>) -> Box<dyn SplitSource + 's> {
+        Reading {
+            scan,
+            splits,
+            proven_start,
+            store: self.store,
+            control: self.control,
+            block_bytes: self.budget.group_bytes,
+        }
+        .open()
+    }
+
+    fn crew(&self) -> Crew<'a> {
         Crew { threads: self.budget.threads, control: self.control }
     }
 }

@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use tempfile::TempDir;
 use tenon_model::{Failure, Result};
 
 const PREFIX: &str = ".tenon-scratch-";
@@ -16,7 +15,7 @@ const LOCK: &str = "lock";
 
 /// A folder that only its owner can read. It is removed when dropped.
 pub struct Scratch {
-    folder: TempDir,
+    path: PathBuf,
     _lock: File,
 }
 
@@ -29,24 +28,35 @@ impl Scratch {
         let lock = File::create_new(&unnamed)?;
         lock.lock()?;
         fs::rename(unnamed, folder.path().join(LOCK))?;
-        Ok(Scratch { folder, _lock: lock })
+        Ok(Scratch { path: folder.keep(), _lock: lock })
+    }
+
+    /// Takes over the folder at `path`, if it is one of ours and its process has gone.
+    pub fn adopt(path: &Path) -> Option<Scratch> {
+        let is_ours = path.file_name()?.as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && path.symlink_metadata().ok()?.is_dir();
+        let lock = is_ours.then(|| File::options().write(true).open(path.join(LOCK)).ok())??;
+        lock.try_lock().ok().map(|()| Scratch { path: path.to_owned(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        &self.path
     }
 
     /// Removes the folders in `parent` that dead processes have left.
     pub fn sweep(parent: &Path) {
-        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-                && entry.file_type().is_ok_and(|kind| kind.is_dir())
-                && let Ok(lock) = File::options().write(true).open(entry.path().join(LOCK))
-                && lock.try_lock().is_ok()
-            {
-                let _ = fs::remove_dir_all(entry.path());
-            }
+        fs::read_dir(parent).into_iter().flatten().flatten().for_each(|entry| drop(Scratch::adopt(&entry.path())));
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // The lock goes last, so that a removal that is cut short is finished by a later sweep.
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten().filter(|entry| entry.file_name() != LOCK)
+        {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
+        let _ = fs::remove_dir_all(&self.path);
     }
 }
 

@@ -7,7 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tenon_model::{Cannot, Failure, FailureKind, MAX_FILES, Position, Result, StoredFile, grouped};
+use tenon_model::{
+    Cannot, Failure, FailureKind, MAX_FILES, Piece, Position, Result, Sink, StoredFile, Target, Task, grouped,
+};
 
 /// The folder of the data root where the coordinator keeps uploads and outputs that wait for their client.
 pub const PRIVATE_FOLDER: &str = ".tenon";
@@ -53,6 +55,11 @@ impl Store {
         Ok(real)
     }
 
+    /// What two jobs that write to `given` would have in common.
+    pub fn claim(&self, given: &str) -> Result<PathBuf> {
+        self.resolve(given)
+    }
+
     /// The files of a file, a folder or a glob, in name order.
     pub fn list(&self, given: &str) -> Result<Vec<StoredFile>> {
         let path = self.resolve(given)?;
@@ -93,7 +100,7 @@ impl Store {
             if files.len() == MAX_FILES {
                 let limit = grouped(MAX_FILES as u64);
                 return Err(Failure::usage(format!(
-                    "a side may have {limit} files, and {name} is one more; merge some"
+                    "a table may have {limit} files, and {name} is one more; merge some"
                 )));
             }
             files.push(pin(name, self.planned(&real)?, &metadata)?);
@@ -119,6 +126,13 @@ impl Store {
     pub fn pin_copy(&self, name: &str, path: &Path) -> Result<StoredFile> {
         let metadata = fs::metadata(path).cannot("read the copy of", name)?;
         Ok(StoredFile { modified: None, ..pin(name.to_owned(), self.planned(path)?, &metadata)? })
+    }
+
+    /// Starts an attempt's piece for its sink number `index`.
+    pub(crate) fn create_piece(&self, sink: &Sink, task: &Task, index: usize) -> io::Result<PieceWriter> {
+        let Target::Pieces(folder) = &sink.target else { return Err(ErrorKind::Unsupported.into()) };
+        let name = format!("piece-{}-{index}", task.attempt);
+        Ok(PieceWriter { file: File::create_new(self.path(folder).join(&name))?, name, written: 0 })
     }
 
     pub fn open(&self, file: &StoredFile) -> Result<OpenFile> {
@@ -236,5 +250,31 @@ impl Read for Sequential {
         read.map_err(io::Error::other)?;
         file.streamed.store(offset + count as u64, Relaxed);
         Ok(count)
+    }
+}
+
+pub struct PieceWriter {
+    file: File,
+    name: String,
+    written: u64,
+}
+
+impl PieceWriter {
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn finish(self) -> io::Result<Piece> {
+        Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new() })
+    }
+}
+
+impl io::Write for PieceWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).inspect(|&count| self.written += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Position, Side, printable};
+use crate::{AttemptId, Position, printable};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -31,13 +31,28 @@ pub enum FailureKind {
     ShuffleLost(Vec<AttemptId>),
     /// The broadcast table does not fit in memory.
     TableTooLarge,
+    /// JSON Lines hold a field that the planner has not seen.
+    UnknownField,
+    /// A reducer program failed. Another attempt may succeed, and the worker is not to blame.
+    Program,
     Cancelled,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Place {
-    Offset { side: Side, position: Position },
-    Line { file: String, line: u64 },
+    Offset {
+        table: usize,
+        position: Position,
+    },
+    Line {
+        file: String,
+        line: u64,
+    },
+    /// Of a Parquet file, from 1.
+    Row {
+        file: String,
+        row: u64,
+    },
 }
 
 impl Failure {
@@ -61,8 +76,8 @@ impl Failure {
         Self::new(FailureKind::Cancelled, "the job was cancelled")
     }
 
-    pub fn at(mut self, side: Side, position: Position) -> Self {
-        self.places.push(Place::Offset { side, position });
+    pub fn at(mut self, table: usize, position: Position) -> Self {
+        self.places.extend((position != Position::NONE).then_some(Place::Offset { table, position }));
         self
     }
 
@@ -85,8 +100,9 @@ impl Display for Failure {
         for (index, place) in self.places.iter().enumerate() {
             match place {
                 Place::Line { file, line } => write!(f, "{}, line {line}", printable(file))?,
-                Place::Offset { side, position } => {
-                    write!(f, "{side} file {}, byte {}", position.file() + 1, position.offset())?;
+                Place::Row { file, row } => write!(f, "{}, row {row}", printable(file))?,
+                Place::Offset { table, position } => {
+                    write!(f, "table {}, file {}, offset {}", table + 1, position.file() + 1, position.offset())?;
                 }
             }
             f.write_str(if index + 1 < self.places.len() { " and " } else { ": " })?;

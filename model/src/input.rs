@@ -11,11 +11,14 @@ pub const MAX_COLUMNS: usize = 65_536;
 pub const MAX_FILES: usize = 1_000_000;
 pub const MAX_PARTITIONS: usize = 16_384;
 
-/// Where a record starts: a file of its side and an offset in that file's text. Sorts in reading order.
+/// Where a record starts: a file of its table, and an offset in that file's text or a row of its Parquet.
+/// Sorts in reading order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(pub u64);
 
 impl Position {
+    /// Of a row that an outer join has made up.
+    pub const NONE: Position = Position(u64::MAX);
     const OFFSET_BITS: u32 = 44;
     pub const MAX_OFFSET: u64 = (1 << Self::OFFSET_BITS) - 1;
 
@@ -54,6 +57,23 @@ pub enum Compression {
     Bzip2,
 }
 
+impl Compression {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Compression::Gzip => ".gz",
+            Compression::Zstd => ".zst",
+            Compression::Bzip2 => ".bz2",
+        }
+    }
+
+    pub fn of_file(name: &str) -> Option<Compression> {
+        let name = name.to_ascii_lowercase();
+        [Compression::Gzip, Compression::Zstd, Compression::Bzip2]
+            .into_iter()
+            .find(|kind| name.ends_with(kind.extension()))
+    }
+}
+
 /// What lies between a file's bytes and its UTF-8 text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Packing {
@@ -69,21 +89,33 @@ impl Packing {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileFormat {
+    Delimited(Dialect),
+    /// The names of the table's columns.
+    JsonLines(Arc<Vec<String>>),
+    /// The values of the `key=value` folders above the file. They are its last fields.
+    Parquet(Vec<Option<String>>),
+    /// What an earlier pass of the same job has written: frames of records, some of which start at these offsets.
+    Records(Vec<u64>),
+}
+
 /// A file and all that it takes to read its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputFile {
-    /// Its place among its side's files.
+    /// Its place among its table's files.
     pub index: usize,
     pub stored: StoredFile,
+    pub format: FileFormat,
     pub packing: Packing,
-    pub dialect: Dialect,
     /// The offset in the text where rows begin.
     pub rows_start: u64,
-    /// For each column of the side, the field that holds it here. `None` if they are in the side's order.
+    /// For each column of the table, the field that holds it here. `None` if they are in the table's order.
     pub field_order: Option<Vec<usize>>,
 }
 
-/// A stretch of a file. It holds the records that *end* in it, so its first record may start before `start`.
+/// A stretch of a file. Of text it holds the records that *end* in it, so its first record may start before
+/// `start`. Of other formats it holds the row groups or frames that start in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
     pub file: Arc<InputFile>,
@@ -100,6 +132,7 @@ impl Split {
     /// Whether its first record can only be found by guess, or from the split before.
     pub fn starts_mid_file(&self) -> bool {
         self.start > self.file.rows_start
+            && matches!(self.file.format, FileFormat::Delimited(_) | FileFormat::JsonLines(_))
     }
 
     pub fn stored_bytes(&self) -> u64 {

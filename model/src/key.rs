@@ -11,8 +11,6 @@ pub const NULL_PART: u8 = 0xFE;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeySpec {
     pub parts: Vec<KeyPart>,
-    /// Further spellings of null.
-    pub nulls: Vec<String>,
     pub nulls_equal: bool,
 }
 
@@ -21,11 +19,15 @@ pub struct KeyPart {
     pub column: usize,
     /// Innermost first.
     pub rules: Vec<Rule>,
+    /// The part adds nothing to the key, but makes it null if it is null.
+    pub only_if_null: bool,
 }
 
 /// Turns text into the text that is compared.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Rule {
+    /// Changes nothing, but has the value ordered by its bytes even if it is a number.
+    Text,
     Trim,
     Lower,
     Nfc,

@@ -1,6 +1,6 @@
 //! The plain types that every part of Tenon shares. Nothing here does I/O or knows the wire.
 //!
-//! A job starts as a [`JoinSpec`], is planned into [`Work`], runs as [`Task`]s whose [`Outcome`]s add up
+//! A job starts as a [`JobSpec`], is planned into [`Work`], runs as [`Task`]s whose [`Outcome`]s add up
 //! to a [`Report`], and ends well or with a [`Failure`].
 
 mod dialect;
@@ -9,6 +9,7 @@ mod failure;
 mod ids;
 mod input;
 mod key;
+mod layout;
 mod marks;
 mod plan;
 mod report;
@@ -24,6 +25,7 @@ pub use failure::*;
 pub use ids::*;
 pub use input::*;
 pub use key::*;
+pub use layout::*;
 pub use marks::*;
 pub use plan::*;
 pub use report::*;

@@ -6,52 +6,74 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BadRows, Dialect, InputFile, KeySpec, Marks, Multiple, Role, Side, Sides, Split};
+use crate::{Direction, InputFile, Marks, Multiple, Role, Scan, Side, Sides, Sink, Split, Template};
 
 /// What one task does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Work {
-    /// Streams splits past the broadcast table.
-    Probe { join: Arc<Join>, table: Arc<Broadcast>, splits: Vec<Split> },
-    /// Counts and writes the broadcast table's own rows, now that it is known which of them matched.
-    Settle { join: Arc<Join>, table: Arc<Broadcast>, marks: Arc<Marks> },
-    /// Hash-partitions splits of one side into a shuffle file.
-    Exchange { join: Arc<Join>, exchange: Arc<Exchange>, splits: Vec<Split> },
-    /// Joins partitions of the shuffle files of earlier stages.
-    Reduce { join: Arc<Join>, pairings: Vec<Pairing> },
+pub struct Work {
+    pub step: Step,
+    /// What the step reads, unless that is shuffle files.
+    pub splits: Vec<Split>,
+    /// A template whose role has no sink is only counted.
+    pub sinks: Arc<Sinks>,
+    /// Parquet is read or written, which takes a share of the memory.
+    pub columnar: bool,
 }
 
-impl Work {
-    pub fn join(&self) -> &Arc<Join> {
-        let (Work::Probe { join, .. }
-        | Work::Settle { join, .. }
-        | Work::Exchange { join, .. }
-        | Work::Reduce { join, .. }) = self;
-        join
+pub type Sinks = BTreeMap<Role, Sink>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Streams the splits past broadcast tables. The rows of each link are records for the next.
+    Probe(Arc<Vec<Link>>),
+    /// Accounts for the rows of the first link's table, now that it is known which of them matched.
+    Settle(Arc<Vec<Link>>, Arc<Marks>),
+    /// Hash-partitions one side of a join into a shuffle file.
+    Exchange(Arc<Join>, Arc<Exchange>),
+    /// Joins partitions of the left side's shuffle files (input 0) and the right side's (input 1).
+    Reduce(Arc<Join>, Vec<Pairing>),
+    /// Partitions records into a shuffle file, to be sorted.
+    Scatter(Arc<Scatter>),
+    /// Sorts each of these partitions of all inputs, and writes what its groups give.
+    Sort(Arc<Sort>, Vec<usize>),
+}
+
+impl Step {
+    pub fn leaves_shuffle_file(&self) -> bool {
+        matches!(self, Step::Exchange(..) | Step::Scatter(_))
     }
 
-    pub fn splits(&self) -> &[Split] {
+    /// The partitions that it reads.
+    pub fn partitions(&self) -> Vec<usize> {
         match self {
-            Work::Probe { splits, .. } | Work::Exchange { splits, .. } => splits,
-            Work::Settle { .. } | Work::Reduce { .. } => &[],
+            Step::Reduce(_, pairings) => pairings.iter().map(|pairing| pairing.stream).collect(),
+            Step::Sort(_, partitions) => partitions.clone(),
+            _ => Vec::new(),
         }
     }
+}
+
+/// A join whose table every worker holds whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub join: Join,
+    pub files: Vec<Arc<InputFile>>,
 }
 
 /// A hash join: one side's records are held in a table, and the other's stream past it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
+    /// Where in the tally it counts.
+    pub account: usize,
     pub table_side: Side,
     pub scans: Sides<Scan>,
     pub repeats: Repeats,
-    /// The row written for each pair of matching records.
+    /// What is written for each pair of matching records.
     pub pair: Option<Template>,
-    /// The row written once for a record that has a partner.
+    /// What is written once for a record that has a partner.
     pub matched: Sides<Option<Template>>,
-    /// The rows written for a record that has none.
+    /// What is written for a record that has none.
     pub unmatched: Sides<Vec<Template>>,
-    /// A template whose role has no sink is only counted.
-    pub sinks: BTreeMap<Role, Sink>,
     /// Count the partners of every key, to find the hottest.
     pub count_hits: bool,
 }
@@ -61,75 +83,15 @@ pub struct Join {
 pub enum Repeats {
     Keep(Multiple),
     Refuse,
+    /// Keep all, and give each streamed record the one that is nearest in time.
+    Nearest(AsOf),
 }
 
-/// How a side's rows become records: a key, then one field for each segment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Scan {
-    pub side: Side,
-    pub width: usize,
-    pub key: KeySpec,
-    pub segments: Vec<Segment>,
-    pub bad_rows: BadRows,
-}
-
-impl Scan {
-    /// The fields of a record: field 0 is its key, and segment `n` is field `n + 1`.
-    pub fn fields(&self) -> usize {
-        1 + self.segments.len()
-    }
-
-    pub fn position_field(&self) -> Option<usize> {
-        self.segments.iter().position(|segment| *segment == Segment::Position).map(|index| index + 1)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Segment {
-    /// `count` neighbouring columns, ready to be written in `dialect`.
-    Columns { first: usize, count: usize, dialect: Dialect },
-    /// Where the row starts.
-    Position,
-}
-
-/// An output row: fields of the left and the right record, with fixed text around them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Template {
-    pub role: Role,
-    pub prefix: Vec<u8>,
-    pub slots: Vec<Slot>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Slot {
-    pub side: Side,
-    pub field: usize,
-    pub suffix: Vec<u8>,
-}
-
-/// Where the rows of one role go.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sink {
-    pub name: String,
-    pub dialect: Dialect,
-    pub width: usize,
-    /// The bytes that every piece starts with.
-    pub header: Vec<u8>,
-    pub target: Target,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Target {
-    /// Each attempt writes a piece of its own in this folder.
-    Pieces(String),
-    /// Straight to the standard output of a local run, which never repeats an attempt.
-    Stream,
-}
-
-/// The files of the side that every worker holds whole.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Broadcast {
-    pub files: Vec<Arc<InputFile>>,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AsOf {
+    pub direction: Direction,
+    /// In the units of an instant.
+    pub tolerance: u128,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,4 +138,74 @@ pub enum Share {
     Part,
     /// Some partners of hot keys, with the number of partners that each hot key has in all.
     PartWithTotals(Vec<(Vec<u8>, u64)>),
+}
+
+/// The field by which records are sorted. It starts with the key, so that a group's records come together.
+pub const ORDER_FIELD: usize = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scatter {
+    /// Where in the tally the rows read are counted, unless an earlier pass has counted them.
+    pub account: Option<usize>,
+    pub scan: Scan,
+    pub ranges: Ranges,
+    /// Applied to what each thread reads, to shuffle less.
+    pub combine: Option<Reduction>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ranges {
+    /// This many partitions, by the hash of the key.
+    Hashed(usize),
+    /// The order fields at which one partition ends and the next begins.
+    Bounded(Vec<Vec<u8>>),
+}
+
+impl Ranges {
+    pub fn count(&self) -> usize {
+        match self {
+            Ranges::Hashed(count) => *count,
+            Ranges::Bounded(bounds) => bounds.len() + 1,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sort {
+    pub fields: usize,
+    pub reduction: Reduction,
+    /// Turns a fold's results, as a table of the key's parts and the aggregates, into records.
+    pub results: Scan,
+    /// What is written for each record that is kept, or for each result.
+    pub template: Template,
+}
+
+/// What becomes of a group's records.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reduction {
+    /// The first so many are kept.
+    Head(u64),
+    /// Aggregate `n` is made from field `n + 2`.
+    Fold(Vec<Aggregate>),
+    /// The key and field 2 go to this shell command as a line.
+    Pipe(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aggregate {
+    Count,
+    Sum,
+    Mean,
+    /// The field is a rank, a separator and a value. The value of the lowest rank wins.
+    Lowest,
+    Highest,
+    CountDistinct,
+    Collect,
+}
+
+impl Aggregate {
+    /// Whether parts of a group can be folded apart and then together.
+    pub fn combines(self) -> bool {
+        !matches!(self, Aggregate::CountDistinct | Aggregate::Collect)
+    }
 }

@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Evidence, Side, Sides, Strategy};
 
-/// What became of a side's rows.
+/// What became of a table's rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub read: u64,
@@ -15,9 +16,28 @@ pub struct Counts {
     pub rejected: u64,
     /// Blank lines, which are not rows.
     pub blank: u64,
+    /// Rows dropped by `--where`, which are outside `read`.
+    pub filtered: u64,
 }
 
 impl Counts {
+    pub const NAMES: [&str; 8] =
+        ["read", "matched", "unmatched", "null key", "superseded", "rejected", "blank", "filtered"];
+
+    /// In the order of `NAMES`.
+    pub fn in_order(&self) -> [u64; 8] {
+        [
+            self.read,
+            self.matched,
+            self.unmatched,
+            self.null_key,
+            self.superseded,
+            self.rejected,
+            self.blank,
+            self.filtered,
+        ]
+    }
+
     /// Whether every row that was read is accounted for.
     pub fn balance(&self) -> bool {
         self.read == self.matched + self.unmatched + self.null_key + self.superseded + self.rejected
@@ -37,6 +57,7 @@ impl AddAssign for Counts {
         self.superseded += other.superseded;
         self.rejected += other.rejected;
         self.blank += other.blank;
+        self.filtered += other.filtered;
     }
 }
 
@@ -50,6 +71,8 @@ pub struct Traffic {
     pub spilled_partitions: u64,
     /// Single keys that did not fit and were joined in pieces.
     pub oversized_keys: u64,
+    /// Sorted runs that were written because a partition did not fit.
+    pub sorted_runs: u64,
 }
 
 impl AddAssign for Traffic {
@@ -59,26 +82,53 @@ impl AddAssign for Traffic {
         self.spill_bytes += other.spill_bytes;
         self.spilled_partitions += other.spilled_partitions;
         self.oversized_keys += other.oversized_keys;
+        self.sorted_runs += other.sorted_runs;
     }
 }
 
 /// What a thread, a task or a job has counted so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
-    pub counts: Sides<Counts>,
+    /// One for each link of a join, or each input of a group.
+    pub accounts: Vec<Account>,
     pub rows_written: u64,
     pub traffic: Traffic,
+    /// What reducer programs have counted.
+    pub counters: BTreeMap<String, i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Account {
+    pub counts: Sides<Counts>,
     pub evidence: Evidence,
 }
 
 impl Tally {
+    #[inline]
+    pub fn account(&mut self, index: usize) -> &mut Account {
+        if self.accounts.len() <= index {
+            self.accounts.resize_with(index + 1, Account::default);
+        }
+        &mut self.accounts[index]
+    }
+
     pub fn merge(&mut self, other: Tally) {
-        for side in Side::BOTH {
-            self.counts[side] += other.counts[side];
+        for (index, theirs) in other.accounts.into_iter().enumerate() {
+            let ours = self.account(index);
+            Side::BOTH.into_iter().for_each(|side| ours.counts[side] += theirs.counts[side]);
+            ours.evidence.merge(theirs.evidence);
         }
         self.rows_written += other.rows_written;
         self.traffic += other.traffic;
-        self.evidence.merge(other.evidence);
+        other.counters.into_iter().for_each(|(name, amount)| self.count(name, amount));
+    }
+
+    pub fn count(&mut self, counter: String, amount: i64) {
+        const MOST_COUNTERS: usize = 1000;
+        if self.counters.len() < MOST_COUNTERS || self.counters.contains_key(&counter) {
+            let total = self.counters.entry(counter).or_default();
+            *total = total.saturating_add(amount);
+        }
     }
 }
 
@@ -88,8 +138,10 @@ pub struct Report {
     /// `None` if the job failed before it was planned.
     pub strategy: Option<Strategy>,
     pub rows_written: u64,
+    /// Of the first two tables.
     #[serde(flatten)]
     pub counts: Sides<Counts>,
+    pub tables: Vec<TableCounts>,
     #[serde(flatten)]
     pub traffic: Traffic,
     pub task_retries: u64,
@@ -101,6 +153,17 @@ pub struct Report {
     /// The plan and its reasons.
     pub plan: Vec<String>,
     pub hottest_keys: Vec<HotKey>,
+    pub counters: BTreeMap<String, i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TableCounts {
+    pub label: String,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// For a table of `--and`: what became of the rows that came to it from the tables before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incoming: Option<Counts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

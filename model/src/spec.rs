@@ -6,27 +6,119 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Side, Sides};
+use crate::{Compression, Side, Sides};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct JoinSpec {
-    pub inputs: Sides<Input>,
-    pub reading: Sides<ReadOptions>,
-    pub keys: KeyOptions,
-    pub how: How,
-    pub multiple: Multiple,
-    pub columns: ColumnOptions,
-    pub checks: Checks,
+pub struct JobSpec {
+    /// For a join: the left table, the right one, then those of `--and`. For a group: its inputs.
+    pub tables: Vec<TableSpec>,
+    pub action: Action,
+    pub order_by: Option<String>,
     pub outputs: BTreeMap<Role, Output>,
     pub writing: WriteOptions,
     pub tuning: Tuning,
     pub mode: Mode,
 }
 
-impl JoinSpec {
+impl JobSpec {
     pub fn title(&self) -> String {
-        format!("join {} {}", self.inputs.left, self.inputs.right)
+        let verb = if matches!(self.action, Action::Join(_)) { "join" } else { "group" };
+        self.inputs().fold(verb.to_owned(), |title, input| format!("{title} {input}"))
     }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &Input> {
+        self.tables.iter().flat_map(|table| &table.inputs)
+    }
+
+    pub fn inputs_mut(&mut self) -> impl Iterator<Item = &mut Input> {
+        self.tables.iter_mut().flat_map(|table| &mut table.inputs)
+    }
+
+    /// Link `n` joins table `n + 1` to what the tables before it have given.
+    pub fn links(&self) -> &[LinkSpec] {
+        if let Action::Join(join) = &self.action { &join.links } else { &[] }
+    }
+
+    /// What messages, the report and `--select` call a table.
+    pub fn label(&self, table: usize) -> String {
+        self.tables[table].label.clone().unwrap_or_else(|| match (&self.action, table) {
+            (Action::Join(_), 0 | 1) => Side::BOTH[table].to_string(),
+            (Action::Join(_), _) => format!("table{}", table + 1),
+            (Action::Group(_), _) if self.tables.len() == 1 => "input".to_owned(),
+            (Action::Group(_), _) => format!("input{}", table + 1),
+        })
+    }
+
+    /// Whether the job may fail on its counts, after all its rows have been made.
+    pub fn has_checks(&self) -> bool {
+        self.links().iter().any(|link| link.checks != Checks::default())
+            || self.tables.iter().any(|table| table.max_rejected.is_some())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TableSpec {
+    /// Read one after another, as one table.
+    pub inputs: Vec<Input>,
+    pub label: Option<String>,
+    pub reading: ReadOptions,
+    /// Conditions as in `--where`, all of which a row must meet.
+    pub filters: Vec<String>,
+    /// Limits the skipped rows. The first table's limit is for both sides of a join, or all inputs of a group.
+    pub max_rejected: Option<Allowance>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Join(JoinOptions),
+    Group(GroupOptions),
+}
+
+impl Default for Action {
+    fn default() -> Self {
+        Action::Join(JoinOptions::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JoinOptions {
+    pub links: Vec<LinkSpec>,
+    pub columns: ColumnOptions,
+    pub keep_order: bool,
+}
+
+/// How one more table is joined.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LinkSpec {
+    pub keys: KeyOptions,
+    pub how: How,
+    pub multiple: Multiple,
+    pub as_of: Option<AsOfOptions>,
+    pub checks: Checks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AsOfOptions {
+    pub on: String,
+    pub direction: Direction,
+    pub tolerance: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    #[default]
+    Backward,
+    Forward,
+    Nearest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupOptions {
+    pub keys: KeyOptions,
+    pub sort_by: Option<String>,
+    pub head: Option<u64>,
+    pub aggregates: Option<String>,
+    pub reducer: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,12 +138,6 @@ impl fmt::Display for Input {
                 write!(f, "{}{more}", copies.first().map_or("", |copy| &copy.name))
             }
         }
-    }
-}
-
-impl Default for Input {
-    fn default() -> Self {
-        Input::Copies(Vec::new())
     }
 }
 
@@ -80,9 +166,10 @@ impl Output {
 /// What a file that a job writes is for. Files are published in this order, so the rows come last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
-    /// The skipped rows of one side, or with `None` of any side that has no file of its own.
-    Rejects(Option<Side>),
-    Unmatched(Side),
+    /// The skipped rows of one table, or with `None` of any table that has no file of its own.
+    Rejects(Option<usize>),
+    /// The rows of one side of a link that have no partner.
+    Unmatched(usize, Side),
     Rows,
 }
 
@@ -123,11 +210,11 @@ pub struct Checks {
     pub require_match: Sides<bool>,
     pub unique: Sides<bool>,
     pub max_unmatched: Option<Allowance>,
-    pub max_rejected: Option<Allowance>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WriteOptions {
+    pub codec: Option<Codec>,
     pub format: Option<Format>,
     pub delimiter: Option<String>,
     pub quote: Option<String>,
@@ -196,21 +283,35 @@ pub enum Format {
     Csv,
     Tsv,
     Hive,
+    JsonLines,
+    Parquet,
 }
 
 impl Format {
     /// The format that a file's extension stands for, behind that of any compression.
     pub fn of_file(name: &str) -> Option<Format> {
-        let name = name.to_ascii_lowercase();
-        let unpacked =
-            [".gz", ".zst", ".bz2"].iter().find_map(|extension| name.strip_suffix(extension)).unwrap_or(&name);
-        match unpacked.rsplit_once('.')?.1 {
+        let unpacked = if Compression::of_file(name).is_some() { name.rsplit_once('.')?.0 } else { name };
+        match unpacked.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
             "csv" => Some(Format::Csv),
             "tsv" | "tab" => Some(Format::Tsv),
             "hive" => Some(Format::Hive),
+            "jsonl" | "ndjson" | "json" => Some(Format::JsonLines),
+            "parquet" | "parq" | "pq" => Some(Format::Parquet),
             _ => None,
         }
     }
+}
+
+/// What `--compression` can name. Some suit only Parquet, and one only text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Codec {
+    None,
+    Snappy,
+    Gzip,
+    Zstd,
+    Lz4,
+    Brotli,
+    Bzip2,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,16 +2,26 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, JobId, Report, WorkerId};
+use crate::{AttemptId, Failure, JobId, Report, WorkerId};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum JobState {
     #[default]
     Running,
     Succeeded,
     Failed,
     Cancelled,
+}
+
+impl JobState {
+    pub fn name(self) -> &'static str {
+        match self {
+            JobState::Running => "running",
+            JobState::Succeeded => "succeeded",
+            JobState::Failed => "failed",
+            JobState::Cancelled => "cancelled",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -29,6 +39,7 @@ impl Progress {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobStatus {
     pub id: JobId,
+    pub request_id: String,
     pub title: String,
     pub state: JobState,
     pub progress: Progress,
@@ -42,6 +53,9 @@ pub struct WorkerProfile {
     pub peer: Peer,
     pub threads: usize,
     pub memory_limit: u64,
+    pub runs_programs: bool,
+    /// The shuffle files that it still has from an earlier connection.
+    pub holds: Vec<(JobId, AttemptId)>,
 }
 
 /// Where other workers fetch a worker's shuffle files. Empty in a local run.

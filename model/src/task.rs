@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Failure, JobId, Marks, Peer, Role, Sides, Tally, Work};
+use crate::{AttemptId, Failure, JobId, Marks, Peer, Role, Tally, Work};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -36,12 +36,15 @@ pub enum Notice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
     pub job: JobId,
+    pub stage: usize,
+    /// Its place in its stage.
+    pub index: usize,
     pub attempt: AttemptId,
     pub work: Arc<Work>,
     /// Where the first split's first record starts, if the split before it has proven that.
     pub proven_start: Option<u64>,
-    /// Who holds the shuffle files that the task reads.
-    pub producers: Sides<Vec<Producer>>,
+    /// For each input of the task, who holds its shuffle files.
+    pub producers: Vec<Vec<Producer>>,
 }
 
 /// A worker and the accepted attempts whose shuffle files it holds.
@@ -62,8 +65,8 @@ pub struct Bounds {
 pub struct Outcome {
     pub tally: Tally,
     pub pieces: BTreeMap<Role, Piece>,
-    /// The rows of the broadcast table that matched.
-    pub marks: Marks,
+    /// The rows that matched, in each broadcast table.
+    pub marks: Vec<Marks>,
     /// The bytes that an exchange sent to each partition.
     pub partition_bytes: Vec<u64>,
     /// The rows that an exchange saw with each hot key.
@@ -77,4 +80,6 @@ pub struct Outcome {
 pub struct Piece {
     pub name: String,
     pub bytes: u64,
+    /// In a piece of records, where some of its frames start.
+    pub frame_starts: Vec<u64>,
 }

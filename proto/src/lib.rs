@@ -13,11 +13,11 @@ use serde::de::DeserializeOwned;
 use tenon_model::{Failure, Result};
 use tonic::Status;
 
-pub use self::convert::{WireEnum, failure_of, status_of};
+pub use self::convert::{failure_of, status_of};
 pub use self::tls::Identity;
-pub use self::token::{Guard, Token};
+pub use self::token::{Guard, Token, random_text};
 pub use self::transport::{
-    CHUNK_BYTES, Connection, Listener, MOST_MESSAGE_BYTES, Remote, Streamed, stream_from_thread,
+    CHUNK_BYTES, Connection, Listener, MOST_MESSAGE_BYTES, Remote, Sender, Streamed, stream_from_thread,
 };
 
 #[allow(clippy::large_enum_variant, clippy::doc_markdown)]

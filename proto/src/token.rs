@@ -32,10 +32,7 @@ impl Token {
     /// Reads `file`, after making it if it does not exist.
     pub fn read_or_make(file: &Path) -> Result<Token> {
         if !file.exists() {
-            let mut random = [0; 32];
-            getrandom::fill(&mut random).map_err(Failure::io)?;
-            let secret: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
-            write_once(file, &format!("{secret}\n"))?;
+            write_once(file, &(random_text()? + "\n"))?;
         }
         Token::read(file)
     }
@@ -57,6 +54,13 @@ impl Token {
     pub fn guard(&self) -> Guard {
         Guard(self.clone())
     }
+}
+
+/// Hex digits that nobody can guess.
+pub fn random_text() -> Result<String> {
+    let mut random = [0; 24];
+    getrandom::fill(&mut random).map_err(Failure::io)?;
+    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Makes a file that only its owner can read. If another process makes it first, theirs stays.

@@ -134,12 +134,13 @@ impl Listener {
     }
 }
 
+pub type Sender<'a, T> = dyn FnMut(T) -> Result<()> + Send + 'a;
 pub type Streamed<T> = ReceiverStream<Result<T, Status>>;
 
 /// Streams what blocking code produces, holding it back while the receiver is slow. Sending fails once the
 /// receiver has gone.
 pub fn stream_from_thread<T: Send + 'static>(
-    produce: impl FnOnce(&mut dyn FnMut(T) -> Result<()>) -> Result<()> + Send + 'static,
+    produce: impl FnOnce(&mut Sender<T>) -> Result<()> + Send + 'static,
 ) -> Streamed<T> {
     let (sender, receiver) = mpsc::channel(2);
     tokio::task::spawn_blocking(move || {

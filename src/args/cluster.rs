@@ -115,6 +115,9 @@ pub struct CoordinatorArgs {
     /// The folder that cluster: paths are under; every worker must see it too
     #[arg(long, value_name = "DIR", env = "TENON_DATA_ROOT")]
     pub data_root: PathBuf,
+    /// Where to keep the journal, so that jobs survive a restart [default: they do not]
+    #[arg(long, value_name = "DIR", env = "TENON_STATE_DIR")]
+    pub state_dir: Option<PathBuf>,
     /// Where to serve gRPC
     #[arg(long, value_name = "IP:PORT", env = "TENON_LISTEN", default_value = "127.0.0.1:7070")]
     pub listen: SocketAddr,
@@ -149,6 +152,9 @@ pub struct WorkerArgs {
     /// Where other workers reach this one [default: where it listens, or the address it connects from]
     #[arg(long, value_name = "HOST:PORT", env = "TENON_ADVERTISE")]
     pub advertise: Option<String>,
+    /// Run the commands of --reducer, which lets anyone with the token run anything here
+    #[arg(long, env = "TENON_ALLOW_REDUCERS", value_parser = BoolishValueParser::new())]
+    pub allow_reducers: bool,
     #[command(flatten)]
     pub client: ClientArgs,
     #[command(flatten)]

@@ -1,19 +1,23 @@
-use clap::Args;
+use std::ffi::OsString;
+
+use clap::{Arg, Args, Command, CommandFactory, Parser};
 use tenon_model::{
-    Allowance, Checks, ColumnOptions, Format, How, Input, JoinSpec, KeyOptions, Mode, Multiple, Output, Role, Side,
-    Sides, Strategy, Tuning, WriteOptions,
+    Action, Allowance, AsOfOptions, Checks, ColumnOptions, Direction, How, JobSpec, JoinOptions, LinkSpec, Multiple,
+    Role, Side, Sides, Strategy, TableSpec,
 };
 
-use super::reading::{FORMATS, ReadingArgs};
-use super::{ClientArgs, MachineArgs, one_of, size};
+use super::job::{JobArgs, Loosening, listed};
+use super::one_of;
+use super::reading::ReadingArgs;
 
 const EXAMPLES: &str = "\
-Join two tables. Each is a file, a folder, a quoted glob, or - for standard input.
+Join tables. Each is a file, a folder, a quoted glob, or - for standard input.
 
 Examples:
   tenon join orders.csv products.csv --on product=id
-  tenon join 'logs/*.gz' users.tsv --on user=id --how left --unmatched-left lost.csv -o out.csv
-  tenon join calls.txt prefixes.txt --on 'substr(3,1,3)=1' --select 'left.*,right.2'";
+  tenon join 'logs/*.gz' users.parquet --on user=id --how left --unmatched-left lost.csv -o out.parquet
+  tenon join calls.txt prefixes.txt --on 'substr(3,1,3)=1' --select 'left.*,right.2'
+  tenon join flights.csv ports.csv --on origin=code --as src --and ports.csv --on dest=code --as dst";
 
 const HOWS: &[(&str, How)] = &[
     ("inner", How::Inner),
@@ -25,49 +29,33 @@ const HOWS: &[(&str, How)] = &[
     ("anti", How::Anti),
 ];
 const MULTIPLES: &[(&str, Multiple)] = &[("all", Multiple::All), ("first", Multiple::First), ("last", Multiple::Last)];
+const DIRECTIONS: &[(&str, Direction)] =
+    &[("backward", Direction::Backward), ("forward", Direction::Forward), ("nearest", Direction::Nearest)];
 const STRATEGIES: &[(&str, Option<Strategy>)] =
     &[("auto", None), ("broadcast", Some(Strategy::Broadcast)), ("shuffle", Some(Strategy::Shuffle))];
 const LEFT: Sides<bool> = Sides { left: true, right: false };
 const RIGHT: Sides<bool> = Sides { left: false, right: true };
 const BOTH: Sides<bool> = Sides { left: true, right: true };
-const NEITHER: Sides<bool> = Sides { left: false, right: false };
+const SIDES: &[(&str, Sides<bool>)] = &[("left", LEFT), ("right", RIGHT), ("both", BOTH)];
+const SHAPES: &[(&str, Sides<bool>)] =
+    &[("1:1", BOTH), ("1:m", LEFT), ("m:1", RIGHT), ("m:m", Sides { left: false, right: false })];
 
 #[derive(Args)]
-#[command(long_about = EXAMPLES)]
+#[command(before_help = EXAMPLES, about = "", long_about = None)]
 pub struct JoinArgs {
     /// The left table
     left: String,
     /// The right table
     right: String,
 
-    /// Key columns by name or position, with rules if needed: id, cust=id, 3=1, a=x,lower(b)=y
-    #[arg(long, value_name = "KEYS", required = true, help_heading = "Matching")]
-    on: Vec<String>,
-    /// Which rows to keep
-    #[arg(long, value_name = "KIND", default_value = "inner", value_parser = one_of(HOWS), help_heading = "Matching")]
-    how: How,
-    /// Which right rows a repeated key uses
-    #[arg(long, value_name = "ROWS", default_value = "all", value_parser = one_of(MULTIPLES), help_heading = "Matching")]
-    multiple: Multiple,
-    /// Compare keys without regard to case
-    #[arg(short, long, help_heading = "Matching")]
-    ignore_case: bool,
-    /// Compare keys without their outer white space
-    #[arg(long, help_heading = "Matching")]
-    trim: bool,
-    /// Compare keys as exact decimal numbers
-    #[arg(long, help_heading = "Matching")]
-    numeric: bool,
-    /// Let null keys match each other
-    #[arg(long, help_heading = "Matching")]
-    nulls_equal: bool,
+    #[command(flatten)]
+    link: LinkArgs,
+    /// Join one more table; the key, check and reading options after it are its own
+    #[arg(long, value_name = "TABLE", help_heading = "Keys")]
+    and: Vec<String>,
+    #[arg(skip)]
+    pub further: Vec<FurtherTable>,
 
-    /// Write a file, or with a trailing / a folder of part files [default: standard output]
-    #[arg(short, long, value_name = "PATH", help_heading = "Output")]
-    output: Option<String>,
-    /// Replace outputs that exist, once the new ones are complete
-    #[arg(long, help_heading = "Output")]
-    pub overwrite: bool,
     /// Choose, order and rename columns: 'left.*,right.2,price:cost'
     #[arg(long, value_name = "COLUMNS", help_heading = "Output")]
     select: Vec<String>,
@@ -80,27 +68,54 @@ pub struct JoinArgs {
     /// Add a column _merge: both, left_only or right_only
     #[arg(long, help_heading = "Output")]
     indicator: bool,
-    /// [default: by extension, or else the left table's]
-    #[arg(long, value_name = "FORMAT", value_parser = one_of(FORMATS), help_heading = "Output")]
-    output_format: Option<Format>,
-    /// [default: the format's, or else the left table's]
-    #[arg(long, value_name = "TEXT", help_heading = "Output")]
-    output_delimiter: Option<String>,
-    /// The quote character; giving it lets tab-separated output hold line breaks
-    #[arg(long, value_name = "CHAR|none", help_heading = "Output")]
-    output_quote: Option<String>,
-    /// Write no header
-    #[arg(long, help_heading = "Output")]
-    no_output_header: bool,
-    /// Start with a byte order mark, for Excel
-    #[arg(long, help_heading = "Output")]
-    output_bom: bool,
+    /// Keep the left table's order under any strategy
+    #[arg(long, conflicts_with = "order_by", help_heading = "Output")]
+    keep_order: bool,
+
+    #[command(flatten)]
+    reading: ReadingArgs<true>,
+    /// A map-side (broadcast) or reduce-side (shuffle) join; the rows are the same
+    #[arg(long, default_value = "auto", value_parser = one_of(STRATEGIES), help_heading = "Plan")]
+    strategy: std::option::Option<Strategy>,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+/// How the right table, or one of `--and`, is joined.
+#[derive(Args)]
+struct LinkArgs {
+    /// Key columns by name or position, with rules if needed: id, cust=id, 3=1, a=x,lower(b)=y
+    #[arg(long, value_name = "KEYS", required_unless_present = "asof", help_heading = "Keys")]
+    on: Vec<String>,
+    /// Which rows to keep
+    #[arg(long, value_name = "KIND", default_value = "inner", value_parser = one_of(HOWS), help_heading = "Keys")]
+    how: How,
+    /// Which right rows a repeated key uses
+    #[arg(long, value_name = "ROWS", default_value = "all", value_parser = one_of(MULTIPLES), help_heading = "Keys")]
+    multiple: Multiple,
+    #[command(flatten)]
+    loosening: Loosening,
+    /// Let null keys match each other
+    #[arg(long, help_heading = "Keys")]
+    nulls_equal: bool,
+    /// Match the right row that is nearest in time: 'date(t)=date(ts)'
+    #[arg(long, value_name = "L=R", help_heading = "Keys")]
+    asof: Option<String>,
+    /// Where --asof looks [default: backward]
+    #[arg(long, value_name = "WAY", value_parser = one_of(DIRECTIONS), requires = "asof", help_heading = "Keys")]
+    direction: Option<Direction>,
+    /// How far --asof looks: a number, or a time such as 5m
+    #[arg(long, value_name = "DISTANCE", requires = "asof", help_heading = "Keys")]
+    tolerance: Option<String>,
+    /// What --select, later keys, clash suffixes and the report call the table
+    #[arg(long = "as", value_name = "LABEL", help_heading = "Keys")]
+    label: Option<String>,
 
     /// Fail if this side has a row without a partner
-    #[arg(long, value_name = "SIDE", value_parser = one_of(&[("left", LEFT), ("right", RIGHT), ("both", BOTH)]), help_heading = "Checks")]
+    #[arg(long, value_name = "SIDE", value_parser = one_of(SIDES), help_heading = "Checks")]
     require_match: Option<Sides<bool>>,
     /// Fail if a key repeats on a side marked 1
-    #[arg(long, value_name = "SHAPE", value_parser = one_of(&[("1:1", BOTH), ("1:m", LEFT), ("m:1", RIGHT), ("m:m", NEITHER)]), help_heading = "Checks")]
+    #[arg(long, value_name = "SHAPE", value_parser = one_of(SHAPES), help_heading = "Checks")]
     validate: Option<Sides<bool>>,
     /// Fail if more left rows have no partner
     #[arg(long, value_name = "N|P%", help_heading = "Checks")]
@@ -114,95 +129,103 @@ pub struct JoinArgs {
     /// Also write the right rows that have no partner
     #[arg(long, value_name = "FILE", help_heading = "Checks")]
     unmatched_right: Option<String>,
-    /// Write the report as JSON, also on failure
-    #[arg(long, value_name = "FILE", help_heading = "Checks")]
-    pub report: Option<String>,
-    /// Count the output's rows and find the hottest keys, but write nothing
-    #[arg(long, help_heading = "Checks")]
-    dry_run: bool,
-    /// Print only warnings and errors
-    #[arg(short, long, help_heading = "Checks")]
-    pub quiet: bool,
+}
 
-    /// A map-side (broadcast) or reduce-side (shuffle) join; the rows are the same
-    #[arg(long, default_value = "auto", value_parser = one_of(STRATEGIES), help_heading = "Plan")]
-    strategy: std::option::Option<Strategy>,
-    /// The partitions of a shuffle [default: by size]
-    #[arg(long, value_name = "N", help_heading = "Plan")]
-    partitions: Option<usize>,
-    /// The input of one task [default: by size]
-    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Plan")]
-    split_size: Option<u64>,
-    /// Print the plan and its reasons, and run nothing
-    #[arg(long, help_heading = "Plan")]
-    explain: bool,
+#[derive(Parser)]
+#[command(name = "tenon join … --and", no_binary_name = true, disable_help_flag = true)]
+pub struct FurtherTable {
+    table: String,
+    #[command(flatten)]
+    link: LinkArgs,
+    #[command(flatten)]
+    reading: ReadingArgs<true>,
+}
 
-    #[command(flatten)]
-    reading: ReadingArgs,
-    #[command(flatten)]
-    pub machine: MachineArgs,
-    #[command(flatten)]
-    pub client: ClientArgs,
-    /// Print the job's id and return; the outputs must be on the cluster
-    #[arg(long, conflicts_with_all = ["report", "explain"], help_heading = "Cluster")]
-    pub detach: bool,
-    /// Submitting twice with the same id makes one job
-    #[arg(long, value_name = "ID", help_heading = "Cluster")]
-    pub request_id: Option<String>,
-    /// Print the SubmitJob request as JSON for grpcurl, and run nothing
-    #[arg(long, help_heading = "Cluster")]
-    pub print_request: bool,
+/// Takes each `--and TABLE`, with the options that belong to it, out of the arguments of `join`.
+pub fn take_further_tables(arguments: &mut Vec<OsString>, join: &Command) -> Vec<FurtherTable> {
+    let own_options = FurtherTable::command();
+    let (mut given, mut groups) = (std::mem::take(arguments).into_iter(), Vec::<Vec<OsString>>::new());
+    while let Some(argument) = given.next() {
+        let text = argument.to_string_lossy().into_owned();
+        let (name, attached) = text.split_once('=').map_or((text.as_str(), None), |(name, value)| (name, Some(value)));
+        let is_named = |option: &&Arg| match name.strip_prefix("--") {
+            Some(long) => option.get_long() == Some(long),
+            None => name.starts_with('-') && option.get_short().is_some() && option.get_short() == name.chars().nth(1),
+        };
+        let takes_next = attached.is_none() && (name.starts_with("--") || name.len() == 2);
+        let value = join
+            .get_arguments()
+            .find(is_named)
+            .filter(|option| takes_next && option.get_action().takes_values())
+            .and_then(|_| given.next());
+        if name == "--and" {
+            groups.push(attached.map(OsString::from).or(value).into_iter().collect());
+            continue;
+        }
+        let is_own = own_options.get_arguments().any(|option| is_named(&option)) && !name.starts_with("--left-");
+        groups.last_mut().filter(|_| is_own).unwrap_or(arguments).extend([argument].into_iter().chain(value));
+    }
+    groups.into_iter().map(FurtherTable::parse_from).collect()
+}
+
+impl LinkArgs {
+    fn spec(&self) -> LinkSpec {
+        let as_of = self.asof.clone().map(|on| AsOfOptions {
+            on,
+            direction: self.direction.unwrap_or_default(),
+            tolerance: self.tolerance.clone(),
+        });
+        let checks = Checks {
+            require_match: self.require_match.unwrap_or_default(),
+            unique: self.validate.unwrap_or_default(),
+            max_unmatched: self.max_unmatched,
+        };
+        LinkSpec {
+            keys: self.loosening.of(&self.on, self.nulls_equal),
+            how: self.how,
+            multiple: self.multiple,
+            as_of,
+            checks,
+        }
+    }
 }
 
 impl JoinArgs {
-    /// The job, with every input and output as a path the way it was typed.
-    pub fn spec(&self) -> JoinSpec {
-        let listed = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
-        let rows = Some(self.output.clone().unwrap_or_else(|| "-".to_owned()));
-        let outputs = [
-            (Role::Rows, &rows),
-            (Role::Unmatched(Side::Left), &self.unmatched_left),
-            (Role::Unmatched(Side::Right), &self.unmatched_right),
-            (Role::Rejects(None), &self.reading.rejects),
-            (Role::Rejects(Some(Side::Left)), &self.reading.own_rejects.left),
-            (Role::Rejects(Some(Side::Right)), &self.reading.own_rejects.right),
+    pub fn spec(&self) -> JobSpec {
+        let mut tables = vec![TableSpec {
+            max_rejected: self.link.max_rejected,
+            ..self.reading.table("left-", std::slice::from_ref(&self.left))
+        }];
+        let mut side_files = vec![
+            (Role::Rejects(None), self.reading.rejects("")),
+            (Role::Rejects(Some(0)), self.reading.rejects("left-")),
         ];
-        let JoinArgs {
-            ignore_case, trim, numeric, nulls_equal, indicator, max_unmatched, max_rejected, overwrite, ..
-        } = *self;
-        JoinSpec {
-            inputs: Sides { left: Input::Path(self.left.clone()), right: Input::Path(self.right.clone()) },
-            reading: self.reading.options.clone(),
-            keys: KeyOptions { on: self.on.join(","), ignore_case, trim, numeric, nulls_equal },
-            how: self.how,
-            multiple: self.multiple,
-            columns: ColumnOptions {
-                select: listed(&self.select),
-                replace: listed(&self.replace),
-                fill: self.fill.clone(),
-                indicator,
-            },
-            checks: Checks {
-                require_match: self.require_match.unwrap_or_default(),
-                unique: self.validate.unwrap_or_default(),
-                max_unmatched,
-                max_rejected,
-            },
-            outputs: outputs.into_iter().filter_map(|(role, path)| Some((role, Output::Path(path.clone()?)))).collect(),
-            writing: WriteOptions {
-                format: self.output_format,
-                delimiter: self.output_delimiter.clone(),
-                quote: self.output_quote.clone(),
-                no_header: self.no_output_header,
-                bom: self.output_bom,
-                overwrite,
-            },
-            tuning: Tuning { strategy: self.strategy, partitions: self.partitions, split_size: self.split_size },
-            mode: match (self.explain, self.dry_run) {
-                (true, _) => Mode::Explain,
-                (_, true) => Mode::DryRun,
-                _ => Mode::Run,
-            },
+        let mut links = Vec::new();
+        let further = self.further.iter().map(|further| (&further.table, &further.link, &further.reading));
+        for (index, (path, link, reading)) in
+            [(&self.right, &self.link, &self.reading)].into_iter().chain(further).enumerate()
+        {
+            let (label, max_rejected) = (link.label.clone(), link.max_rejected.filter(|_| index > 0));
+            tables.push(TableSpec { label, max_rejected, ..reading.table("right-", std::slice::from_ref(path)) });
+            side_files.push((
+                Role::Rejects(Some(index + 1)),
+                reading.rejects("right-").or(reading.rejects("").filter(|_| index > 0)),
+            ));
+            side_files.push((Role::Unmatched(index, Side::Left), link.unmatched_left.clone()));
+            side_files.push((Role::Unmatched(index, Side::Right), link.unmatched_right.clone()));
+            links.push(link.spec());
         }
+        let columns = ColumnOptions {
+            select: listed(&self.select),
+            replace: listed(&self.replace),
+            fill: self.fill.clone(),
+            indicator: self.indicator,
+        };
+        self.job.spec(
+            tables,
+            Action::Join(JoinOptions { links, columns, keep_order: self.keep_order }),
+            self.strategy,
+            side_files,
+        )
     }
 }

@@ -30,13 +30,13 @@ impl MachineArgs {
         Arc::new(TempFolder::new(self.temp_dir.clone().unwrap_or_else(std::env::temp_dir)))
     }
 
-    pub fn resources(&self, store: Store, temp: Arc<TempFolder>) -> Resources {
+    pub fn resources(&self, store: Store, temp: Arc<TempFolder>, runs_programs: bool) -> Resources {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.map_or_else(cores, |threads| threads.get().into());
         let usual_limit =
             || memory_of_machine().map_or(LIMIT_IF_UNKNOWN, |bytes| (bytes as f64 * USUAL_MEMORY_SHARE) as u64);
         let memory_limit = self.memory_limit.unwrap_or_else(usual_limit);
-        Resources { store, temp, threads, memory_limit }
+        Resources { store, temp, threads, memory_limit, runs_programs }
     }
 }
 

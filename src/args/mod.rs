@@ -1,15 +1,19 @@
 //! The command line as typed.
 
 mod cluster;
+mod group;
+mod job;
 mod join;
 mod machine;
 mod reading;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::cluster::*;
-pub use self::join::JoinArgs;
+use self::group::GroupArgs;
+pub use self::job::JobArgs;
+use self::join::JoinArgs;
 pub use self::machine::MachineArgs;
 
 const EXAMPLES: &str = "\
@@ -17,6 +21,7 @@ Joins large tables fast, changes no value, and accounts for every row.
 
 Examples:
   tenon join orders.csv products.csv --on product=id -o out.csv
+  tenon group items.csv --by order --sort-by price:desc --head 1
   tenon coordinator --data-root /data
   tenon worker --coordinator http://127.0.0.1:7070 --data-root /data";
 
@@ -28,10 +33,32 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// Exits on a mistake. clap has no way to say that options belong to the `--and` before them.
+    pub fn from_arguments() -> Cli {
+        let (mut arguments, mut further) = (std::env::args_os().collect::<Vec<_>>(), Vec::new());
+        if arguments.get(1).is_some_and(|verb| verb == "join")
+            && arguments.iter().any(|argument| argument.as_encoded_bytes().starts_with(b"--and"))
+        {
+            further = join::take_further_tables(
+                &mut arguments,
+                Cli::command().find_subcommand("join").expect("it is defined below"),
+            );
+        }
+        let mut cli = Cli::parse_from(arguments);
+        if let Command::Join(join) = &mut cli.command {
+            join.further = further;
+        }
+        cli
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Join two tables
+    /// Join two tables, or more
     Join(Box<JoinArgs>),
+    /// Group, aggregate or sort rows
+    Group(Box<GroupArgs>),
     /// Run the coordinator of a cluster
     Coordinator(CoordinatorArgs),
     /// Run a worker of a cluster
@@ -59,5 +86,5 @@ fn size(text: &str) -> Result<u64, String> {
 
 #[test]
 fn the_definitions_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

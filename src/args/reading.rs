@@ -1,18 +1,20 @@
-//! The reading options, each of which also has a `--left-…` and a `--right-…` form.
+//! The reading options. In a join each also has a `--left-…` and a `--right-…` form.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use tenon_model::{BadRows, Format, ReadOptions, Side, Sides};
+use tenon_model::{BadRows, Format, Input, ReadOptions, TableSpec};
 
 use super::one_of;
 
-pub const FORMATS: &[(&str, Format)] = &[("csv", Format::Csv), ("tsv", Format::Tsv), ("hive", Format::Hive)];
+pub const FORMATS: &[(&str, Format)] = &[
+    ("csv", Format::Csv),
+    ("tsv", Format::Tsv),
+    ("hive", Format::Hive),
+    ("jsonl", Format::JsonLines),
+    ("parquet", Format::Parquet),
+];
 const BAD_ROWS: &[(&str, BadRows)] = &[("error", BadRows::Error), ("skip", BadRows::Skip), ("pad", BadRows::Pad)];
 
-pub struct ReadingArgs {
-    pub options: Sides<ReadOptions>,
-    pub own_rejects: Sides<Option<String>>,
-    pub rejects: Option<String>,
-}
+pub struct ReadingArgs<const SIDED: bool>(ArgMatches);
 
 fn definitions(prefix: &str) -> Vec<Arg> {
     let named = |name: &str| Arg::new(format!("{prefix}{name}")).long(format!("{prefix}{name}"));
@@ -32,15 +34,18 @@ fn definitions(prefix: &str) -> Vec<Arg> {
             .allow_negative_numbers(true),
         value("encoding", "LABEL", "Such as windows-1252 or gbk [default: UTF-8, or what a byte order mark says]"),
         value("skip-lines", "N", "Lines above the header or the first row").value_parser(value_parser!(u64)),
+        value("where", "CONDITION", "Read only the rows that meet it: 'number(qty)>=10', 'active=Y'; may be repeated")
+            .action(ArgAction::Append),
         value("bad-rows", "ACTION", "What to do with a malformed row [default: error]").value_parser(one_of(BAD_ROWS)),
         value("rejects", "FILE", "Write skipped rows here, with file, line and reason"),
     ]
 }
 
-impl Args for ReadingArgs {
+impl<const SIDED: bool> Args for ReadingArgs<SIDED> {
     fn augment_args(command: Command) -> Command {
-        let sided = ["left-", "right-"].into_iter().flat_map(definitions).map(|arg| arg.hide(true));
-        command.next_help_heading("Reading (each also as --left-… and --right-…)").args(definitions("")).args(sided)
+        let sided = ["left-", "right-"].into_iter().filter(|_| SIDED).flat_map(definitions).map(|arg| arg.hide(true));
+        let heading = if SIDED { "Reading (each also as --left-… and --right-…)" } else { "Reading" };
+        command.next_help_heading(heading).args(definitions("")).args(sided)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -48,51 +53,55 @@ impl Args for ReadingArgs {
     }
 }
 
-/// The options of one side: its own where given, and otherwise the common ones.
-struct SideMatches<'a>(&'a ArgMatches, Side);
-
-impl SideMatches<'_> {
-    fn all<T: Clone + Send + Sync + 'static>(&self, name: &str) -> Vec<T> {
-        let own = self.0.get_many(&format!("{}-{name}", self.1));
-        own.or_else(|| self.0.get_many(name)).into_iter().flatten().cloned().collect()
+impl<const SIDED: bool> FromArgMatches for ReadingArgs<SIDED> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(ReadingArgs(matches.clone()))
     }
 
-    fn one<T: Clone + Send + Sync + 'static>(&self, name: &str) -> Option<T> {
-        self.all(name).pop()
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
     }
+}
 
-    fn header(&self) -> Option<bool> {
+impl<const SIDED: bool> ReadingArgs<SIDED> {
+    /// A table with the options that start with `prefix` where given, and otherwise the common ones.
+    pub fn table(&self, prefix: &str, paths: &[String]) -> TableSpec {
         let said = |prefix: &str| {
             [("header", true), ("no-header", false)]
                 .into_iter()
                 .find(|(name, _)| self.0.get_flag(&format!("{prefix}{name}")))
         };
-        said(&format!("{}-", self.1)).or_else(|| said("")).map(|(_, header)| header)
-    }
-}
-
-impl FromArgMatches for ReadingArgs {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let options = Sides::from_fn(|side| {
-            let given = SideMatches(matches, side);
-            ReadOptions {
-                format: given.one("format"),
-                delimiter: given.one("delimiter"),
-                header: given.header(),
-                columns: given.all("columns"),
-                quote: given.one("quote"),
-                escape: given.one("escape"),
-                nulls: given.all("null"),
-                encoding: given.one("encoding"),
-                skip_lines: given.one("skip-lines").unwrap_or(0),
-                bad_rows: given.one("bad-rows").unwrap_or_default(),
-            }
-        });
-        let own_rejects = Sides::from_fn(|side| matches.get_one(&format!("{side}-rejects")).cloned());
-        Ok(ReadingArgs { options, own_rejects, rejects: matches.get_one("rejects").cloned() })
+        let reading = ReadOptions {
+            format: self.all(prefix, "format").pop(),
+            delimiter: self.all(prefix, "delimiter").pop(),
+            header: said(prefix).or_else(|| said("")).map(|(_, header)| header),
+            columns: self.all(prefix, "columns"),
+            quote: self.all(prefix, "quote").pop(),
+            escape: self.all(prefix, "escape").pop(),
+            nulls: self.all(prefix, "null"),
+            encoding: self.all(prefix, "encoding").pop(),
+            skip_lines: self.all(prefix, "skip-lines").pop().unwrap_or(0),
+            bad_rows: self.all(prefix, "bad-rows").pop().unwrap_or_default(),
+        };
+        // Conditions add up, where other options replace each other.
+        let mut filters: Vec<String> = self.all("", "where");
+        filters.extend(
+            self.all::<String>(prefix, "where").into_iter().filter(|own| !filters.contains(own)).collect::<Vec<_>>(),
+        );
+        TableSpec { inputs: paths.iter().cloned().map(Input::Path).collect(), reading, filters, ..TableSpec::default() }
     }
 
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    pub fn rejects(&self, prefix: &str) -> Option<String> {
+        self.0.get_one(&format!("{prefix}rejects")).cloned()
+    }
+
+    fn all<T: Clone + Send + Sync + 'static>(&self, prefix: &str, name: &str) -> Vec<T> {
+        self.0
+            .get_many(&format!("{prefix}{name}"))
+            .or_else(|| self.0.get_many(name))
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 }

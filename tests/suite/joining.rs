@@ -27,11 +27,11 @@ fn the_report_accounts_for_every_row() {
     let report = shop().report(&format!("{SHOP} --how anti --multiple last"));
     assert_eq!(
         report["left"],
-        json!({"read": 5, "matched": 3, "unmatched": 1, "null_key": 1, "superseded": 0, "rejected": 0, "blank": 0})
+        json!({"read": 5, "matched": 3, "unmatched": 1, "null_key": 1, "superseded": 0, "rejected": 0, "blank": 0, "filtered": 0})
     );
     assert_eq!(
         report["right"],
-        json!({"read": 4, "matched": 2, "unmatched": 1, "null_key": 0, "superseded": 1, "rejected": 0, "blank": 0})
+        json!({"read": 4, "matched": 2, "unmatched": 1, "null_key": 0, "superseded": 1, "rejected": 0, "blank": 0, "filtered": 0})
     );
     assert_eq!((&report["rows_written"], &report["strategy"]), (&json!(2), &json!("broadcast")));
 }

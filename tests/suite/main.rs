@@ -2,9 +2,13 @@
 
 mod checks;
 mod cluster;
+mod faults;
+mod formats;
+mod grouping;
 mod harness;
 mod joining;
 mod limits;
+mod more_joins;
 mod outputs;
 mod property;
 mod reading;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table};
 use tenon_model::{
-    AttemptId, Bounds, Broadcast, Failure, FailureKind, JobId, Join, Notice, Outcome, Result, Side, Task, Work,
+    AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Step, Task,
 };
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -73,20 +73,30 @@ struct Attempt {
 
 impl Attempt {
     fn run(self) -> (Bounds, Result<Outcome>, Option<ShuffleFile>) {
-        let _span = tracing::info_span!("attempt", job = %self.task.job, id = %self.task.attempt).entered();
-        if matches!(*self.task.work, Work::Exchange { .. } | Work::Reduce { .. }) {
-            self.worker.tables.lock().make_room(self.worker.budget);
+        let Task { job, stage, index, attempt, ref work, .. } = self.task;
+        let _job = tracing::info_span!("job", id = %job).entered();
+        let _task = tracing::info_span!("task", stage, index).entered();
+        let _attempt = tracing::info_span!("attempt", id = %attempt).entered();
+        match &work.step {
+            Step::Probe(_) | Step::Settle(..) => {}
+            Step::Sort(sort, _)
+                if matches!(sort.reduction, Reduction::Pipe(_)) && !self.worker.resources.runs_programs =>
+            {
+                return (Bounds::default(), Err(Failure::io("this worker was started without --allow-reducers")), None);
+            }
+            _ => self.worker.tables.lock().make_room(self.worker.budget),
         }
         let (bounds, mut result) = self.context().run(&self.task, &self);
         if let Ok(outcome) = &mut result {
             outcome.tally.traffic.broadcast_bytes = self.broadcast_bytes.into_inner();
         }
+        tracing::debug!(succeeded = result.is_ok(), "attempt ended");
         (bounds, result, self.shuffle_file.into_inner())
     }
 
     fn context(&self) -> Context<'_> {
         let Worker { resources, budget, stream, tables, .. } = &*self.worker;
-        let budget = budget.less(tables.lock().bytes());
+        let budget = budget.for_work(self.task.work.columnar).less(tables.lock().bytes());
         Context {
             store: &resources.store,
             temp: &resources.temp,
@@ -97,31 +107,38 @@ impl Attempt {
     }
 }
 
-impl Supplies for Attempt {
-    fn broadcast_files(&self, files: &Broadcast) -> Result<Broadcast> {
-        let Some(network) = &self.worker.network else { return Ok(files.clone()) };
-        let (files, fetched_bytes) =
-            network.fetch_broadcast(files, self.worker.resources.temp.path()?, &self.waiter)?;
-        self.broadcast_bytes.fetch_add(fetched_bytes, Relaxed);
-        Ok(files)
-    }
-
-    fn table(&self, join: &Join, files: &Broadcast) -> Result<Arc<Table>> {
-        let (tables, key) = (&self.worker.tables, TableKey::new(join, files));
-        if let Some(table) = tables.lock().find(&key) {
-            return Ok(table);
-        }
-        let files = self.broadcast_files(files)?;
+impl Attempt {
+    fn build(&self, link: &Link) -> Result<Arc<Table>> {
+        let (tables, files) = (&self.worker.tables, self.broadcast_files(link)?);
         tables.lock().make_room(self.worker.budget);
-        let table = match self.context().build_table(join, &files) {
-            Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().clear() => {
-                self.context().build_table(join, &files)
+        let table = match self.context().build_table(&link.join, &files) {
+            Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().drop_idle() => {
+                self.context().build_table(&link.join, &files)
             }
             built => built,
         };
         let table = Arc::new(table?);
-        tables.lock().insert(key, table.clone());
+        tables.lock().insert(TableKey::new(link), table.clone());
         Ok(table)
+    }
+}
+
+impl Supplies for Attempt {
+    fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>> {
+        let Some(network) = &self.worker.network else { return Ok(link.files.clone()) };
+        let (files, fetched_bytes) =
+            network.fetch_broadcast(&link.files, self.worker.resources.temp.path()?, &self.waiter)?;
+        self.broadcast_bytes.fetch_add(fetched_bytes, Relaxed);
+        Ok(files)
+    }
+
+    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<Table>>> {
+        // Holding those that are cached keeps them from making room for the others.
+        let cached: Vec<_> = links.iter().map(|link| self.worker.tables.lock().find(&TableKey::new(link))).collect();
+        if self.task.work.columnar {
+            self.worker.tables.lock().make_room(self.worker.budget);
+        }
+        links.iter().zip(cached).map(|(link, cached)| cached.map_or_else(|| self.build(link), Ok)).collect()
     }
 
     fn keep(&self, file: ShuffleFile) {
@@ -130,7 +147,7 @@ impl Supplies for Attempt {
 }
 
 impl Partitions for Attempt {
-    fn open(&self, side: Side, partition: usize) -> Result<Box<dyn Frames + '_>> {
-        Ok(Box::new(PartitionFrames::new(&self.worker, &self.task.producers[side], partition, &self.waiter)))
+    fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>> {
+        Ok(Box::new(PartitionFrames::new(&self.worker, &self.task.producers[input], partition, &self.waiter)))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenon_engine::{Buffer, ContentCache, Frames, StoredFrames};
-use tenon_model::{AttemptId, Broadcast, Failure, FailureKind, InputFile, Peer, Producer, Result, StoredFile};
+use tenon_model::{AttemptId, Failure, FailureKind, InputFile, Peer, Producer, Result, StoredFile};
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::shuffle_client::ShuffleClient;
 use tenon_proto::v1::{FetchBroadcastRequest, FetchPartitionRequest, FetchPartitionResponse};
@@ -56,9 +56,14 @@ pub struct Network {
 
 impl Network {
     /// Returns the files as they lie in the cache, and how many bytes had to be fetched.
-    pub fn fetch_broadcast(&self, broadcast: &Broadcast, drafts: &Path, waiter: &Waiter) -> Result<(Broadcast, u64)> {
+    pub fn fetch_broadcast(
+        &self,
+        broadcast: &[Arc<InputFile>],
+        drafts: &Path,
+        waiter: &Waiter,
+    ) -> Result<(Vec<Arc<InputFile>>, u64)> {
         let (mut files, mut in_use, mut fetched_bytes) = (Vec::new(), HashSet::new(), 0);
-        for file in &broadcast.files {
+        for file in broadcast {
             let digest = file.stored.digest.clone().unwrap_or_default();
             if !self.broadcasts.touch(&digest)? {
                 self.fetch_file(&digest, drafts, waiter)?;
@@ -72,7 +77,7 @@ impl Network {
         if fetched_bytes > 0 {
             self.broadcasts.trim(&in_use, Duration::ZERO);
         }
-        Ok((Broadcast { files }, fetched_bytes))
+        Ok((files, fetched_bytes))
     }
 
     fn fetch_file(&self, digest: &str, drafts: &Path, waiter: &Waiter) -> Result<()> {

@@ -29,6 +29,8 @@ pub struct Resources {
     pub temp: Arc<TempFolder>,
     pub threads: usize,
     pub memory_limit: u64,
+    /// Whether jobs may have it run commands.
+    pub runs_programs: bool,
 }
 
 pub struct Worker {
@@ -62,11 +64,9 @@ impl Worker {
     }
 
     pub fn profile(&self) -> WorkerProfile {
-        WorkerProfile {
-            peer: self.peer.clone(),
-            threads: self.budget.threads,
-            memory_limit: self.resources.memory_limit,
-        }
+        let Resources { memory_limit, runs_programs, .. } = self.resources;
+        let holds = self.shuffle_files.lock().iter().map(|(&attempt, (job, _))| (*job, attempt)).collect();
+        WorkerProfile { peer: self.peer.clone(), threads: self.budget.threads, memory_limit, runs_programs, holds }
     }
 
     /// Carries out orders until they end. No attempt is running when this returns.
@@ -95,7 +95,7 @@ impl Worker {
                 }
                 Some(Order::EndJob(job)) => {
                     running.iter().filter(|current| current.job == job).for_each(Running::cancel);
-                    self.drop_shuffle_files(|owner| owner == job);
+                    self.drop_shuffle_files(job);
                 }
                 Some(Order::Leave) => break Parting::Released,
                 None => break Parting::Disconnected,
@@ -108,8 +108,8 @@ impl Worker {
         parting
     }
 
-    fn drop_shuffle_files(&self, of_job: impl Fn(JobId) -> bool) {
-        let files: Vec<_> = self.shuffle_files.lock().extract_if(|_, (job, _)| of_job(*job)).collect();
+    fn drop_shuffle_files(&self, of_job: JobId) {
+        let files: Vec<_> = self.shuffle_files.lock().extract_if(|_, (job, _)| *job == of_job).collect();
         if !files.is_empty() {
             // Deleting large files takes a while.
             tokio::task::spawn_blocking(|| drop(files));

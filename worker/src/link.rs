@@ -87,7 +87,6 @@ impl Link {
                 Ok(Parting::Released) => break,
                 Ok(Parting::Disconnected) => {
                     tracing::warn!("lost the coordinator; connecting again");
-                    self.worker.drop_shuffle_files(|_| true);
                     pause = FIRST_PAUSE;
                 }
                 Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_engine::{Budget, Table};
-use tenon_model::{Broadcast, InputFile, Join, Repeats, Scan};
+use tenon_model::{InputFile, Link, Repeats, Scan};
 
 /// Tables that no task is using may take this part of the memory.
 const IDLE_SHARE: u64 = 8;
@@ -18,8 +18,8 @@ pub struct TableKey {
 }
 
 impl TableKey {
-    pub fn new(join: &Join, broadcast: &Broadcast) -> Self {
-        let files = broadcast.files.iter().map(|file| {
+    pub fn new(Link { join, files }: &Link) -> Self {
+        let files = files.iter().map(|file| {
             let mut file = InputFile::clone(file);
             if file.stored.digest.is_some() {
                 (file.stored.name, file.stored.path, file.stored.modified) = Default::default();
@@ -49,15 +49,25 @@ impl Tables {
         self.0.iter().map(|(_, table)| table.bytes()).sum()
     }
 
-    /// Frees most of the memory for a task that needs none of these tables.
+    /// Frees most of the memory of the tables that the running task does not hold.
     pub fn make_room(&mut self, budget: Budget) {
-        while self.bytes() > budget.bytes / IDLE_SHARE || self.0.len() >= MOST_TABLES {
-            self.0.remove(0);
-        }
+        let (mut bytes, mut count) = (0, 0);
+        self.0.reverse();
+        self.0.retain(|(_, table)| {
+            is_held(table) || {
+                (bytes, count) = (bytes + table.bytes(), count + 1);
+                bytes <= budget.bytes / IDLE_SHARE && count < MOST_TABLES
+            }
+        });
+        self.0.reverse();
     }
 
     /// Returns whether that freed anything.
-    pub fn clear(&mut self) -> bool {
-        !std::mem::take(&mut self.0).is_empty()
+    pub fn drop_idle(&mut self) -> bool {
+        self.0.extract_if(.., |(_, table)| !is_held(table)).count() > 0
     }
+}
+
+fn is_held(table: &Arc<Table>) -> bool {
+    Arc::strong_count(table) > 1
 }

@@ -1,62 +1,79 @@
 //! What must hold before a job may publish, and errors that point at lines.
 
-use tenon_engine::{Inspected, LineCounter, Store};
-use tenon_model::{Failure, JoinSpec, Place, Result, Side, Sides, Tally, counted, grouped, show_key};
+use tenon_engine::Locator;
+use tenon_model::{
+    Account, Allowance, Counts, Failure, JobSpec, Place, Result, Side, Tally, counted, grouped, show_key,
+};
 
-pub fn judge(spec: &JoinSpec, tally: &Tally) -> Result<()> {
-    let counts = tally.counts;
-    for side in Side::BOTH {
-        if !counts[side].balance() {
-            let counts = counts[side];
-            return Err(Failure::io(format!(
-                "the {side} rows do not add up ({counts:?}); this is a fault in Tenon, please report it"
-            )));
-        }
+use crate::planner::Tables;
+
+pub fn judge(spec: &JobSpec, tally: &mut Tally) -> Result<()> {
+    if let Some(counts) = tally
+        .accounts
+        .iter()
+        .flat_map(|account| Side::BOTH.map(|side| account.counts[side]))
+        .find(|counts| !counts.balance())
+    {
+        return Err(Failure::io(format!(
+            "the rows do not add up ({counts:?}); this is a fault in Tenon, please report it"
+        )));
     }
-    for side in Side::BOTH.into_iter().filter(|&side| spec.checks.require_match[side]) {
-        if let Some((position, key)) = &tally.evidence.first_unmatched[side] {
-            let key = key.as_deref().map_or("a null key".to_owned(), |key| format!("the key {}", show_key(key)));
-            let rows = counted(counts[side].without_partner(), &format!("such {side} row"));
-            let cause =
-                format!("{key} has no partner on the {} side, which --require-match forbids ({rows})", side.other());
-            return Err(Failure::data(cause).at(side, *position));
-        }
+    let is_join = !spec.links().is_empty();
+    let mut counts_of = |table: usize| {
+        if is_join && table > 0 { tally.account(table - 1).counts.right } else { tally.account(table).counts.left }
+    };
+    for (table, allowance) in spec.tables.iter().map(|table| table.max_rejected).enumerate() {
+        let covered = match table {
+            0 if is_join => 0..2,
+            0 => 0..spec.tables.len(),
+            _ => table..table + 1,
+        };
+        let mut all = Counts::default();
+        covered.for_each(|table| all += counts_of(table));
+        guard("--max-rejected", allowance, all.rejected, all.read, "rows were skipped")?;
     }
-    let guards = [
-        (
-            "--max-rejected",
-            spec.checks.max_rejected,
-            "rows were skipped",
-            counts.left.rejected + counts.right.rejected,
-            counts.left.read + counts.right.read,
-        ),
-        (
+    for (index, link) in spec.links().iter().enumerate() {
+        let Account { counts, evidence } = tally.account(index);
+        for side in Side::BOTH.into_iter().filter(|&side| link.checks.require_match[side]) {
+            if let Some((position, key)) = &evidence.first_unmatched[side] {
+                let key = key.as_deref().map_or("a null key".to_owned(), |key| format!("the key {}", show_key(key)));
+                let rows = counted(counts[side].without_partner(), &format!("such {side} row"));
+                let cause = format!(
+                    "{key} has no partner on the {} side, which --require-match forbids ({rows})",
+                    side.other()
+                );
+                return Err(Failure::data(cause).at(if side == Side::Left { 0 } else { index + 1 }, *position));
+            }
+        }
+        guard(
             "--max-unmatched",
-            spec.checks.max_unmatched,
-            "left rows have no partner",
+            link.checks.max_unmatched,
             counts.left.without_partner(),
             counts.left.read,
-        ),
-    ];
-    for (option, allowance, fate, rows, out_of) in guards {
-        if let Some(allowance) = allowance.filter(|allowance| !allowance.allows(rows, out_of)) {
-            let (rows, out_of) = (grouped(rows), grouped(out_of));
-            return Err(Failure::data(format!(
-                "{rows} of {out_of} {fate}, more than {option} {allowance} allows; nothing was published"
-            )));
-        }
+            "left rows have no partner",
+        )?;
     }
     Ok(())
 }
 
-/// Replaces byte offsets by lines, where the files can still be read.
-pub fn with_line_numbers(mut failure: Failure, store: &Store, inputs: &Sides<Inspected>) -> Failure {
+fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fate: &str) -> Result<()> {
+    allowance.filter(|allowance| !allowance.allows(rows, out_of)).map_or(Ok(()), |allowance| {
+        Err(Failure::data(format!(
+            "{} of {} {fate}, more than {option} {allowance} allows; nothing was published",
+            grouped(rows),
+            grouped(out_of)
+        )))
+    })
+}
+
+/// Replaces offsets by lines, where the files can still be read.
+pub fn with_line_numbers(mut failure: Failure, tables: &Tables) -> Failure {
     for place in &mut failure.places {
-        if let Place::Offset { side, position } = *place
-            && let Some(file) = inputs[side].files.get(position.file())
-            && let Ok(mut lines) = LineCounter::open(store, file)
+        if let Place::Offset { table, position } = *place
+            && let Some(file) = tables.inspected.get(table).and_then(|table| table.files.get(position.file()))
+            && let Ok(mut locator) = Locator::open(tables.store, file)
         {
-            *place = Place::Line { file: file.stored.name.clone(), line: lines.line_at(position.offset()) };
+            *place = locator.place_at(position.offset());
         }
     }
     failure

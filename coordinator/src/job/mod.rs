@@ -1,34 +1,41 @@
 //! Takes one job from its request to its published output, on a thread of its own.
 //!
-//! Stages run one after another, and each is planned when the one before it has ended, from measured sizes.
+//! Stages run one after another, and each is planned when the one before it has ended. Planning is
+//! deterministic, so after a restart a job just runs again, and finds in the journal what its tasks have done.
 
 mod checks;
+mod group;
+mod handle;
 mod hints;
+mod join;
 mod placement;
-mod stages;
+mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ContentCache, Control, Delivery, Scratch, Store, TempFolder};
+use tenon_engine::{Budget, ContentCache, Store, TempFolder};
 use tenon_model::{
-    Failure, FailureKind, Input, JobId, JobState, JobStatus, JoinSpec, Mode, Piece, Progress, Result, Role, Side,
-    Sides, StoredFile, Strategy, Tally,
+    Action, CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Piece, Progress, Result, Role, Sinks,
+    StoredFile, Tally,
 };
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
+pub use self::handle::{AttemptRecord, Handover, JobHandle};
+pub use self::placement::Commit;
 use self::placement::Placement;
 use crate::dispatcher::{Dispatcher, no_workers};
-use crate::planner::{Capacity, Planner};
+use crate::journal::Journal;
+use crate::planner::{self, Capacity, GroupPlanner, JoinPlanner, Shapes, Tables};
+
+/// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Where jobs run: this process alone, or a cluster.
 pub struct Site {
     pub store: Store,
     pub dispatcher: Dispatcher,
-    /// Holds the outputs that wait for their client.
     pub temp: Arc<TempFolder>,
     pub kind: SiteKind,
 }
@@ -38,145 +45,158 @@ pub enum SiteKind {
     Local {
         streams: bool,
     },
-    Cluster(Arc<SharedFiles>),
+    Cluster(Arc<Shared>),
 }
 
-/// The files that a coordinator takes from clients and gives to workers.
-pub struct SharedFiles {
+/// What a coordinator's jobs and services share.
+pub struct Shared {
+    pub journal: Journal,
     pub uploads: ContentCache,
     /// What workers may fetch, by content hash and job.
     pub broadcasts: Mutex<BTreeMap<(String, JobId), StoredFile>>,
 }
 
-/// The outputs of a finished job that its client has yet to take.
-#[derive(Default)]
-pub struct Handover {
-    deliveries: BTreeMap<Role, Delivery>,
-    _pieces: Option<Scratch>,
-}
-
-impl Handover {
-    /// Their pieces last as long as this does.
-    pub fn deliveries(&self) -> &BTreeMap<Role, Delivery> {
-        &self.deliveries
-    }
-}
-
-/// Lets others follow and cancel a job.
-pub struct JobHandle {
-    pub status: watch::Sender<JobStatus>,
-    control: Control,
-    pub(crate) cancelled: CancellationToken,
-}
-
-impl JobHandle {
-    pub fn new(id: JobId, title: String) -> Self {
-        JobHandle {
-            status: watch::Sender::new(JobStatus { id, title, ..JobStatus::default() }),
-            control: Control::default(),
-            cancelled: CancellationToken::new(),
-        }
-    }
-
-    pub fn id(&self) -> JobId {
-        self.status.borrow().id
-    }
-
-    pub fn cancel(&self) {
-        self.control.cancel();
-        self.cancelled.cancel();
-    }
-
-    /// The job's last status, once it has ended.
-    pub async fn ended(&self) -> JobStatus {
-        let _ = self.status.subscribe().wait_for(|status| status.state != JobState::Running).await;
-        self.status.borrow().clone()
-    }
-
-    pub(crate) fn show(&self, activity: &str, fraction: f64) {
-        self.status.send_modify(|status| status.progress = Progress { activity: activity.to_owned(), fraction });
-    }
-
-    /// Tells watchers how the job has ended.
-    pub fn conclude(&self, failure: Option<Failure>) {
-        self.status.send_modify(|status| {
-            status.state = match &failure {
-                None => JobState::Succeeded,
-                Some(Failure { kind: FailureKind::Cancelled, .. }) => JobState::Cancelled,
-                Some(_) => JobState::Failed,
-            };
-            status.progress = Progress::default();
-            status.failure = failure;
-        });
-    }
-}
-
 /// A job under way.
 struct Run<'a> {
     site: &'a Site,
-    spec: &'a JoinSpec,
+    spec: &'a JobSpec,
     handle: &'a JobHandle,
-    planner: &'a Planner<'a>,
+    tables: &'a Tables<'a>,
+    placement: &'a mut Placement,
     capacity: Capacity,
-    stages_started: usize,
+    /// Those of the job's outputs.
+    sinks: Arc<Sinks>,
+    columnar: bool,
     tally: Tally,
     pieces: BTreeMap<Role, Vec<Piece>>,
 }
 
 impl Site {
     /// Runs a job to its end, and keeps the report in its status up to date. Blocks.
-    pub fn run(&self, spec: &JoinSpec, handle: &JobHandle) -> Result<Handover> {
+    pub fn run(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
         let _span = tracing::info_span!("job", id = %handle.id()).entered();
         handle.show("planning", 0.0);
-        Planner::check(spec)?;
-        let files = Sides::try_from_fn(|side| self.find_files(&spec.inputs[side]))?;
-        let planner = Planner::new(spec, &self.store, &files, &handle.control)?;
-        handle.status.send_modify(|status| {
-            status.report.inputs = Side::BOTH.map(|side| format!("{side}: {}", planner.inputs[side].summary)).into();
-        });
-        let placement = Placement::prepare(self, spec, &files)?;
-        let capacity = self.wait_for_workers(handle)?;
-
-        let (tally, pieces) = Default::default();
-        let mut run = Run { site: self, spec, handle, planner: &planner, capacity, stages_started: 0, tally, pieces };
-        let sinks = run.join(&placement);
-        self.dispatcher.end(handle.id());
-        if let SiteKind::Cluster(files) = &self.kind {
-            files.broadcasts.lock().retain(|(_, job), _| *job != handle.id());
+        planner::check(spec)?;
+        let files: Vec<Vec<StoredFile>> = self
+            .remember(handle, "files", || spec.tables.iter().map(|table| self.find_files(&table.inputs)).collect())?;
+        let mut placement = Placement::prepare(self, spec, &files, handle)?;
+        let mut attempt = |thorough| {
+            let tables = Tables::inspect(spec, &self.store, &files, thorough, &handle.control);
+            let may_have_more = tables.as_ref().map_or(!thorough, Tables::may_have_more_columns);
+            let result = tables.and_then(|tables| {
+                self.run_inspected(&tables, &mut placement, handle)
+                    .map_err(|failure| checks::with_line_numbers(failure, &tables))
+            });
+            (result, may_have_more)
+        };
+        let result = match attempt(false) {
+            // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
+            (Err(Failure { kind: FailureKind::UnknownField | FailureKind::Usage, .. }), true) => attempt(true).0,
+            (result, _) => result,
+        };
+        let stopped = self.dispatcher.end(handle.id());
+        if result.is_err() {
+            let _ = stopped.recv_timeout(STOP_PATIENCE);
         }
-        let finished = sinks.and_then(|sinks| {
-            if spec.mode == Mode::Explain {
-                return Ok(Handover::default());
-            }
-            hints::add(&run)?;
-            checks::judge(spec, &run.tally)?;
-            handle.control.check()?;
-            handle.show("publishing", 1.0);
-            placement.publish(&run, &sinks)
+        if let Some(shared) = self.shared() {
+            shared.broadcasts.lock().retain(|(_, job), _| *job != handle.id());
+        }
+        let deliveries = result?;
+        handle.control.check()?;
+        handle.show("publishing", 1.0);
+        placement.publish(self, handle, deliveries)
+    }
+
+    fn run_inspected(
+        &self,
+        tables: &Tables,
+        placement: &mut Placement,
+        handle: &JobHandle,
+    ) -> Result<BTreeMap<Role, tenon_engine::Delivery>> {
+        let spec = tables.spec;
+        handle.report(|report| {
+            report.inputs = tables
+                .inspected
+                .iter()
+                .enumerate()
+                .map(|(index, table)| format!("{}: {}", spec.label(index), table.summary))
+                .collect();
         });
-        finished.map_err(|failure| checks::with_line_numbers(failure, &self.store, &planner.inputs))
+        let mut start = |shapes: &Shapes| {
+            let columnar = tables.has_parquet() || shapes.has_parquet();
+            let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
+            // A job that may yet fail a check or start over must not have shown any of its rows.
+            let may_stream = !spec.has_checks() && !tables.may_have_more_columns() && !shapes.is_parquet(Role::Rows);
+            let sinks = Arc::new(shapes.sinks(&placement.targets(self, spec, handle, may_stream)?));
+            Ok::<_, Failure>((Capacity { budget: capacity.budget.for_work(columnar), ..capacity }, sinks, columnar))
+        };
+        let planner = match &spec.action {
+            Action::Join(options) => Planner::Join(JoinPlanner::new(tables, options)?),
+            Action::Group(options) => Planner::Group(GroupPlanner::new(tables, options)?),
+        };
+        let (capacity, sinks, columnar) = match &planner {
+            Planner::Join(planner) => start(&planner.shapes)?,
+            Planner::Group(planner) => start(&planner.shapes)?,
+        };
+        let (tally, pieces) = Default::default();
+        let mut run = Run { site: self, spec, handle, tables, placement, capacity, sinks, columnar, tally, pieces };
+        match &planner {
+            Planner::Join(planner) => run.join(planner).and_then(|()| hints::add(&mut run, planner))?,
+            Planner::Group(planner) => run.group(planner)?,
+        }
+        if spec.mode != Mode::Explain {
+            checks::judge(spec, &mut run.tally)?;
+        }
+        run.deliveries()
     }
 
-    fn find_files(&self, input: &Input) -> Result<Vec<StoredFile>> {
-        let copies = match input {
-            Input::Path(path) => return self.store.list(path),
-            Input::Copies(copies) if copies.is_empty() => return Err(Failure::usage("each side needs an input")),
-            Input::Copies(copies) => copies,
-        };
-        let pin = |copy: &tenon_model::CopiedFile| match &self.kind {
-            SiteKind::Local { .. } => self.store.pin_copy(&copy.name, &self.temp.path()?.join(&copy.id)),
-            SiteKind::Cluster(files) => {
-                let path = files.uploads.path(&copy.id)?;
-                Ok(StoredFile { digest: Some(copy.id.clone()), ..self.store.pin_copy(&copy.name, &path)? })
-            }
-        };
-        copies.iter().map(pin).collect()
+    fn shared(&self) -> Option<&Shared> {
+        if let SiteKind::Cluster(shared) = &self.kind { Some(shared) } else { None }
     }
 
-    fn wait_for_workers(&self, handle: &JobHandle) -> Result<Capacity> {
+    /// What `find` gave when the job first ran, so that a resumed job plans as it did then.
+    fn remember<T: serde::Serialize + serde::de::DeserializeOwned>(
+        &self,
+        handle: &JobHandle,
+        name: &str,
+        find: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match self.shared() {
+            Some(shared) => shared.journal.remember(handle.id(), name, find),
+            None => find(),
+        }
+    }
+
+    fn find_files(&self, inputs: &[Input]) -> Result<Vec<StoredFile>> {
+        let pin = |copy: &CopiedFile| match self.shared() {
+            None => self.store.pin_copy(&copy.name, &self.temp.path()?.join(&copy.id)),
+            Some(shared) => Ok(StoredFile {
+                digest: Some(copy.id.clone()),
+                ..self.store.pin_copy(&copy.name, &shared.uploads.path(&copy.id)?)?
+            }),
+        };
+        let files = inputs.iter().map(|input| match input {
+            Input::Path(path) => self.store.list(path),
+            Input::Copies(copies) => copies.iter().map(pin).collect(),
+        });
+        let files = files.collect::<Result<Vec<_>>>()?.concat();
+        match files.len() {
+            1..=tenon_model::MAX_FILES => Ok(files),
+            _ => Err(Failure::usage("a table must have from 1 to 1,000,000 files")),
+        }
+    }
+
+    fn wait_for_workers(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Capacity> {
         let since = Instant::now();
         loop {
             let workers = self.dispatcher.workers().blocking_recv().map_err(|_| Failure::cancelled())?;
+            if matches!(&spec.action, Action::Group(group) if group.reducer.is_some())
+                && workers.iter().any(|worker| !worker.profile.runs_programs)
+            {
+                return Err(Failure::usage(
+                    "--reducer runs a program on the workers, so all of them must be started with --allow-reducers",
+                ));
+            }
             let budgets = workers.iter().map(|worker| Budget::new(worker.profile.memory_limit, worker.profile.threads));
             if let Some(budget) = budgets.min_by_key(|budget| budget.bytes) {
                 return Ok(Capacity { workers: workers.len(), budget });
@@ -191,37 +211,7 @@ impl Site {
     }
 }
 
-impl Run<'_> {
-    /// Runs every stage, and returns the sinks that they wrote to.
-    fn join(&mut self, placement: &Placement) -> Result<BTreeMap<Role, tenon_model::Sink>> {
-        let sizes = self.planner.estimate()?;
-        let mut choice = self.planner.choose(self.spec.tuning.strategy, &sizes, self.capacity);
-        let mut unchecked = self.spec.checks.unique;
-        loop {
-            let (strategy, table_side, stream_side) = (choice.strategy, choice.table_side, choice.table_side.other());
-            self.handle.status.send_modify(|status| status.report.strategy = Some(strategy));
-            self.explain(match strategy {
-                Strategy::Broadcast => format!("broadcast the {table_side} side: {}", choice.reason),
-                Strategy::Shuffle => format!("shuffle, with tables of the {table_side} side: {}", choice.reason),
-            });
-            if std::mem::take(&mut unchecked[stream_side]) {
-                self.check_unique(stream_side)?;
-            }
-            let join = Arc::new(self.planner.join(strategy, table_side, &placement.targets)?);
-            match if strategy == Strategy::Broadcast { self.broadcast(&join) } else { self.shuffle(&join) } {
-                // A worker builds its table before it writes a row, so a stream has had nothing yet.
-                Err(Failure { kind: FailureKind::TableTooLarge, .. }) if self.spec.tuning.strategy.is_none() => {
-                    self.tally = Tally { traffic: self.tally.traffic, ..Tally::default() };
-                    self.pieces.clear();
-                    choice = self.planner.choose(Some(Strategy::Shuffle), &sizes, self.capacity);
-                    choice.reason = format!("the {table_side} side turned out too large to broadcast");
-                }
-                ended => return ended.map(|()| join.sinks.clone()),
-            }
-        }
-    }
-
-    fn explain(&self, step: String) {
-        self.handle.status.send_modify(|status| status.report.plan.push(step));
-    }
+enum Planner<'a> {
+    Join(JoinPlanner<'a>),
+    Group(GroupPlanner<'a>),
 }

@@ -1,117 +1,203 @@
-//! Where each of a job's outputs is written while it runs, and where it goes afterwards.
+//! Where each of a job's outputs is written while it runs, and how it gets from there to its place.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use tenon_engine::{Delivery, Destination, REJECTS_HEADER, Scratch, temp_failure, write_rejects};
-use tenon_model::{Cannot, Checks, JoinSpec, Mode, Output, Result, Role, Side, Sides, Sink, StoredFile, Target};
+use serde::{Deserialize, Serialize};
+use tenon_engine::{Delivery, Destination, Move, PRIVATE_FOLDER, Scratch, StagedPiece, temp_failure, write_rejects};
+use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target};
 
-use super::{Handover, Run, Site, SiteKind};
+use super::{Handover, JobHandle, Run, Site, SiteKind};
+
+const HOLDING: &str = "holding";
 
 #[derive(Default)]
 pub struct Placement {
-    /// Where tasks write. Each side has its own rejects here, even if they will share a file.
-    pub targets: BTreeMap<Role, Target>,
     destinations: BTreeMap<Role, Destination>,
-    /// The pieces of the client's outputs.
+    /// For the pieces of the client's outputs, and for the records between passes.
     held: Option<Scratch>,
     folders: BTreeMap<Role, PathBuf>,
 }
 
+/// All that is left to do for a job that has succeeded. Once it is in the journal, recovery only rolls forward.
+#[derive(Serialize, Deserialize)]
+pub struct Commit {
+    moves: Vec<Move>,
+    /// The outputs that wait for the client.
+    kept: Vec<(Role, Delivery)>,
+}
+
+impl Commit {
+    /// May be repeated after a crash at any point.
+    pub fn carry_out(&self) -> Result<()> {
+        self.moves.iter().try_for_each(Move::carry_out)
+    }
+
+    pub fn into_handover(self, adopted: &mut BTreeMap<String, Scratch>) -> Handover {
+        let pieces = adopted.remove(HOLDING).filter(|_| !self.kept.is_empty());
+        Handover { deliveries: self.kept.into_iter().filter(|_| pieces.is_some()).collect(), _pieces: pieces }
+    }
+}
+
+impl Site {
+    /// Where a cluster's jobs have their holding folders. They outlive the coordinator, for its successor.
+    pub(crate) fn jobs_folder(&self) -> PathBuf {
+        self.store.path(PRIVATE_FOLDER).join("jobs")
+    }
+
+    fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Path) -> Result<()> {
+        self.shared().map_or(Ok(()), |shared| shared.journal.add_folder(handle.id(), purpose, folder))
+    }
+}
+
 impl Placement {
-    pub fn prepare(site: &Site, spec: &JoinSpec, files: &Sides<Vec<StoredFile>>) -> Result<Placement> {
+    pub fn prepare(site: &Site, spec: &JobSpec, files: &[Vec<StoredFile>], handle: &JobHandle) -> Result<Placement> {
         let mut placement = Placement::default();
-        if spec.mode != Mode::Run {
-            return Ok(placement);
-        }
-        let mut paths = Vec::new();
-        for output in spec.outputs.values() {
+        let (mut roles, mut paths) = (Vec::new(), Vec::new());
+        for (&role, output) in spec.outputs.iter().filter(|_| spec.mode == Mode::Run) {
             if let Output::Path(name) = output {
+                roles.push(role);
                 paths.push((name.as_str(), site.store.resolve(name)?));
             }
         }
         Destination::check_distinct(&paths)?;
-        let inputs: Vec<PathBuf> =
-            files.left.iter().chain(&files.right).map(|file| site.store.path(&file.path)).collect();
-        // A job that may fail a check must not have shown any of its rows.
-        let streams = matches!(site.kind, SiteKind::Local { streams: true }) && spec.checks == Checks::default();
-
-        for (&role, output) in &spec.outputs {
-            let folder = match output {
-                Output::Client(_) if role == Role::Rows && streams => {
-                    placement.targets.insert(role, Target::Stream);
-                    continue;
-                }
-                Output::Client(_) => placement.holding_folder(site)?,
-                Output::Path(name) => {
-                    let destination =
-                        Destination::prepare(name, &site.store.resolve(name)?, spec.writing.overwrite, &inputs)?;
-                    placement.destinations.entry(role).or_insert(destination).staging()
-                }
-            };
-            let (target, folder) = (Target::Pieces(site.store.planned(folder)?), folder.to_owned());
-            placement.folders.insert(role, folder);
-            match role {
-                Role::Rejects(_) => {
-                    let sides = rejected_sides(spec, role).map(|side| (Role::Rejects(Some(side)), target.clone()));
-                    placement.targets.extend(sides);
-                }
-                _ => drop(placement.targets.insert(role, target)),
-            }
+        let inputs: Vec<PathBuf> = files.iter().flatten().map(|file| site.store.path(&file.path)).collect();
+        for (role, (name, path)) in roles.into_iter().zip(paths) {
+            let purpose = format!("{role:?}");
+            let destination = Destination::prepare(
+                name,
+                &path,
+                spec.writing.overwrite,
+                &inputs,
+                handle.adopted.lock().remove(&purpose),
+            )?;
+            site.note_folder(handle, &purpose, destination.staging())?;
+            placement.destinations.insert(role, destination);
         }
         Ok(placement)
     }
 
-    fn holding_folder(&mut self, site: &Site) -> Result<&Path> {
+    /// Where tasks write. Each table has its own rejects here, even if they will share a file.
+    pub fn targets(
+        &mut self,
+        site: &Site,
+        spec: &JobSpec,
+        handle: &JobHandle,
+        may_stream: bool,
+    ) -> Result<BTreeMap<Role, Target>> {
+        let mut targets = BTreeMap::new();
+        for &role in spec.outputs.keys().filter(|_| spec.mode == Mode::Run) {
+            let folder = match self.destinations.get(&role) {
+                Some(destination) => destination.staging().to_owned(),
+                None if role == Role::Rows && may_stream && matches!(site.kind, SiteKind::Local { streams: true }) => {
+                    targets.insert(role, Target::Stream);
+                    continue;
+                }
+                None => self.holding_folder(site, handle)?.to_owned(),
+            };
+            let target = Target::Pieces(site.store.planned(&folder)?);
+            self.folders.insert(role, folder);
+            match role {
+                Role::Rejects(_) => targets
+                    .extend(rejected_tables(spec, role).map(|table| (Role::Rejects(Some(table)), target.clone()))),
+                _ => drop(targets.insert(role, target)),
+            }
+        }
+        Ok(targets)
+    }
+
+    pub fn holding_folder(&mut self, site: &Site, handle: &JobHandle) -> Result<&Path> {
         if self.held.is_none() {
-            let temp = site.temp.path()?;
-            self.held = Some(Scratch::create_in(temp).map_err(|error| temp_failure(temp, &error))?);
+            let parent = if site.shared().is_some() { site.jobs_folder() } else { site.temp.path()?.to_owned() };
+            let make = || {
+                std::fs::create_dir_all(&parent)
+                    .and_then(|()| Scratch::create_in(&parent))
+                    .map_err(|error| temp_failure(&parent, &error))
+            };
+            let held = handle.adopted.lock().remove(HOLDING).map_or_else(make, Ok)?;
+            site.note_folder(handle, HOLDING, held.path())?;
+            self.held = Some(held);
         }
         Ok(self.held.as_ref().expect("it was just made").path())
     }
 
-    /// Publishes the outputs that have a place here, and hands over the rest.
-    pub(super) fn publish(self, run: &Run, sinks: &BTreeMap<Role, Sink>) -> Result<Handover> {
+    /// Publishes the outputs that have a place here, side files first, and hands over the rest.
+    pub fn publish(
+        self,
+        site: &Site,
+        handle: &JobHandle,
+        mut deliveries: BTreeMap<Role, Delivery>,
+    ) -> Result<Handover> {
+        let moves = self
+            .destinations
+            .iter()
+            .map(|(role, destination)| destination.assemble(&deliveries.remove(role).unwrap_or_default()));
+        let commit = Commit { moves: moves.collect::<Result<_>>()?, kept: deliveries.into_iter().collect() };
+        handle.control.check()?;
+        if let Some(shared) = site.shared() {
+            shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
+        }
+        commit.carry_out()?;
+        Ok(Handover {
+            _pieces: self.held.filter(|_| !commit.kept.is_empty()),
+            deliveries: commit.kept.into_iter().collect(),
+        })
+    }
+}
+
+impl Run<'_> {
+    /// The finished pieces of each output.
+    pub(super) fn deliveries(&self) -> Result<BTreeMap<Role, Delivery>> {
         let mut deliveries = BTreeMap::new();
-        for &role in run.spec.outputs.keys().filter(|_| run.spec.mode == Mode::Run) {
-            let folder = self.folders.get(&role).map_or(Path::new(""), PathBuf::as_path);
-            let pieces_of =
-                |role| run.pieces.get(&role).into_iter().flatten().map(|piece| folder.join(&piece.name)).collect();
-            let delivery = if let Role::Rejects(own_side) = role {
-                let piece = folder.join(format!("rejects-{own_side:?}"));
-                let name = run.spec.outputs[&role].name();
-                let mut out = BufWriter::new(File::create(&piece).cannot("write", name)?);
-                out.write_all(REJECTS_HEADER).cannot("write", name)?;
-                for side in rejected_sides(run.spec, role) {
-                    let pieces: Vec<PathBuf> = pieces_of(Role::Rejects(Some(side)));
-                    write_rejects(&run.site.store, &run.planner.inputs[side].files, &pieces, &mut out)?;
-                }
-                out.flush().cannot("write", name)?;
-                Delivery { header: REJECTS_HEADER.to_vec(), pieces: vec![piece], extension: "csv".to_owned() }
-            } else {
-                let sink = &sinks[&role];
+        for (&role, output) in self.spec.outputs.iter().filter(|_| self.spec.mode == Mode::Run) {
+            let folder = self.placement.folders.get(&role).map_or(Path::new(""), PathBuf::as_path);
+            let pieces_of = |role| -> Vec<_> {
+                self.pieces
+                    .get(&role)
+                    .into_iter()
+                    .flatten()
+                    .map(|piece| StagedPiece { path: folder.join(&piece.name), bytes: piece.bytes })
+                    .collect()
+            };
+            let delivery = if let Role::Rejects(own_table) = role {
+                let (path, name) = (folder.join(format!("rejects-{own_table:?}")), output.name());
+                let tables = rejected_tables(self.spec, role).map(|table| {
+                    (self.tables.inspected[table].files.as_slice(), pieces_of(Role::Rejects(Some(table))))
+                });
+                let mut out = BufWriter::new(File::create(&path).cannot("write", name)?);
+                write_rejects(&self.site.store, tables, Compression::of_file(name), &mut out)?;
+                let bytes = out.flush().and_then(|()| path.metadata()).cannot("write", name)?.len();
                 Delivery {
-                    header: sink.header.clone(),
+                    pieces: vec![StagedPiece { path, bytes }],
+                    extension: "csv".to_owned(),
+                    ..Delivery::default()
+                }
+            } else {
+                let sink = &self.sinks[&role];
+                let is_parquet = matches!(sink.format, SinkFormat::Parquet { .. });
+                Delivery {
+                    empty: sink.empty.clone(),
                     pieces: pieces_of(role),
-                    extension: sink.dialect.extension().to_owned(),
+                    is_parquet,
+                    extension: sink.format.extension(),
                 }
             };
             deliveries.insert(role, delivery);
         }
-        let ours: Vec<_> =
-            self.destinations.iter().map(|(role, destination)| (destination, &deliveries[role])).collect();
-        Destination::publish_all(&ours)?;
-        deliveries.retain(|role, _| !self.destinations.contains_key(role));
-        Ok(Handover { deliveries, _pieces: self.held })
+        Ok(deliveries)
     }
 }
 
-/// The sides whose skipped rows go to the output of `role`.
-fn rejected_sides(spec: &JoinSpec, role: Role) -> impl Iterator<Item = Side> {
-    Side::BOTH.into_iter().filter(move |&side| {
-        let own = Role::Rejects(Some(side));
-        role == if spec.outputs.contains_key(&own) { own } else { Role::Rejects(None) }
+/// The tables whose skipped rows go to the output of `role`. A table of `--and` inherits no option.
+fn rejected_tables(spec: &JobSpec, role: Role) -> impl Iterator<Item = usize> {
+    (0..spec.tables.len()).filter(move |&table| {
+        let own = Role::Rejects(Some(table));
+        role == if spec.outputs.contains_key(&own) || table > 1 && !spec.links().is_empty() {
+            own
+        } else {
+            Role::Rejects(None)
+        }
     })
 }

@@ -1,26 +1,55 @@
-//! Which columns the output has, and what they are called.
+//! Which columns an output has, and what they are called.
 
 use std::collections::HashSet;
 
-use tenon_engine::{ColumnRef, Inspected};
-use tenon_model::{ColumnOptions, Failure, How, Result, Side, Sides};
+use tenon_engine::{ColumnRef, ColumnType, Columns};
+use tenon_model::{Cast, ColumnOptions, Failure, Result};
 
-use super::keys::{ColumnPair, find_column};
-use super::syntax::{Selection, parse_pairs, parse_selections};
+use super::keys::{Key, sole_table};
+use super::syntax::Selection;
+use super::tables::{Column, Tables};
 
 #[derive(Clone, Debug)]
 pub struct OutputColumn {
     /// `None` for the indicator.
-    pub source: Option<(Side, usize)>,
+    pub source: Option<Column>,
     pub name: String,
+    pub kind: ColumnType,
+    pub cast: Cast,
+    /// An outer join may leave it out.
+    pub may_be_missing: bool,
     /// The user chose the name, so it stays even if it clashes.
     labelled: bool,
 }
 
+impl OutputColumn {
+    pub fn new(source: Option<Column>, name: String, kind: ColumnType) -> Self {
+        OutputColumn { source, name, kind, cast: Cast::None, may_be_missing: false, labelled: false }
+    }
+
+    pub fn of(tables: &Tables, column: Column) -> Self {
+        Self::new(Some(column), tables.name_of(column), tables.inspected[column.table].type_of(column.index))
+    }
+
+    pub fn all_of(tables: &Tables, table: usize) -> Vec<Self> {
+        (0..tables.inspected[table].columns.width).map(|index| Self::of(tables, Column { table, index })).collect()
+    }
+
+    /// Finds one of an output's columns by its name or position there. `option` is the one that asks.
+    pub fn find<'c>(columns: &'c [Self], column: &ColumnRef, option: &str) -> Result<&'c Self> {
+        let names =
+            Columns { width: columns.len(), names: Some(columns.iter().map(|column| column.name.clone()).collect()) };
+        names
+            .find(column)
+            .map(|index| &columns[index])
+            .map_err(|cause| Failure::usage(format!("{option}: the output {cause}")))
+    }
+}
+
+/// Chooses the columns of a join.
 pub struct Chooser<'a> {
-    pub inputs: &'a Sides<Inspected>,
-    pub key: &'a [ColumnPair],
-    pub how: How,
+    pub tables: &'a Tables<'a>,
+    pub keys: &'a [Key],
 }
 
 impl Chooser<'_> {
@@ -28,46 +57,48 @@ impl Chooser<'_> {
         let mut columns = match (&options.select, &options.replace) {
             (None, None) => self.usual(),
             (Some(select), None) => {
-                let selected = parse_selections(select)?.into_iter().map(|selection| self.select(selection));
+                let selected =
+                    self.tables.syntax.selections(select)?.into_iter().map(|selection| self.select(selection));
                 selected.collect::<Result<Vec<_>>>()?.concat()
             }
             (None, Some(replace)) => self.replace(replace)?,
             (Some(_), Some(_)) => return Err(Failure::usage("--select and --replace cannot be combined")),
         };
-        if !self.how.writes_pairs() && columns.iter().any(|column| matches!(column.source, Some((Side::Right, _)))) {
-            return Err(Failure::usage("a semi or anti join gives left columns only; use --how inner or --how left"));
-        }
+        columns.iter().filter_map(|column| column.source).try_for_each(|column| self.check_shown(column))?;
         if options.indicator {
-            columns.push(OutputColumn { source: None, name: "_merge".to_owned(), labelled: false });
+            columns.push(OutputColumn::new(None, "_merge".to_owned(), ColumnType::text()));
         }
-        rename_clashes(&mut columns);
+        self.rename_clashes(&mut columns);
         Ok(columns)
     }
 
-    pub fn all_of(&self, side: Side) -> Vec<OutputColumn> {
-        (0..self.inputs[side].columns.width).map(|index| self.column(side, index)).collect()
+    pub fn check_shown(&self, column: Column) -> Result<()> {
+        if self.is_shown(column.table) {
+            Ok(())
+        } else {
+            Err(Failure::usage("a semi or anti join gives left columns only; use --how inner or --how left"))
+        }
     }
 
-    fn column(&self, side: Side, index: usize) -> OutputColumn {
-        let names = self.inputs[side].columns.names.as_ref();
-        let name = names.map_or_else(|| format!("{side}_{}", index + 1), |names| names[index].clone());
-        OutputColumn { source: Some((side, index)), name, labelled: false }
+    fn is_shown(&self, table: usize) -> bool {
+        table == 0 || self.tables.spec.links()[table - 1].how.writes_pairs()
     }
 
     fn usual(&self) -> Vec<OutputColumn> {
-        let right_width = if self.how.writes_pairs() { self.inputs.right.columns.width } else { 0 };
-        let compared = |index: usize| self.key.iter().filter(move |pair| pair.columns.right == index);
-        let is_redundant = |index| compared(index).any(|pair| pair.right_is_redundant);
-        let right = (0..right_width).filter(|&index| !is_redundant(index)).map(|index| self.column(Side::Right, index));
-        self.all_of(Side::Left).into_iter().chain(right).collect()
+        let redundant: HashSet<Column> =
+            self.keys.iter().flat_map(|key| &key.redundant).map(|pair| pair.right).collect();
+        let shown = (0..=self.keys.len())
+            .filter(|&table| self.is_shown(table))
+            .flat_map(|table| OutputColumn::all_of(self.tables, table));
+        shown.filter(|column| column.source.is_none_or(|source| !redundant.contains(&source))).collect()
     }
 
     fn select(&self, selection: Selection) -> Result<Vec<OutputColumn>> {
-        let mut column = match (selection.side, &selection.column) {
+        let mut column = match (selection.table, &selection.column) {
             (None, None) => return Ok(self.usual()),
-            (Some(side), None) => return Ok(self.all_of(side)),
-            (Some(side), Some(column)) => self.column(side, find_column(&self.inputs[side], column)?),
-            (None, Some(column)) => self.find_on_either_side(column)?,
+            (Some(table), None) => return Ok(OutputColumn::all_of(self.tables, table)),
+            (Some(table), Some(column)) => OutputColumn::of(self.tables, self.tables.column_of(table, column)?),
+            (None, Some(column)) => self.find_in_any_table(column)?,
         };
         if let Some(label) = selection.label {
             (column.name, column.labelled) = (label, true);
@@ -75,76 +106,51 @@ impl Chooser<'_> {
         Ok(vec![column])
     }
 
-    fn find_on_either_side(&self, column: &ColumnRef) -> Result<OutputColumn> {
-        let mut found = Sides::from_fn(|side| self.inputs[side].columns.candidates(column));
-        let is_exact = |side: Side, found: &Sides<Vec<usize>>| {
-            found[side].iter().any(|&index| self.column(side, index).name == column.name)
-        };
-        if let Some(side) =
-            Side::BOTH.into_iter().find(|&side| is_exact(side, &found) && !is_exact(side.other(), &found))
-        {
-            found[side.other()].clear();
+    pub fn find_in_any_table(&self, column: &ColumnRef) -> Result<OutputColumn> {
+        let mut found = self.tables.candidates(0..self.keys.len() + 1, column);
+        if found.iter().any(|column| self.is_shown(column.table)) {
+            found.retain(|column| self.is_shown(column.table));
         }
-        let is_one_key =
-            |left, right| self.key.iter().any(|pair| pair.right_is_redundant && pair.columns == Sides { left, right });
-        let side = match (found.left.as_slice(), found.right.as_slice()) {
-            ([_, ..], _) if !self.how.writes_pairs() => Side::Left,
-            (&[left], &[right]) if is_one_key(left, right) => Side::Left,
-            ([_, ..], [_, ..]) => {
-                let name = &column.name;
-                return Err(Failure::usage(format!(
-                    "--select: both sides have a column {column}; write left.{name} or right.{name}"
-                )));
-            }
-            ([_, ..], []) => Side::Left,
-            ([], [_, ..]) => Side::Right,
-            ([], []) => return self.find_by_output_name(column),
-        };
-        Ok(self.column(side, find_column(&self.inputs[side], column)?))
-    }
-
-    /// Finds `price_right` or `left_2`, and otherwise lists what there is.
-    fn find_by_output_name(&self, column: &ColumnRef) -> Result<OutputColumn> {
+        if let Some(table) = sole_table(self.tables, &found, self.keys, &column.name)? {
+            return Ok(OutputColumn::of(self.tables, self.tables.column_of(table, column)?));
+        }
+        // It may be a name that only the output has, such as price_right or left_2.
         let mut all = self.usual();
-        rename_clashes(&mut all);
-        let names = tenon_engine::Columns {
-            width: all.len(),
-            names: Some(all.iter().map(|column| column.name.clone()).collect()),
-        };
-        let by_name = ColumnRef { position: None, ..column.clone() };
-        let index = names.find(&by_name).map_err(|cause| Failure::usage(format!("--select: the join {cause}")))?;
-        Ok(all.swap_remove(index))
+        self.rename_clashes(&mut all);
+        OutputColumn::find(&all, &ColumnRef { position: None, ..column.clone() }, "--select").cloned()
     }
 
     fn replace(&self, text: &str) -> Result<Vec<OutputColumn>> {
-        let mut columns = self.all_of(Side::Left);
-        for pair in parse_pairs("--replace", text)? {
+        let mut columns = OutputColumn::all_of(self.tables, 0);
+        for pair in self.tables.syntax.pairs("--replace", text)? {
             if !pair.left.rules.is_empty() || !pair.right.rules.is_empty() {
                 return Err(Failure::usage("--replace takes columns, not rules"));
             }
-            let indexes = Sides::try_from_fn(|side| find_column(&self.inputs[side], &pair[side].column))?;
-            columns[indexes.left] = self.column(Side::Right, indexes.right);
+            let replacement = self.tables.column_of(pair.right.table.unwrap_or(1), &pair.right.column)?;
+            columns[self.tables.column_of(0, &pair.left.column)?.index] = OutputColumn::of(self.tables, replacement);
         }
         Ok(columns)
     }
-}
 
-/// Left names and labels stay. Another name that clashes with one of them gets the first suffix that is free.
-fn rename_clashes(columns: &mut [OutputColumn]) {
-    let stays = |column: &OutputColumn| column.labelled || matches!(column.source, Some((Side::Left, _)));
-    let mut fixed: HashSet<String> =
-        columns.iter().filter(|column| stays(column)).map(|column| column.name.clone()).collect();
-    let mut taken: HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
-    let right_names: Vec<String> =
-        columns.iter().filter(|column| column.source.is_some()).map(|column| column.name.clone()).collect();
-    for column in columns.iter_mut().filter(|column| !stays(column)) {
-        if column.source.is_none() {
-            fixed.extend(right_names.iter().cloned());
-        }
-        if fixed.contains(&column.name) {
-            let stem = format!("{}{}", column.name, if column.source.is_some() { "_right" } else { "" });
-            let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}{number}")));
-            column.name = names.find(|name| taken.insert(name.clone())).expect("numbers do not run out");
+    /// Labels and the first table's names stay. A name that an earlier table has gets the first suffix that is free.
+    fn rename_clashes(&self, columns: &mut [OutputColumn]) {
+        let rank = |column: &OutputColumn| {
+            if column.labelled { 0 } else { column.source.map_or(usize::MAX, |source| source.table) }
+        };
+        let mut taken: HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let mut by_rank: Vec<&mut OutputColumn> = columns.iter_mut().collect();
+        by_rank.sort_by_key(|column| rank(column));
+        let mut earlier = HashSet::new();
+        for same_table in by_rank.chunk_by_mut(|a, b| rank(a) == rank(b)) {
+            for column in same_table.iter_mut().filter(|column| earlier.contains(&column.name)) {
+                let label = column
+                    .source
+                    .map(|source| self.tables.spec.tables[source.table].label.as_deref().unwrap_or("right"));
+                let stem = label.map_or_else(|| column.name.clone(), |label| format!("{}_{label}", column.name));
+                let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}{number}")));
+                column.name = names.find(|name| taken.insert(name.clone())).expect("numbers do not run out");
+            }
+            earlier.extend(same_table.iter().map(|column| column.name.clone()));
         }
     }
 }

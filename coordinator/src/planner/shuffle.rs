@@ -1,31 +1,36 @@
-//! How a shuffle is partitioned: the number of partitions, hot keys and the Bloom filter.
+//! How a shuffle is partitioned: the number of partitions, hot keys, the Bloom filter, and the ranges of a sort.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use tenon_engine::{Sample, filter_words};
-use tenon_model::{MAX_PARTITIONS, Routing};
+use tenon_engine::{Effort, Store, filter_words, sample};
+use tenon_model::{InputFile, MAX_PARTITIONS, ORDER_FIELD, Ranges, Routing, Scan};
 
 use super::strategy::{Capacity, Estimate};
 
 /// A table of this size stays in the processor's cache.
 const CACHED_TABLE: u64 = 8 << 20;
 const LARGEST_FILTER: u64 = 32 << 20;
+const HOT_KEY_SAMPLE: Effort = Effort { stretches: 32, bytes_each: 64 << 10 };
 const MOST_HOT_KEYS: usize = 256;
 /// Fewer sightings than this in a sample may be chance.
 const FEWEST_SIGHTINGS: u64 = 32;
 
-pub fn partition_count(table: Estimate, stream: Estimate, capacity: Capacity) -> usize {
+/// `held` is what a thread must hold of each partition, and `streamed` what only passes through.
+pub fn partition_count(held: Estimate, streamed: Estimate, capacity: Capacity) -> usize {
     let budget = capacity.budget;
-    let to_fit = table.table_bytes.div_ceil((budget.bytes / budget.threads as u64 / 2).max(1));
-    let to_stay_cached = table.table_bytes.div_ceil(CACHED_TABLE).min(128);
+    let to_fit = held.table_bytes.div_ceil((budget.bytes / budget.threads as u64 / 3).max(1));
+    let to_stay_cached = held.table_bytes.div_ceil(CACHED_TABLE).min(128);
     let to_keep_busy = (4 * capacity.workers * budget.threads) as u64;
-    let wanted = to_fit.max(to_stay_cached).max(to_keep_busy.min((table.record_bytes + stream.record_bytes) >> 20));
+    let wanted = to_fit.max(to_stay_cached).max(to_keep_busy.min((held.record_bytes + streamed.record_bytes) >> 20));
     (wanted as usize).clamp(1, budget.most_partitions().min(MAX_PARTITIONS))
 }
 
-/// Spreads the keys that would each fill half a partition or more. `sightings` counts the keys of `sample`.
-pub fn route(partitions: usize, sample: Sample, sightings: HashMap<Vec<u8>, u64>) -> Routing {
+/// Spreads the keys of a streamed side that would each fill half a partition or more.
+pub fn route(store: &Store, scan: &Scan, files: &[Arc<InputFile>], partitions: usize) -> Routing {
+    let mut sightings: HashMap<Vec<u8>, u64> = HashMap::new();
+    let sample = sample(store, scan, files, HOT_KEY_SAMPLE, 0, |key| *sightings.entry(key.to_vec()).or_default() += 1);
     let fewest = (sample.rows / (2 * partitions as u64)).max(if sample.share < 1.0 { FEWEST_SIGHTINGS } else { 2 });
     let mut hot: Vec<(Reverse<u64>, Vec<u8>)> = sightings
         .into_iter()
@@ -39,9 +44,31 @@ pub fn route(partitions: usize, sample: Sample, sightings: HashMap<Vec<u8>, u64>
     Routing { partitions, hot_keys: hot.into_iter().map(|(_, key)| key).collect(), hot_partitions }
 }
 
+pub fn is_skewed(store: &Store, scan: &Scan, files: &[Arc<InputFile>], capacity: Capacity) -> bool {
+    !route(store, scan, files, 4 * capacity.workers).hot_keys.is_empty()
+}
+
 /// The size of a Bloom filter of the table's keys, if the other side is large enough for one to pay.
 pub fn filter_size(table: Estimate, stream: Estimate, capacity: Capacity) -> Option<usize> {
     let words = filter_words(table.rows);
     let affordable = 8 * words as u64 <= LARGEST_FILTER.min(capacity.budget.bytes / 8);
     (affordable && stream.record_bytes >= 2 * table.record_bytes).then_some(words)
+}
+
+/// Cuts the order of some records into ranges of about equal size. No two records have the same order field.
+pub fn ranges(store: &Store, scan: &Scan, files: &[Arc<InputFile>], partitions: usize) -> Ranges {
+    /// A bound need not be a whole field, and a long one would make every task's plan large.
+    const LONGEST_BOUND: usize = 256;
+    let mut seen: Vec<Vec<u8>> = Vec::new();
+    if partitions > 1 {
+        let effort = Effort { stretches: (2 * partitions as u64).clamp(8, 512), bytes_each: 8 << 10 };
+        sample(store, scan, files, effort, ORDER_FIELD, |order| {
+            seen.push(order[..order.len().min(LONGEST_BOUND)].to_vec())
+        });
+    }
+    seen.sort_unstable();
+    let mut bounds: Vec<Vec<u8>> =
+        (1..partitions).filter_map(|nth| seen.get(nth * seen.len() / partitions).cloned()).collect();
+    bounds.dedup();
+    Ranges::Bounded(bounds)
 }

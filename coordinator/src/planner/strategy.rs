@@ -1,6 +1,7 @@
 //! Chooses between broadcast and shuffle, and which side becomes the table. A pure function of sizes.
 
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 use tenon_engine::Budget;
 use tenon_model::{Side, Sides, Strategy};
 
@@ -8,7 +9,7 @@ use tenon_model::{Side, Sides, Strategy};
 const SMALL_SIDE: u64 = 64 << 20;
 
 /// What the job will run on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Capacity {
     pub workers: usize,
     /// That of the smallest worker.
@@ -24,14 +25,32 @@ pub struct Estimate {
     pub table_bytes: u64,
 }
 
+impl Estimate {
+    pub fn plus(self, other: Estimate) -> Estimate {
+        Estimate {
+            stored_bytes: self.stored_bytes + other.stored_bytes,
+            rows: self.rows + other.rows,
+            record_bytes: self.record_bytes + other.record_bytes,
+            table_bytes: self.table_bytes + other.table_bytes,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
     pub strategy: Strategy,
     pub table_side: Side,
+    pub table_bytes: u64,
     pub reason: String,
 }
 
-/// `left_may_be_table` is false when the right side's repeats must be seen together, for `--multiple` or `--validate`.
+impl Choice {
+    /// For a plan that is only made to measure its records.
+    pub fn trial() -> Choice {
+        Choice { strategy: Strategy::Shuffle, table_side: Side::Right, table_bytes: 0, reason: String::new() }
+    }
+}
+
 pub fn choose(
     wanted: Option<Strategy>,
     sizes: &Sides<Estimate>,
@@ -64,7 +83,7 @@ pub fn choose(
             )
         }
     };
-    Choice { strategy, table_side: side, reason }
+    Choice { strategy, table_side: side, table_bytes: sizes[side].table_bytes, reason }
 }
 
 #[cfg(test)]
@@ -74,7 +93,7 @@ mod tests {
     fn chosen(mebibytes: [u64; 2], left_may_be_table: bool, workers: usize) -> (Strategy, Side) {
         let [left, right] =
             mebibytes.map(|size| Estimate { stored_bytes: size << 20, table_bytes: size << 20, ..Default::default() });
-        let capacity = Capacity { workers, budget: Budget { threads: 2, bytes: 1 << 30 } };
+        let capacity = Capacity { workers, budget: Budget::new(1 << 30, 2) };
         let choice = choose(None, &Sides { left, right }, left_may_be_table, capacity);
         (choice.strategy, choice.table_side)
     }

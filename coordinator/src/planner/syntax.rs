@@ -1,48 +1,172 @@
-//! The small languages of `--on`, `--select` and `--replace`.
+//! The small languages of the options: keys, orders, conditions, aggregates and selections.
 
 use tenon_engine::{ColumnRef, RuleChain};
-use tenon_model::{Failure, Result, Rule, Side, Sides, quoted};
+use tenon_model::{Failure, JobSpec, Result, Rule, Sides, quoted};
 
-const RULE_NAMES: &str = "trim, lower, nfc, nfkc, substr, regex, number, date and bucket";
+const RULE_NAMES: &str = "trim, lower, nfc, nfkc, substr, regex, number, date, bucket and text";
 const DEEPEST_NESTING: usize = 32;
+
+/// Each comparison with whether it lets through what is below, equal and above. Longer ones come first.
+const COMPARISONS: [(&str, [bool; 3]); 7] = [
+    ("!=", [true, false, true]),
+    ("<=", [true, true, false]),
+    (">=", [false, true, true]),
+    ("==", [false, true, false]),
+    ("=", [false, true, false]),
+    ("<", [true, false, false]),
+    (">", [false, false, true]),
+];
+
+const FUNCTIONS: [(&str, Function); 9] = [
+    ("count", Function::Count),
+    ("sum", Function::Sum),
+    ("mean", Function::Mean),
+    ("min", Function::Min),
+    ("max", Function::Max),
+    ("first", Function::First),
+    ("last", Function::Last),
+    ("count_distinct", Function::CountDistinct),
+    ("collect", Function::Collect),
+];
 
 /// A column and the rules around it, innermost first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expression {
+    /// If the column has a table's label in front.
+    pub table: Option<usize>,
     pub column: ColumnRef,
     pub rules: Vec<Rule>,
 }
 
+/// `price:desc`, or with an expression for each input, `4=1`.
+pub struct Ordering {
+    pub expressions: Vec<Expression>,
+    pub descending: bool,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Selection {
-    pub side: Option<Side>,
+    pub table: Option<usize>,
     /// `None` for `*`.
     pub column: Option<ColumnRef>,
     pub label: Option<String>,
 }
 
-/// `a=b,lower(c)`: a pair for each item, in which a lone expression stands for both sides.
-pub fn parse_pairs(option: &'static str, text: &str) -> Result<Vec<Sides<Expression>>> {
-    Parser { option, text, rest: text }.list(|parser| {
-        let left = parser.expression(0)?;
-        let right = if parser.take("=") { parser.expression(0)? } else { left.clone() };
-        Ok(Sides { left, right })
-    })
+/// `sum(qty):total`.
+pub struct Call {
+    pub function: Function,
+    pub name: String,
+    pub argument: Option<Expression>,
+    pub label: Option<String>,
 }
 
-pub fn parse_selections(text: &str) -> Result<Vec<Selection>> {
-    Parser { option: "--select", text, rest: text }.list(|parser| {
-        let side = Side::BOTH.into_iter().find(|side| parser.take(&format!("{side}.")));
-        let column = if parser.take("*") { None } else { Some(parser.column(&[',', ':'])?) };
-        let label = if column.is_some() && parser.take(":") { Some(parser.column(&[','])?.name) } else { None };
-        Ok(Selection { side, column, label })
-    })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Function {
+    Count,
+    Sum,
+    Mean,
+    Min,
+    Max,
+    First,
+    Last,
+    CountDistinct,
+    Collect,
+}
+
+#[derive(Default)]
+pub struct Syntax {
+    /// What may stand in front of a column, with the table that it means.
+    prefixes: Vec<(String, usize)>,
+}
+
+impl Syntax {
+    pub fn new(spec: &JobSpec) -> Syntax {
+        let labels = (0..spec.tables.len())
+            .map(|table| (spec.label(table), table))
+            .chain([("left".to_owned(), 0), ("right".to_owned(), 1)]);
+        Syntax {
+            prefixes: labels.filter(|_| !spec.links().is_empty()).map(|(label, table)| (label + ".", table)).collect(),
+        }
+    }
+
+    fn parser<'a>(&'a self, option: &'static str, text: &'a str) -> Parser<'a> {
+        Parser { option, text, rest: text, prefixes: &self.prefixes }
+    }
+
+    /// `a=b,lower(c)`: a pair for each item, in which a lone expression stands for both sides.
+    pub fn pairs(&self, option: &'static str, text: &str) -> Result<Vec<Sides<Expression>>> {
+        self.parser(option, text).list(|parser| {
+            let left = parser.expression(&[',', '=', '('], 0)?;
+            let right = if parser.take("=") { parser.expression(&[',', '=', '('], 0)? } else { left.clone() };
+            Ok(Sides { left, right })
+        })
+    }
+
+    pub fn orderings(&self, option: &'static str, text: &str) -> Result<Vec<Ordering>> {
+        self.parser(option, text).list(|parser| {
+            let mut expressions = Vec::new();
+            while expressions.is_empty() || parser.take("=") {
+                expressions.push(parser.expression(&[',', '=', '(', ':'], 0)?);
+            }
+            let descending = match parser.label()?.map(|direction| direction.to_ascii_lowercase()).as_deref() {
+                None | Some("asc") => false,
+                Some("desc") => true,
+                Some(_) => {
+                    return Err(
+                        parser.error("after : comes asc or desc; a column name that holds : goes in double quotes")
+                    );
+                }
+            };
+            Ok(Ordering { expressions, descending })
+        })
+    }
+
+    pub fn selections(&self, text: &str) -> Result<Vec<Selection>> {
+        self.parser("--select", text).list(|parser| {
+            let table = parser.table();
+            let column = if parser.take("*") { None } else { Some(parser.column(&[',', ':'])?) };
+            Ok(Selection { table, label: if column.is_some() { parser.label()? } else { None }, column })
+        })
+    }
+
+    pub fn calls(&self, text: &str) -> Result<Vec<Call>> {
+        self.parser("--agg", text).list(|parser| {
+            let name = parser.bare_text(&['(', ',']).to_ascii_lowercase();
+            let known = FUNCTIONS.iter().find(|(known, _)| *known == name).filter(|_| parser.take("("));
+            let &(_, function) = known.ok_or_else(|| {
+                parser.error(&format!(
+                    "an aggregate is one of {}, as in sum(qty)",
+                    FUNCTIONS.map(|(name, _)| name).join(", ")
+                ))
+            })?;
+            let counts_rows = function == Function::Count && (parser.take("*") || parser.rest.starts_with(')'));
+            let argument = if counts_rows { None } else { Some(parser.expression(&[',', '(', ')'], 0)?) };
+            if !parser.take(")") {
+                return Err(parser.error(&format!("{name}( is not closed")));
+            }
+            Ok(Call { function, name, argument, label: parser.label()? })
+        })
+    }
+
+    /// `number(qty)>=10`: what is compared, which outcomes pass, and the literal.
+    pub fn condition(&self, text: &str) -> Result<(Expression, [bool; 3], String)> {
+        let mut parser = self.parser("--where", text);
+        let expression = parser.expression(&['=', '!', '<', '>', '('], 0)?;
+        let comparison = COMPARISONS.into_iter().find(|(sign, _)| parser.take(sign));
+        let (_, passes) = comparison.ok_or_else(|| parser.error("expected one of = != < <= > >=, then a value"))?;
+        let literal = match parser.quoted_text('\'')? {
+            None => parser.quoted_text('"')?.unwrap_or_else(|| parser.bare_text(&[])),
+            Some(literal) => literal,
+        };
+        parser.end().map(|()| (expression, passes, literal))
+    }
 }
 
 struct Parser<'a> {
     option: &'static str,
     text: &'a str,
     rest: &'a str,
+    prefixes: &'a [(String, usize)],
 }
 
 impl Parser<'_> {
@@ -51,21 +175,39 @@ impl Parser<'_> {
         while self.take(",") {
             items.push(item(self)?);
         }
-        if !self.rest.is_empty() {
-            return Err(self.error(&format!("{} is not expected here", quoted(self.rest))));
-        }
-        Ok(items)
+        self.end().map(|()| items)
     }
 
-    fn expression(&mut self, depth: usize) -> Result<Expression> {
-        let column = self.column(if depth == 0 { &[',', '=', '('] } else { &[',', '=', '(', ')'] })?;
+    fn end(&self) -> Result<()> {
+        if self.rest.trim().is_empty() {
+            Ok(())
+        } else {
+            Err(self.error(&format!("{} is not expected here", quoted(self.rest))))
+        }
+    }
+
+    fn table(&mut self) -> Option<usize> {
+        self.prefixes.iter().find(|(prefix, _)| self.take(prefix)).map(|(_, table)| *table)
+    }
+
+    fn label(&mut self) -> Result<Option<String>> {
+        if self.take(":") {
+            Ok(Some(self.quoted_text('"')?.unwrap_or_else(|| self.bare_text(&[',']))))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// `stops` end a bare name.
+    fn expression(&mut self, stops: &[char], depth: usize) -> Result<Expression> {
+        let (table, column) = (self.table(), self.column(stops)?);
         if !self.take("(") {
-            return Ok(Expression { column, rules: Vec::new() });
+            return Ok(Expression { table, column, rules: Vec::new() });
         }
         if depth == DEEPEST_NESTING {
             return Err(self.error(&format!("rules nest at most {DEEPEST_NESTING} deep")));
         }
-        let mut inner = self.expression(depth + 1)?;
+        let mut inner = self.expression(&[',', '(', ')'], depth + 1)?;
         let mut arguments = Vec::new();
         while self.take(",") {
             arguments.push(self.quoted_text('\'')?.unwrap_or_else(|| self.bare_text(&[',', ')'])));
@@ -83,11 +225,12 @@ impl Parser<'_> {
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
         let written = |form: &str| self.error(&format!("{name} is written {form}"));
         Ok(match (name.to_ascii_lowercase().as_str(), arguments.as_slice()) {
+            ("text", []) => Rule::Text,
             ("trim", []) => Rule::Trim,
             ("lower", []) => Rule::Lower,
             ("nfc", []) => Rule::Nfc,
             ("nfkc", []) => Rule::Nfkc,
-            ("trim" | "lower" | "nfc" | "nfkc", _) => return Err(written(&format!("{name}(COLUMN)"))),
+            ("text" | "trim" | "lower" | "nfc" | "nfkc", _) => return Err(written(&format!("{name}(COLUMN)"))),
             ("substr", _) => match arguments.iter().map(|number| number.parse()).collect::<Vec<_>>()[..] {
                 [Ok(start @ 1..), Ok(length @ 1..)] => Rule::Substr { start, length },
                 _ => return Err(written("substr(COLUMN,START,LENGTH), with numbers from 1")),
@@ -161,7 +304,8 @@ mod tests {
 
     #[test]
     fn rules_nest_and_names_may_be_quoted() {
-        let pairs = parse_pairs("--on", r#" lower( substr("a,""b", 2, 3) ) = 4, regex(c,'(it''s),')"#).unwrap();
+        let pairs =
+            Syntax::default().pairs("--on", r#" lower( substr("a,""b", 2, 3) ) = 4, regex(c,'(it''s),')"#).unwrap();
         assert_eq!(pairs[0].left.column, ColumnRef { name: "a,\"b".into(), position: None });
         assert_eq!(pairs[0].left.rules, [Rule::Substr { start: 2, length: 3 }, Rule::Lower]);
         assert_eq!(pairs[0].right.column.position, Some(3));
@@ -182,7 +326,7 @@ mod tests {
             ("bucket(a,5)", "bucket(number"),
             ("bucket(date(a),'1 fortnight')", "whole number of"),
         ] {
-            let message = parse_pairs("--on", text).unwrap_err().message;
+            let message = Syntax::default().pairs("--on", text).unwrap_err().message;
             assert!(message.contains(cause), "{text}: {message}");
         }
     }

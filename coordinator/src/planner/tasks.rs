@@ -51,46 +51,40 @@ pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<
     Ok(tasks)
 }
 
-/// What the two exchanges of a shuffle have produced.
-pub struct Shuffled<'a> {
-    pub partitions: usize,
-    pub table_bytes: &'a [u64],
-    pub stream_bytes: &'a [u64],
-    /// Each hot key with the number of streamed rows that have it.
-    pub hot_totals: Vec<(Vec<u8>, u64)>,
+/// The pairings of a shuffle that hold anything, with their bytes. `hot_totals` are the hot keys, each with
+/// the number of streamed rows that have it.
+pub fn pairings(
+    partitions: usize,
+    table_bytes: &[u64],
+    stream_bytes: &[u64],
+    hot_totals: Vec<(Vec<u8>, u64)>,
+) -> Vec<(Pairing, u64)> {
+    let bytes = |sizes: &[u64], partition: usize| sizes.get(partition).copied().unwrap_or(0);
+    let cold = (0..partitions).map(|partition| Pairing { table: partition, stream: partition, share: Share::Whole });
+    let mut totals = Some(Share::PartWithTotals(hot_totals));
+    let hot = (partitions..stream_bytes.len().max(table_bytes.len())).map(|stream| Pairing {
+        table: partitions,
+        stream,
+        share: totals.take().unwrap_or(Share::Part),
+    });
+    let sized = cold.chain(hot).map(|pairing| {
+        let (table, stream) = (bytes(table_bytes, pairing.table), bytes(stream_bytes, pairing.stream));
+        let has_work = stream > 0 || pairing.share != Share::Part;
+        (pairing, if has_work { table + stream } else { 0 })
+    });
+    sized.filter(|(_, bytes)| *bytes > 0).collect()
 }
 
-impl Shuffled<'_> {
-    /// The pairings that hold anything, with their bytes.
-    pub fn pairings(self) -> Vec<(Pairing, u64)> {
-        let bytes = |sizes: &[u64], partition: usize| sizes.get(partition).copied().unwrap_or(0);
-        let cold =
-            (0..self.partitions).map(|partition| Pairing { table: partition, stream: partition, share: Share::Whole });
-        let mut totals = Some(Share::PartWithTotals(self.hot_totals));
-        let hot = (self.partitions..self.stream_bytes.len().max(self.table_bytes.len())).map(|stream| Pairing {
-            table: self.partitions,
-            stream,
-            share: totals.take().unwrap_or(Share::Part),
-        });
-        let sized = cold.chain(hot).map(|pairing| {
-            let (table, stream) = (bytes(self.table_bytes, pairing.table), bytes(self.stream_bytes, pairing.stream));
-            let has_work = stream > 0 || pairing.share != Share::Part;
-            (pairing, if has_work { table + stream } else { 0 })
-        });
-        sized.filter(|(_, bytes)| *bytes > 0).collect()
-    }
-}
-
-/// Merges small pairings into tasks of about `task_bytes`.
-pub fn pack(pairings: Vec<(Pairing, u64)>, task_bytes: u64) -> Vec<(Vec<Pairing>, u64)> {
-    let mut tasks: Vec<(Vec<Pairing>, u64)> = Vec::new();
-    for (pairing, bytes) in pairings {
+/// Merges small neighbouring partitions into tasks of about `task_bytes`.
+pub fn pack<T>(partitions: Vec<(T, u64)>, task_bytes: u64) -> Vec<(Vec<T>, u64)> {
+    let mut tasks: Vec<(Vec<T>, u64)> = Vec::new();
+    for (partition, bytes) in partitions {
         match tasks.last_mut() {
             Some((last, filled)) if *filled + bytes / 2 <= task_bytes => {
-                last.push(pairing);
+                last.push(partition);
                 *filled += bytes;
             }
-            _ => tasks.push((vec![pairing], bytes)),
+            _ => tasks.push((vec![partition], bytes)),
         }
     }
     tasks

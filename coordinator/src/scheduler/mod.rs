@@ -15,9 +15,10 @@ mod stage;
 #[cfg(test)]
 mod stories;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
 
 use self::pool::Pool;
@@ -50,13 +51,23 @@ pub struct StageShape {
     pub leaves_shuffle_files: bool,
 }
 
+/// The accepted attempt of a stage's task, and where in its file it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Winner {
+    pub index: usize,
+    pub attempt: AttemptId,
+    pub ended: u64,
+}
+
 #[derive(Clone, Debug)]
 pub enum Event {
     WorkerJoined(WorkerId),
+    /// It has the shuffle files of these attempts from before it, or the coordinator, came back.
+    WorkerHolds(WorkerId, HashSet<AttemptId>),
     WorkerDraining(WorkerId),
     WorkerLost(WorkerId),
-    /// Starts a job's next stage. The one before it is done or has failed.
-    StageAdded(JobId, StageShape),
+    /// Starts a job's next stage. The one before it is done or has failed. Some tasks may have won before a restart.
+    StageAdded(JobId, StageShape, Vec<Winner>),
     JobEnded(JobId),
     AttemptEnded {
         attempt: AttemptId,
@@ -79,10 +90,7 @@ pub enum Action {
         attempt: AttemptId,
     },
     /// The attempt is its task's winner.
-    Accept {
-        attempt: AttemptId,
-        task: TaskId,
-    },
+    Accept(JobId, Winner),
     /// The attempt's result does not count. It may only have made lost shuffle files again.
     Discard(AttemptId),
     /// A task will run again because something failed.
@@ -131,7 +139,7 @@ impl Job {
     fn runnable_stage(&self) -> Option<usize> {
         let last = self.stages.last().filter(|last| self.active && last.has_waiting())?;
         let mut incomplete =
-            last.shape.reads.iter().copied().filter(|&read| !self.stages[read].is_complete()).peekable();
+            last.shape.reads.iter().copied().filter(|&read| !self.stages[read].is_available()).peekable();
         match incomplete.peek() {
             None => Some(self.stages.len() - 1),
             Some(_) => incomplete.find(|&read| self.stages[read].has_waiting()),
@@ -153,7 +161,10 @@ impl Scheduler {
             Event::WorkerJoined(worker) => self.pool.add(worker),
             Event::WorkerDraining(worker) => self.pool.drain(worker),
             Event::WorkerLost(worker) => self.lose_worker(worker),
-            Event::StageAdded(job, shape) => self.add_stage(job, shape),
+            Event::WorkerHolds(worker, attempts) => {
+                self.jobs.values_mut().flat_map(|job| &mut job.stages).for_each(|stage| stage.find(worker, &attempts));
+            }
+            Event::StageAdded(job, shape, done) => self.add_stage(job, shape, &done),
             Event::JobEnded(job) => {
                 self.stop(job);
                 self.jobs.remove(&job);
@@ -179,11 +190,11 @@ impl Scheduler {
         self.pool.attempt_of(worker).is_some()
     }
 
-    fn add_stage(&mut self, id: JobId, shape: StageShape) {
+    fn add_stage(&mut self, id: JobId, shape: StageShape, done: &[Winner]) {
         let job = self.jobs.entry(id).or_default();
-        job.stages.push(Stage::new(shape));
+        job.stages.push(Stage::new(shape, done));
         job.active = true;
-        self.finish_stage_if_complete(id);
+        self.finish_stage_if_done(id);
     }
 
     fn launch_waiting(&mut self) {
@@ -235,10 +246,11 @@ impl Scheduler {
                 self.pool.strike(worker, self.now);
                 self.retry(task, Cause::Attempt(id));
             }
+            Some(FailureKind::Program) => self.retry(task, Cause::Attempt(id)),
             Some(FailureKind::ShuffleLost(lost)) => {
                 let job = self.jobs.get_mut(&task.job).expect("the attempt was wanted");
                 let holders: Vec<WorkerId> =
-                    job.stages.iter_mut().flat_map(|stage| stage.lose(|held| lost.contains(&held.attempt))).collect();
+                    job.stages.iter_mut().flat_map(|stage| stage.lose(|_, attempt| lost.contains(&attempt))).collect();
                 // If another attempt has reported the loss already, this task is not to blame for meeting it too.
                 if let Some(&holder) = holders.first() {
                     self.pool.strike(holder, self.now);
@@ -248,7 +260,9 @@ impl Scheduler {
                     self.actions.extend([Action::Retry(task.job), Action::Discard(id)]);
                 }
             }
-            Some(FailureKind::Usage | FailureKind::InputChanged | FailureKind::TableTooLarge) => {
+            Some(
+                FailureKind::Usage | FailureKind::InputChanged | FailureKind::TableTooLarge | FailureKind::UnknownField,
+            ) => {
                 self.fail(task.job, Cause::Attempt(id));
             }
         }
@@ -258,17 +272,19 @@ impl Scheduler {
     fn judge(&mut self, mut task: TaskId) {
         while let Some((attempt, verdict)) = self.stage(task).judge(task.index) {
             match verdict {
-                Verdict::Won => self.actions.push(Action::Accept { attempt, task }),
+                Verdict::Won(ended) => {
+                    self.actions.push(Action::Accept(task.job, Winner { index: task.index, attempt, ended }))
+                }
                 Verdict::WonAgain | Verdict::BeganElsewhere => self.actions.push(Action::Discard(attempt)),
                 Verdict::Failed => return self.fail(task.job, Cause::Attempt(attempt)),
             }
             task.index += 1;
         }
-        self.finish_stage_if_complete(task.job);
+        self.finish_stage_if_done(task.job);
     }
 
-    fn finish_stage_if_complete(&mut self, id: JobId) {
-        if self.jobs.get(&id).is_some_and(|job| job.active && job.stages.last().is_some_and(Stage::is_complete)) {
+    fn finish_stage_if_done(&mut self, id: JobId) {
+        if self.jobs.get(&id).is_some_and(|job| job.active && job.stages.last().is_some_and(Stage::is_done)) {
             self.stop(id);
             self.actions.push(Action::StageDone(id));
         }
@@ -312,7 +328,7 @@ impl Scheduler {
         self.pool.remove(worker);
         for stage in self.jobs.values_mut().flat_map(|job| &mut job.stages) {
             self.actions.extend(stage.drop_candidates_of(worker).into_iter().map(Action::Discard));
-            stage.lose(|held| held.worker == worker);
+            stage.lose(|holder, _| holder == worker);
         }
         if let Some(attempt) = interrupted {
             self.retry(attempt.task, Cause::WorkersKeptDying);
@@ -327,7 +343,7 @@ impl Scheduler {
         let is_straggler = |id: AttemptId, Attempt { task, started, .. }: &Attempt| {
             self.jobs.get(&task.job).is_some_and(|job| {
                 let stage = &job.stages[task.stage];
-                let has_input = stage.shape.reads.iter().all(|&read| job.stages[read].is_complete());
+                let has_input = stage.shape.reads.iter().all(|&read| job.stages[read].is_available());
                 has_input && stage.is_straggling(task.index, id, self.now - *started)
             })
         };

@@ -3,12 +3,12 @@
 //! A task that starts in the middle of a file guesses where its first record begins. Its result is a mere
 //! candidate until the task before it is accepted and turns out to have ended at that very offset.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use tenon_model::{AttemptId, Bounds, WorkerId};
 
-use super::StageShape;
+use super::{StageShape, Winner};
 
 /// An attempt straggles once it has taken this many times the stage's mean, and at least `SHORTEST_STRAGGLE`.
 const STRAGGLE_FACTOR: u32 = 3;
@@ -17,8 +17,12 @@ const SHORTEST_STRAGGLE: Duration = Duration::from_secs(3);
 pub struct Stage {
     pub shape: StageShape,
     tasks: Vec<Task>,
+    /// Tasks to run: those that have never won while the stage is under way, and later those whose files are lost.
     waiting: BTreeSet<usize>,
-    winners: usize,
+    /// Tasks that have won and whose shuffle files are lost. They join `waiting` once the stage is done.
+    lost: BTreeSet<usize>,
+    won: usize,
+    available: usize,
     finished_attempts: u32,
     time_taken: Duration,
 }
@@ -28,9 +32,10 @@ struct Task {
     /// The attempts whose results are wanted.
     running: Vec<AttemptId>,
     candidate: Option<Candidate>,
-    winner: Option<Candidate>,
-    /// A winner's rows and counts have been taken. A later one only replaces its shuffle file.
-    has_won: bool,
+    /// The first one's rows and counts have been taken. A later one only replaces its shuffle file.
+    winner: Option<AttemptId>,
+    /// The worker that has the winner's shuffle file.
+    holder: Option<WorkerId>,
     proven_start: Option<u64>,
     failures: u32,
 }
@@ -45,7 +50,8 @@ pub struct Candidate {
 }
 
 pub enum Verdict {
-    Won,
+    /// With where it ended.
+    Won(u64),
     WonAgain,
     /// It guessed wrong, which is nobody's fault. The task runs again from the proven offset.
     BeganElsewhere,
@@ -53,20 +59,64 @@ pub enum Verdict {
 }
 
 impl Stage {
-    pub fn new(shape: StageShape) -> Self {
+    /// `done` are the tasks that had won before a restart.
+    pub fn new(shape: StageShape, done: &[Winner]) -> Self {
         let tasks: Vec<Task> = shape.follows.iter().map(|_| Task::default()).collect();
-        Stage {
+        let (lost, time_taken) = Default::default();
+        let mut stage = Stage {
             shape,
             waiting: (0..tasks.len()).collect(),
             tasks,
-            winners: 0,
+            lost,
+            won: 0,
+            available: 0,
             finished_attempts: 0,
-            time_taken: Duration::ZERO,
+            time_taken,
+        };
+        for winner in done {
+            stage.waiting.remove(&winner.index);
+            stage.lost.extend(stage.shape.leaves_shuffle_files.then_some(winner.index));
+            stage.crown(*winner);
         }
+        stage
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.winners == self.tasks.len()
+    /// Whether every task has won.
+    pub fn is_done(&self) -> bool {
+        self.won == self.tasks.len()
+    }
+
+    /// Whether every task's shuffle file can be read.
+    pub fn is_available(&self) -> bool {
+        self.available == self.tasks.len()
+    }
+
+    /// Returns whether it is the task's first winner.
+    fn crown(&mut self, Winner { index, attempt, ended }: Winner) -> bool {
+        if self.shape.follows.get(index + 1) == Some(&true) {
+            self.tasks[index + 1].proven_start = Some(ended);
+        }
+        let is_first = self.tasks[index].winner.replace(attempt).is_none();
+        self.won += usize::from(is_first);
+        if self.is_done() {
+            self.waiting.append(&mut self.lost);
+        }
+        is_first
+    }
+
+    /// Takes note that a worker has the shuffle files of these attempts after all.
+    pub fn find(&mut self, worker: WorkerId, attempts: &HashSet<AttemptId>) {
+        for (index, task) in self
+            .tasks
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, task)| task.winner.is_some_and(|winner| attempts.contains(&winner)))
+        {
+            if self.waiting.remove(&index) || self.lost.remove(&index) {
+                task.holder = Some(worker);
+                self.available += 1;
+            }
+        }
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -117,13 +167,13 @@ impl Stage {
         if candidate.failed {
             return Some((candidate.attempt, Verdict::Failed));
         }
-        task.winner = Some(candidate);
-        self.winners += 1;
-        let verdict = if std::mem::replace(&mut task.has_won, true) { Verdict::WonAgain } else { Verdict::Won };
-        if self.shape.follows.get(index + 1) == Some(&true) {
-            self.tasks[index + 1].proven_start = Some(candidate.bounds.ended);
-        }
-        Some((candidate.attempt, verdict))
+        task.holder = Some(candidate.worker).filter(|_| self.shape.leaves_shuffle_files);
+        self.available += 1;
+        let Candidate { attempt, bounds: Bounds { ended, .. }, .. } = candidate;
+        Some((
+            attempt,
+            if self.crown(Winner { index, attempt, ended }) { Verdict::Won(ended) } else { Verdict::WonAgain },
+        ))
     }
 
     /// Queues a task, unless another of its attempts is still running.
@@ -139,30 +189,34 @@ impl Stage {
     }
 
     pub fn holders(&self) -> impl Iterator<Item = (WorkerId, AttemptId)> {
-        let tasks = if self.shape.leaves_shuffle_files { self.tasks.as_slice() } else { &[] };
-        tasks.iter().filter_map(|task| task.winner).map(|winner| (winner.worker, winner.attempt))
+        self.tasks.iter().filter_map(|task| task.holder.zip(task.winner))
     }
 
-    /// Queues the tasks whose shuffle files are lost, and returns the workers that held them.
-    pub fn lose(&mut self, is_lost: impl Fn(&Candidate) -> bool) -> Vec<WorkerId> {
-        let lost = self.requeue_holding(|task| task.winner.take_if(|winner| is_lost(winner)));
-        self.winners -= lost.len();
-        lost.into_iter().map(|winner| winner.worker).collect()
+    /// Takes note of lost shuffle files, and returns the workers that held them. They are made again only if needed.
+    pub fn lose(&mut self, is_lost: impl Fn(WorkerId, AttemptId) -> bool) -> Vec<WorkerId> {
+        let (is_done, mut holders) = (self.is_done(), Vec::new());
+        for (index, task) in self.tasks.iter_mut().enumerate() {
+            if let Some(holder) =
+                task.holder.take_if(|holder| task.winner.is_some_and(|winner| is_lost(*holder, winner)))
+            {
+                (if is_done { &mut self.waiting } else { &mut self.lost }).insert(index);
+                self.available -= 1;
+                holders.push(holder);
+            }
+        }
+        holders
     }
 
+    /// Output pieces are in shared storage, so only a candidate with a shuffle file goes with its worker.
     pub fn drop_candidates_of(&mut self, worker: WorkerId) -> Vec<AttemptId> {
-        let dropped = self.requeue_holding(|task| task.candidate.take_if(|candidate| candidate.worker == worker));
-        dropped.into_iter().map(|candidate| candidate.attempt).collect()
-    }
-
-    /// Output pieces are in shared storage, so only a stage that leaves shuffle files can lose anything.
-    fn requeue_holding(&mut self, take: impl Fn(&mut Task) -> Option<Candidate>) -> Vec<Candidate> {
-        let tasks = if self.shape.leaves_shuffle_files { self.tasks.as_mut_slice() } else { &mut [] };
-        let taken = tasks
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(index, task)| take(task).inspect(|_| _ = self.waiting.insert(index)));
-        taken.collect()
+        let mut dropped = Vec::new();
+        for (index, task) in self.tasks.iter_mut().enumerate().filter(|_| self.shape.leaves_shuffle_files) {
+            if let Some(candidate) = task.candidate.take_if(|candidate| candidate.worker == worker) {
+                self.waiting.insert(index);
+                dropped.push(candidate.attempt);
+            }
+        }
+        dropped
     }
 
     pub fn is_straggling(&self, index: usize, attempt: AttemptId, taken: Duration) -> bool {

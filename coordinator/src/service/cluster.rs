@@ -48,7 +48,7 @@ impl Cluster for Service {
     ) -> Result<Response<Self::FetchBroadcastStream>, Status> {
         let digest = request.into_inner().digest;
         let any_job = (digest.clone(), JobId(0))..=(digest, JobId(u64::MAX));
-        let file = self.files.broadcasts.lock().range(any_job).next_back().map(|(_, file)| file.clone());
+        let file = self.registry.shared.broadcasts.lock().range(any_job).next_back().map(|(_, file)| file.clone());
         let file = file.ok_or_else(|| Status::unavailable("no running job broadcasts that file"))?;
         let store = self.registry.site.store.clone();
         Ok(Response::new(stream_from_thread(move |send| {

@@ -1,10 +1,9 @@
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufWriter, Write};
 
 use tenon_engine::Delivery;
-use tenon_model::{Cannot, Failure, JobId, Result, Role};
+use tenon_model::{Cannot, Failure, JobId, Result};
 use tenon_proto::v1::files_server::Files;
-use tenon_proto::{CHUNK_BYTES, Streamed, WireEnum, failure_of, status_of, stream_from_thread, v1};
+use tenon_proto::{CHUNK_BYTES, Sender, Streamed, failure_of, status_of, stream_from_thread, v1};
 use tokio::runtime::Handle;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -21,7 +20,7 @@ impl Files for Service {
             let digests = request.into_inner().digests.into_iter();
             digests
                 .filter_map(|digest| {
-                    service.files.uploads.touch(&digest).map(|found| (!found).then_some(digest)).transpose()
+                    service.registry.shared.uploads.touch(&digest).map(|found| (!found).then_some(digest)).transpose()
                 })
                 .collect()
         });
@@ -35,7 +34,8 @@ impl Files for Service {
             while let Some(chunk) =
                 runtime.block_on(chunks.message()).map_err(|status| failure_of(&status, "the client"))?
             {
-                let begin = || service.files.uploads.receive(&chunk.digest, service.registry.site.temp.path()?);
+                let begin =
+                    || service.registry.shared.uploads.receive(&chunk.digest, service.registry.site.temp.path()?);
                 let mut incoming = current.take().map_or_else(begin, Ok)?;
                 incoming.write(&chunk.data)?;
                 if chunk.last {
@@ -51,8 +51,8 @@ impl Files for Service {
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Answer<Self::DownloadStream> {
-        let v1::DownloadRequest { job_id, role, as_parts } = request.into_inner();
-        let role = Role::from_wire(role).map_err(status_of)?;
+        let (role, v1::DownloadRequest { job_id, as_parts, .. }) =
+            (request.get_ref().plain_role().map_err(status_of)?, request.into_inner());
         let handover =
             self.registry.handover(JobId(job_id)).filter(|handover| handover.deliveries().contains_key(&role));
         let handover = handover.ok_or_else(|| Status::not_found(format!("job {job_id} keeps no such output")))?;
@@ -66,29 +66,39 @@ impl Files for Service {
     }
 }
 
-fn send_delivery(
-    delivery: &Delivery,
-    as_parts: bool,
-    send: &mut dyn FnMut(v1::DownloadResponse) -> Result<()>,
-) -> Result<()> {
-    let mut part = 0;
-    let stretch = |part: usize, data: Vec<u8>| v1::DownloadResponse {
-        part: part as u32,
-        data: data.into(),
-        ..Default::default()
-    };
-    for (index, piece) in delivery.pieces.iter().enumerate() {
-        part = if as_parts { index } else { 0 };
-        let opened = if as_parts || index == 0 { File::open(piece) } else { delivery.open_rows(piece) };
-        let file = opened.cannot("read", piece.display())?;
-        loop {
-            let mut data = Vec::with_capacity(CHUNK_BYTES);
-            if (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data).cannot("read", piece.display())? == 0 {
-                break;
-            }
-            send(stretch(part, data))?;
+fn send_delivery(delivery: &Delivery, as_parts: bool, send: &mut Sender<v1::DownloadResponse>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks { part: 0, send });
+    let mut write = || {
+        if !as_parts || delivery.pieces.is_empty() {
+            delivery.write_whole(&mut out)?;
         }
+        for (part, piece) in (0..).zip(delivery.pieces.iter().filter(|_| as_parts)) {
+            out.flush()?;
+            out.get_mut().part = part;
+            io::copy(&mut piece.open()?, &mut out)?;
+        }
+        out.flush()
+    };
+    write().cannot("send", "the output")?;
+    let Chunks { part, send } = out.get_mut();
+    send(v1::DownloadResponse { part: *part, extension: delivery.extension.clone(), last: true, ..Default::default() })
+}
+
+struct Chunks<'a, 'b> {
+    part: u32,
+    send: &'a mut Sender<'b, v1::DownloadResponse>,
+}
+
+impl Write for Chunks<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let data = bytes[..bytes.len().min(CHUNK_BYTES)].to_vec();
+        let count = data.len();
+        (self.send)(v1::DownloadResponse { part: self.part, data: data.into(), ..Default::default() })
+            .map(|()| count)
+            .map_err(io::Error::other)
     }
-    let rest = if delivery.pieces.is_empty() { delivery.header.clone() } else { Vec::new() };
-    send(v1::DownloadResponse { extension: delivery.extension.clone(), last: true, ..stretch(part, rest) })
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

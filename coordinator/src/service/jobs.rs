@@ -2,9 +2,8 @@ use std::time::Duration;
 
 use tenon_model::{JobId, JobState};
 use tenon_proto::v1::jobs_server::Jobs;
-use tenon_proto::v1::submit_job_request::Job;
 use tenon_proto::v1::workers_server::Workers;
-use tenon_proto::{Streamed, status_of, v1};
+use tenon_proto::{Streamed, v1};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status};
 
@@ -21,9 +20,7 @@ impl Jobs for Service {
     type WatchJobStream = Streamed<v1::WatchJobResponse>;
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<v1::SubmitJobResponse> {
-        let v1::SubmitJobRequest { request_id, job } = request.into_inner();
-        let Job::Join(join) = job.ok_or_else(|| Status::invalid_argument("the request holds no job"))?;
-        let job = self.registry.submit(request_id, join.try_into().map_err(status_of)?)?;
+        let job = self.blocking(|service| Ok(service.registry.submit(request.into_inner()))).await??;
         Ok(Response::new(v1::SubmitJobResponse { job: Some(job.into()) }))
     }
 

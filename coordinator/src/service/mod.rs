@@ -22,7 +22,8 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
 use crate::dispatcher::Dispatcher;
-use crate::job::{SharedFiles, Site, SiteKind};
+use crate::job::{Shared, Site, SiteKind};
+use crate::journal::Journal;
 use crate::registry::Registry;
 use crate::scheduler::Policy;
 
@@ -34,6 +35,7 @@ const MOST_FAILURES_OF_A_TASK: u32 = 8;
 
 pub struct Settings {
     pub data_root: PathBuf,
+    pub state_dir: Option<PathBuf>,
     pub listen: SocketAddr,
     pub token: Token,
     pub identity: Option<Identity>,
@@ -44,7 +46,6 @@ pub struct Settings {
 #[derive(Clone)]
 struct Service {
     registry: Arc<Registry>,
-    files: Arc<SharedFiles>,
 }
 
 /// Serves until `stop` is cancelled.
@@ -52,10 +53,9 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
     let store = Store::confined_to(&settings.data_root)?;
     let listener = Listener::bind(settings.listen, settings.identity.as_ref(), settings.plaintext)?;
     let private = store.path(PRIVATE_FOLDER);
-    let files = Arc::new(SharedFiles {
-        uploads: ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES),
-        broadcasts: Default::default(),
-    });
+    let (journal, uploads) =
+        (Journal::open(settings.state_dir.as_deref())?, ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES));
+    let shared = Arc::new(Shared { journal, uploads, broadcasts: Default::default() });
     // Counting from the clock keeps attempt ids apart from those of an earlier run.
     let first_attempt = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let dispatcher = Dispatcher::spawn(
@@ -63,8 +63,11 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
         first_attempt,
     );
     let site =
-        Site { store, dispatcher, temp: Arc::new(TempFolder::new(private)), kind: SiteKind::Cluster(files.clone()) };
-    let service = Service { registry: Arc::new(Registry::new(site)), files };
+        Site { store, dispatcher, temp: Arc::new(TempFolder::new(private)), kind: SiteKind::Cluster(shared.clone()) };
+    let runtime = tokio::runtime::Handle::current();
+    let registry =
+        tokio::task::spawn_blocking(|| Registry::recover(site, shared, runtime)).await.map_err(Failure::io)??;
+    let service = Service { registry };
 
     tracing::info!(address = %listener.address, "listening");
     let served = tokio::select! {
@@ -72,8 +75,12 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
         () = service.tidy_forever() => Ok(()),
         () = stop.cancelled() => Ok(()),
     };
-    service.registry.shut_down().await;
     service.registry.site.temp.remove();
+    if service.registry.shared.journal.is_durable && served.is_ok() {
+        // Unwinding would fail the jobs and remove their folders, which the next coordinator is to take up.
+        std::process::exit(0);
+    }
+    service.registry.shut_down().await;
     served
 }
 
@@ -108,7 +115,7 @@ impl Service {
             tokio::time::sleep(TIDY_EVERY).await;
             let _ = self
                 .blocking(|service| {
-                    service.files.uploads.trim(&service.registry.tidy(), UPLOAD_GRACE);
+                    service.registry.shared.uploads.trim(&service.registry.tidy(), UPLOAD_GRACE);
                     Ok(())
                 })
                 .await;

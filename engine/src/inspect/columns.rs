@@ -1,5 +1,6 @@
 //! Finding a column by what a user calls it.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use tenon_model::{counted, quoted};
@@ -70,17 +71,45 @@ pub fn loosely(name: &str) -> String {
     caseless::default_case_fold_str(name.trim())
 }
 
-pub fn nearest_first(names: &[String], wanted: &str) -> String {
+fn nearest_first(names: &[String], wanted: &str) -> String {
     let front = |name: &str| loosely(name).chars().take(100).collect::<String>();
     let mut names: Vec<&String> = names.iter().collect();
     names.sort_by_cached_key(|name| (-1e6 * strsim::jaro_winkler(&front(name), &front(wanted))) as i64);
     list(&names)
 }
 
-pub fn list(names: &[&String]) -> String {
+fn list(names: &[&String]) -> String {
     let shown: Vec<String> = names.iter().take(MOST_NAMES_LISTED).map(|name| quoted(name)).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// For each of the `wanted` names, where it is in `names`; `None` if that is in the same place. Or how they differ.
+pub fn align(names: &[String], wanted: &[String]) -> Result<Option<Vec<usize>>, String> {
+    if names == wanted {
+        return Ok(None);
+    }
+    let mut order = vec![None; wanted.len()];
+    let mut taken = vec![false; names.len()];
+    for spelling in [str::to_owned, loosely] {
+        let mut free: HashMap<String, Vec<usize>> = HashMap::new();
+        (0..names.len())
+            .rev()
+            .filter(|&field| !taken[field])
+            .for_each(|field| free.entry(spelling(&names[field])).or_default().push(field));
+        for (field, name) in order.iter_mut().zip(wanted).filter(|(field, _)| field.is_none()) {
+            *field = free.get_mut(&spelling(name)).and_then(Vec::pop).inspect(|&field| taken[field] = true);
+        }
+    }
+    let lacks: Vec<&String> =
+        wanted.iter().zip(&order).filter(|(_, field)| field.is_none()).map(|(name, _)| name).collect();
+    let adds: Vec<&String> = names.iter().zip(&taken).filter(|(_, taken)| !**taken).map(|(name, _)| name).collect();
+    if lacks.is_empty() && adds.is_empty() {
+        return Ok(order.into_iter().collect());
+    }
+    let differences = [("lacks", lacks), ("adds", adds)].into_iter().filter(|(_, names)| !names.is_empty());
+    let differences: Vec<String> = differences.map(|(verb, names)| format!("{verb} {}", list(&names))).collect();
+    Err(differences.join(" and "))
 }

@@ -4,11 +4,11 @@ use memchr::memchr2;
 use tenon_model::{Dialect, Failure, FailureKind, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, StoredFile, grouped};
 
 use crate::buffer::Buffer;
-use crate::store::Store;
-use crate::text::{
+use crate::format::text::{
     Fields, Syntax, Text, after_line_end, count_line_ends, is_line_end, last_boundary, not_valid, record_too_long,
     value_of,
 };
+use crate::store::Store;
 
 /// The rows from which a file's width and delimiter are judged.
 pub const SAMPLE_ROWS: usize = 1000;
@@ -25,6 +25,8 @@ pub struct Head {
     first_line: u64,
     /// How much of `text` is in the file, which may lack its last line end.
     pub stored_len: usize,
+    /// The file has no more.
+    pub is_whole: bool,
 }
 
 /// A record that is not blank.
@@ -44,8 +46,14 @@ impl Line {
 impl Head {
     pub fn read(store: &Store, file: &StoredFile, packing: &Packing, skip_lines: u64) -> Result<Head> {
         let mut source = Text::open(store, file, packing)?;
-        let mut head =
-            Head { name: file.name.clone(), text: Buffer::default(), offset: 0, first_line: 1, stored_len: 0 };
+        let mut head = Head {
+            name: file.name.clone(),
+            text: Buffer::default(),
+            offset: 0,
+            first_line: 1,
+            stored_len: 0,
+            is_whole: false,
+        };
         let mut step = (file.size as usize + 1).clamp(1 << 10, 32 << 10);
         loop {
             let more = source.read(step, &mut head.text).map_err(|failure| head.locate(failure, head.text.len()))?;
@@ -60,7 +68,7 @@ impl Head {
             }
             head.drop_front(if !more && head.first_line <= skip_lines { head.text.len() } else { skipped });
 
-            head.stored_len = head.text.len();
+            (head.stored_len, head.is_whole) = (head.text.len(), !more);
             if !more {
                 if head.text.last().is_some_and(|&last| !is_line_end(last)) {
                     head.text.push(b'\n');

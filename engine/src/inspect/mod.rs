@@ -1,212 +1,117 @@
-//! Looks at the top of each file of a side, to learn how to read it and what its columns are.
+//! Looks at the top of each file of a table, to learn how to read it and what its columns are.
 
 mod columns;
+mod delimited;
 mod head;
+mod json;
 mod layout;
 mod options;
+mod parquet;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use tenon_model::{
-    Dialect, Failure, Format, InputFile, MAX_COLUMNS, ReadOptions, Result, Side, StoredFile, counted, printable,
-};
+use tenon_model::{Dialect, Failure, Format, InputFile, ReadOptions, Result, StoredFile, counted, printable};
 
 pub use self::columns::{ColumnRef, Columns};
-use self::columns::{list, loosely};
-use self::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
-use self::layout::Detective;
 use self::options::Options;
 pub use self::options::{parse_delimiter, parse_quoting};
+use crate::buffer::Buffer;
+use crate::format::parquet::ColumnType;
+use crate::format::text::{Text, find_packing};
 use crate::pipeline::Crew;
 use crate::store::Store;
-use crate::text::find_packing;
 
-/// A side, ready to be planned.
+/// A table, ready to be planned.
 pub struct Inspected {
     /// Files with nothing in them are left out.
     pub files: Vec<Arc<InputFile>>,
     pub columns: Columns,
-    /// The dialect of the first file.
-    pub dialect: Dialect,
-    /// What messages call the side.
+    pub format: TableFormat,
+    /// What messages call the table.
     pub name: String,
     /// What was found, for the report.
     pub summary: String,
 }
 
-/// What one file says about itself.
-struct Finding {
-    file: InputFile,
-    header: Option<Vec<String>>,
-    /// The field counts of its first rows, each with how often it occurs.
-    field_counts: Vec<(usize, usize)>,
-    first_line: u64,
+pub enum TableFormat {
+    /// With the dialect of the first file.
+    Delimited(Dialect),
+    /// Unless `complete`, more fields may turn up further down.
+    JsonLines {
+        complete: bool,
+    },
+    Parquet(Vec<ColumnType>),
 }
 
-struct Inspector<'a> {
-    store: &'a Store,
-    options: Options<'a>,
-    names: Vec<&'a ColumnRef>,
-    has_header: bool,
-}
-
-/// `stored` is not empty, and `keys` are the columns that the side must have.
-pub fn inspect(
-    store: &Store,
-    stored: &[StoredFile],
-    given: &ReadOptions,
-    (side, keys): (Side, &[ColumnRef]),
-    crew: Crew,
-) -> Result<Inspected> {
-    let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
-    let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
-    let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
-    let names = if given.columns.is_empty() && has_header { named } else { Vec::new() };
-    let inspector = Inspector { store, options: Options::new(given, side)?, names, has_header };
-
-    let mut rest = stored;
-    let mut findings = Vec::new();
-    while findings.is_empty()
-        && let Some(file) = rest.split_off_first()
-    {
-        findings.extend(inspector.examine(file, None)?);
+impl Inspected {
+    pub fn type_of(&self, column: usize) -> ColumnType {
+        if let TableFormat::Parquet(types) = &self.format { types[column].clone() } else { ColumnType::text() }
     }
-    let Some(first) = findings.first() else { return Ok(inspector.empty_side(&stored[0], keys)) };
-    let dialect = first.file.dialect.clone();
-    findings.extend(crew.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
-
-    let first = &findings[0];
-    let names = if given.columns.is_empty() { first.header.clone() } else { Some(given.columns.clone()) };
-    let counts = findings.iter().flat_map(|finding| &finding.field_counts);
-    let counts = counts.flat_map(|&(fields, rows)| std::iter::repeat_n(fields, rows)).take(SAMPLE_ROWS);
-    let width = names.as_ref().map(Vec::len).or_else(|| commonest(counts)).unwrap_or(1);
-    if width > MAX_COLUMNS {
-        return Err(too_many_columns().at_line(&first.file.stored.name, first.first_line));
-    }
-    let files = findings.iter().enumerate().map(|(index, finding)| {
-        let field_order = if given.columns.is_empty() { align(finding, first)? } else { None };
-        Ok(Arc::new(InputFile { index, field_order, ..finding.file.clone() }))
-    });
-    Ok(Inspected {
-        files: files.collect::<Result<_>>()?,
-        summary: summarise(&findings, width),
-        name: printable(&first.file.stored.name),
-        columns: Columns { width, names },
-        dialect,
-    })
 }
 
-impl Inspector<'_> {
-    fn examine(&self, stored: &StoredFile, side_delimiter: Option<&str>) -> Result<Option<Finding>> {
-        let given = self.options.given;
-        let packing = find_packing(self.store, stored, self.options.encoding)?;
-        let head = Head::read(self.store, stored, &packing, given.skip_lines)?;
-        let expected = self.expected_delimiter(stored).or(side_delimiter);
-        let detective = Detective {
-            head: &head,
-            options: &self.options,
-            names: &self.names,
-            has_header: self.has_header,
-            expected,
-        };
-        let Some(layout) = detective.find_layout()? else { return Ok(None) };
-        if given.header.is_none() && layout.header.is_none() && given.columns.is_empty() && !layout.dialect.hive_nulls {
-            detective.check_first_row_is_data(&layout)?;
+/// What is asked of a table.
+#[derive(Clone, Copy)]
+pub struct Inspection<'a> {
+    pub store: &'a Store,
+    /// Not empty.
+    pub files: &'a [StoredFile],
+    pub given: &'a ReadOptions,
+    /// What the table's own options start with: `left-`, `right-` or nothing.
+    pub option_prefix: &'a str,
+    /// The columns that it must have.
+    pub keys: &'a [ColumnRef],
+    /// Read all of JSON Lines for their fields, not just the top.
+    pub thorough: bool,
+    pub crew: Crew<'a>,
+}
+
+impl Inspection<'_> {
+    pub fn run(self) -> Result<Inspected> {
+        let options = Options::new(self.given, self.option_prefix)?;
+        let kind =
+            |format: Format| if matches!(format, Format::JsonLines | Format::Parquet) { format } else { Format::Csv };
+        let first = self.files.iter().find(|file| file.size > 0).unwrap_or(&self.files[0]);
+        let format = kind(self.given.format.map_or_else(|| self.format_of(first), Ok)?);
+        if self.given.format.is_none()
+            && let Some(other) = self
+                .files
+                .iter()
+                .find(|file| Format::of_file(&file.name).is_some_and(|own| kind(own) != format) && *file != first)
+        {
+            return Err(Failure::usage(format!(
+                "{} and {} are in different formats; a table's files must share one",
+                first.name, other.name
+            )));
         }
-        let same_count = layout.rows.chunk_by(|a, b| a.fields == b.fields);
-        Ok(Some(Finding {
-            field_counts: same_count.map(|rows| (rows[0].fields, rows.len())).collect(),
-            first_line: head.line_number(layout.table_start),
-            header: layout.header,
-            file: InputFile {
-                index: 0,
-                stored: stored.clone(),
-                packing,
-                dialect: layout.dialect,
-                rows_start: head.offset + layout.rows_start.min(head.stored_len) as u64,
-                field_order: None,
-            },
-        }))
-    }
-
-    fn expected_delimiter(&self, file: &StoredFile) -> Option<&'static str> {
-        match self.options.given.format.or_else(|| Format::of_file(&file.name))? {
-            Format::Csv => Some(","),
-            Format::Tsv => Some("\t"),
-            Format::Hive => Some("\x01"),
+        match format {
+            Format::Parquet => parquet::inspect(self),
+            Format::JsonLines => json::inspect(self, &options),
+            _ => delimited::inspect(self, options),
         }
     }
 
-    /// A side without a single line has no rows, and no columns but those that the user has named.
-    fn empty_side(&self, file: &StoredFile, keys: &[ColumnRef]) -> Inspected {
-        let given = &self.options.given.columns;
-        let names: Vec<String> =
-            if given.is_empty() { self.names.iter().map(|key| key.name.clone()).collect() } else { given.clone() };
-        let columns = match names.len() {
-            0 => Columns {
-                width: keys.iter().filter_map(|key| key.position).max().map_or(1, |last| last + 1),
-                names: None,
-            },
-            width => Columns { width, names: Some(names) },
-        };
-        let delimiter = self.options.delimiter.as_deref().or(self.expected_delimiter(file)).unwrap_or(",");
-        let name = printable(&file.name);
-        Inspected {
-            files: Vec::new(),
-            columns,
-            dialect: self.options.dialect(delimiter),
-            summary: format!("{name}: empty"),
-            name,
+    /// By extension, and for a name that says nothing, as that of a pipe, by the first bytes.
+    fn format_of(&self, file: &StoredFile) -> Result<Format> {
+        if let Some(format) = Format::of_file(&file.name) {
+            return Ok(format);
         }
+        let mut front = Buffer::default();
+        // Whatever is wrong with the file will be found, with its line, when it is read.
+        let _ = Text::open(self.store, file, &find_packing(self.store, file, None)?)?.read(4 << 10, &mut front);
+        let first_line = String::from_utf8_lossy(front.split(|&byte| byte == b'\n').next().unwrap_or_default());
+        let first_line = first_line.trim_start_matches('\u{feff}');
+        let is_object = serde_json::from_str::<serde::de::IgnoredAny>(first_line)
+            .map_or_else(|error| error.is_eof() && front.len() == 4 << 10, |_| true);
+        Ok(match &*front {
+            [b'P', b'A', b'R', b'1', 0x15, ..] => Format::Parquet,
+            _ if first_line.starts_with('{') && is_object && self.given.delimiter.is_none() => Format::JsonLines,
+            _ => Format::Csv,
+        })
     }
-}
 
-/// For each column of the side's first file, the field of this file that has its name.
-fn align(finding: &Finding, first: &Finding) -> Result<Option<Vec<usize>>> {
-    let (Some(names), Some(wanted)) = (&finding.header, &first.header) else { return Ok(None) };
-    if names == wanted {
-        return Ok(None);
+    /// The first file by name, the number of the others, and `facts` about them.
+    fn summary(first: &StoredFile, files: usize, facts: &[String]) -> String {
+        let others = if files > 1 { format!(" and {}", counted(files as u64 - 1, "more file")) } else { String::new() };
+        format!("{}{others}: {}", printable(&first.name), facts.join(", "))
     }
-    let mut order = vec![None; wanted.len()];
-    let mut taken = vec![false; names.len()];
-    for spelling in [str::to_owned, loosely] {
-        let mut free: HashMap<String, Vec<usize>> = HashMap::new();
-        (0..names.len())
-            .rev()
-            .filter(|&field| !taken[field])
-            .for_each(|field| free.entry(spelling(&names[field])).or_default().push(field));
-        for (field, name) in order.iter_mut().zip(wanted).filter(|(field, _)| field.is_none()) {
-            *field = free.get_mut(&spelling(name)).and_then(Vec::pop).inspect(|&field| taken[field] = true);
-        }
-    }
-    let lacks: Vec<&String> =
-        wanted.iter().zip(&order).filter(|(_, field)| field.is_none()).map(|(name, _)| name).collect();
-    let adds: Vec<&String> = names.iter().zip(&taken).filter(|(_, taken)| !**taken).map(|(name, _)| name).collect();
-    if lacks.is_empty() && adds.is_empty() {
-        return Ok(order.into_iter().collect());
-    }
-    let differences = [("lacks", lacks), ("adds", adds)].into_iter().filter(|(_, names)| !names.is_empty());
-    let differences: Vec<String> = differences.map(|(verb, names)| format!("{verb} {}", list(&names))).collect();
-    let cause = format!("compared with {}, this header {}", first.file.stored.name, differences.join(" and "));
-    Err(Failure::data(format!("{cause}; the files of one side must have the same columns"))
-        .at_line(&finding.file.stored.name, finding.first_line))
-}
-
-fn summarise(findings: &[Finding], width: usize) -> String {
-    let Finding { file, header, first_line, .. } = &findings[0];
-    let mut facts = Vec::new();
-    facts.extend(file.packing.compression.map(|compression| format!("{compression:?}").to_lowercase()));
-    facts.extend(file.packing.encoding.clone());
-    facts.extend([file.dialect.to_string(), counted(width as u64, "column")]);
-    facts.push(if header.is_some() { format!("header on line {first_line}") } else { "no header".to_owned() });
-    let skipped: u64 = findings.iter().map(|finding| finding.first_line - 1).sum();
-    if skipped > 0 {
-        facts.push(format!("{} skipped at the top", counted(skipped, "line")));
-    }
-    let others = match findings.len() - 1 {
-        0 => String::new(),
-        others => format!(" and {}", counted(others as u64, "more file")),
-    };
-    format!("{}{others}: {}", printable(&file.stored.name), facts.join(", "))
 }

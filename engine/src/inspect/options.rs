@@ -1,11 +1,11 @@
 //! Reading options as typed, checked once.
 
 use encoding_rs::Encoding;
-use tenon_model::{Dialect, Failure, Format, Quoting, ReadOptions, Result, Side, quoted};
+use tenon_model::{Dialect, Failure, Format, Quoting, ReadOptions, Result, quoted};
 
 pub struct Options<'a> {
     pub given: &'a ReadOptions,
-    side: Side,
+    prefix: &'a str,
     pub delimiter: Option<String>,
     quoting: Option<Quoting>,
     escape: Option<u8>,
@@ -13,11 +13,11 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub fn new(given: &'a ReadOptions, side: Side) -> Result<Self> {
+    pub fn new(given: &'a ReadOptions, prefix: &'a str) -> Result<Self> {
         let by_format = match given.format {
             Some(Format::Tsv) => Some("\t".to_owned()),
             Some(Format::Hive) => Some("\x01".to_owned()),
-            Some(Format::Csv) | None => None,
+            _ => None,
         };
         let delimiter = given.delimiter.as_deref().map(parse_delimiter).transpose()?.or(by_format);
         let quoting = given.quote.as_deref().map(parse_quoting).transpose()?;
@@ -43,7 +43,7 @@ impl<'a> Options<'a> {
                 ))
             })
         });
-        Ok(Options { given, side, delimiter, quoting, escape, encoding: encoding.transpose()? })
+        Ok(Options { given, prefix, delimiter, quoting, escape, encoding: encoding.transpose()? })
     }
 
     pub fn dialect(&self, delimiter: &str) -> Dialect {
@@ -57,9 +57,9 @@ impl<'a> Options<'a> {
         Dialect { quoting: self.quoting.unwrap_or(usual.quoting), escape: self.escape, ..usual }
     }
 
-    /// The name of an option for this side alone.
+    /// The name of an option for this table alone.
     pub fn flag(&self, name: &str) -> String {
-        format!("--{}-{name}", self.side)
+        format!("--{}{name}", self.prefix)
     }
 }
 

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use tenon_model::{Failure, Result, quoted};
 
 use super::Expected;
+use crate::buffer::Buffer;
 
 /// Besides ISO 8601: the year comes first, or the month is a word.
 const UNMISTAKABLE_DATES: [&str; 9] =
@@ -33,6 +34,10 @@ impl Reader {
     }
 
     pub fn canonical(&self, text: &str, out: &mut Vec<u8>) -> Result<(), Expected> {
+        if self.format.is_none() && plain_day(text.as_bytes()).is_some() {
+            out.extend_from_slice(text.as_bytes());
+            return Ok(());
+        }
         let by_format = self.format.as_ref().and_then(|format| to_utc(&strtime::parse(format, text).ok()?));
         let utc =
             by_format.or_else(|| self.standard.then(|| read_standard(text)).flatten()).ok_or(match self.format {
@@ -42,6 +47,39 @@ impl Reader {
         write(utc, out);
         Ok(())
     }
+}
+
+/// `2024-03-01`, which is by far the commonest spelling and already canonical.
+#[inline]
+fn plain_day(text: &[u8]) -> Option<Date> {
+    let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
+    let digits = [a, b, c, d, e, f, g, h].map(|digit| i16::from(digit.wrapping_sub(b'0')));
+    let [a, b, c, d, e, f, g, h] = Some(digits).filter(|digits| digits.iter().all(|&digit| digit < 10))?;
+    Date::new(1000 * a + 100 * b + 10 * c + d, (10 * e + f) as i8, (10 * g + h) as i8).ok()
+}
+
+/// The time since 1970 of a date that cannot be misread.
+pub fn nanoseconds(text: &[u8]) -> Option<i128> {
+    let utc = plain_day(text).map(DateTime::from).or_else(|| read_standard(str::from_utf8(text).ok()?.trim()))?;
+    Some(utc.duration_since(date(1970, 1, 1).into()).as_nanos())
+}
+
+/// The ISO spelling of a number of days since 1970, by Howard Hinnant's algorithm, which has no limit on years.
+#[inline]
+pub fn write_day(days: i32, out: &mut Buffer) {
+    let since_march_of_year_0 = i64::from(days) + 719_468;
+    let (era, day_of_era) =
+        (since_march_of_year_0.div_euclid(146_097), since_march_of_year_0.rem_euclid(146_097) as u32);
+    let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
+    let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
+    let months_since_march = (5 * day_of_year + 2) / 153;
+    let (month, day) = ((months_since_march + 2) % 12 + 1, day_of_year - (153 * months_since_march + 2) / 5 + 1);
+    let digit = |number: u32| b'0' + (number % 10) as u8;
+    match u32::try_from(400 * era + i64::from(year_of_era) + i64::from(month <= 2)) {
+        Ok(year @ 0..=9999) => out.extend(&[digit(year / 1000), digit(year / 100), digit(year / 10), digit(year)]),
+        _ => out.extend(format!("{:+07}", 400 * era + i64::from(year_of_era) + i64::from(month <= 2)).as_bytes()),
+    }
+    out.extend(&[b'-', digit(month / 10), digit(month), b'-', digit(day / 10), digit(day)]);
 }
 
 fn read_standard(text: &str) -> Option<DateTime> {

@@ -1,61 +1,19 @@
-//! Canonical keys: the bytes that partitioning, filters and equality all see.
+//! Canonical values: the bytes that partitioning, filters, equality and order all see.
 //!
 //! A key is its parts, each as text after its rules, joined by a byte that text never holds.
 
 mod date;
 mod number;
+mod order;
+mod sum;
 
 use regex::bytes::{CaptureLocations, Regex};
-use tenon_model::{Failure, KeySpec, NULL_PART, PART_SEPARATOR, Result, Rule, quoted};
+use tenon_model::{Failure, Result, Rule, quoted};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::buffer::Buffer;
-
-/// Builds one side's keys. Each thread has its own.
-pub struct KeyEncoder<'a> {
-    spec: &'a KeySpec,
-    parts: Vec<RuleChain>,
-}
-
-impl<'a> KeyEncoder<'a> {
-    pub fn new(spec: &'a KeySpec) -> Result<Self> {
-        let parts = spec.parts.iter().map(|part| RuleChain::new(&part.rules)).collect::<Result<_>>()?;
-        Ok(KeyEncoder { spec, parts })
-    }
-
-    /// The column whose value, unless it is null, is the whole key as it stands.
-    pub fn verbatim_column(&self) -> Option<usize> {
-        match self.spec.parts.as_slice() {
-            [part] if part.rules.is_empty() && self.spec.nulls.is_empty() => Some(part.column),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn spells_null(&self, value: &[u8]) -> bool {
-        self.spec.nulls.iter().any(|null| null.as_bytes() == value)
-    }
-
-    /// Appends a part to a key. Returns whether the key can still match, or what a rule expected to read.
-    #[inline(always)]
-    pub fn push_part(
-        &mut self,
-        index: usize,
-        value: Option<&[u8]>,
-        empty_is_null: bool,
-        key: &mut Buffer,
-    ) -> Result<bool, Expected> {
-        if index > 0 {
-            key.push(PART_SEPARATOR);
-        }
-        let value = match value.filter(|value| !self.spells_null(value)) {
-            Some(value) if !self.parts[index].steps.is_empty() => self.parts[index].apply(value, empty_is_null)?,
-            value => value,
-        };
-        key.extend(value.unwrap_or(&[NULL_PART]));
-        Ok(value.is_some() || self.spec.nulls_equal)
-    }
-}
+pub use self::date::write_day;
+pub use self::order::{Collation, instant, instant_bytes, read_instant, tolerance, write_key};
+pub use self::sum::{Sum, TOO_LARGE, write_scaled};
 
 /// Completes "the value is not …".
 pub type Expected = &'static str;
@@ -82,12 +40,17 @@ enum Step {
 
 impl RuleChain {
     pub fn new(rules: &[Rule]) -> Result<Self> {
-        let steps = rules.iter().map(Step::new).collect::<Result<_>>()?;
+        let steps = rules.iter().filter(|rule| **rule != Rule::Text).map(Step::new).collect::<Result<_>>()?;
         Ok(RuleChain { steps, done: Vec::new(), next: Vec::new() })
     }
 
     /// The text to compare in place of `value`, or `None` for null.
+    #[inline(always)]
     pub fn apply<'a>(&'a mut self, value: &'a [u8], empty_is_null: bool) -> Result<Option<&'a [u8]>, Expected> {
+        if self.steps.is_empty() { Ok(Some(value)) } else { self.run_steps(value, empty_is_null) }
+    }
+
+    fn run_steps(&mut self, value: &[u8], empty_is_null: bool) -> Result<Option<&[u8]>, Expected> {
         for (index, step) in self.steps.iter_mut().enumerate() {
             self.next.clear();
             let found = step.apply(if index == 0 { value } else { &self.done }, &mut self.next)?;
@@ -96,13 +59,14 @@ impl RuleChain {
             }
             std::mem::swap(&mut self.done, &mut self.next);
         }
-        Ok(Some(if self.steps.is_empty() { value } else { &self.done }))
+        Ok(Some(&self.done))
     }
 }
 
 impl Step {
     fn new(rule: &Rule) -> Result<Step> {
         Ok(match rule {
+            Rule::Text => Step::Substr { skip: 0, length: usize::MAX },
             Rule::Trim => Step::Trim,
             Rule::Lower => Step::Lower,
             Rule::Nfc => Step::Nfc,

@@ -11,13 +11,14 @@ const MOST_ZEROS: i64 = 40;
 
 /// `±digits × 10^exponent`. The digits are `whole` then `fraction`, with no zero at either end; zero has none.
 pub struct Decimal<'a> {
-    negative: bool,
-    whole: &'a [u8],
-    fraction: &'a [u8],
-    exponent: i64,
+    pub negative: bool,
+    pub whole: &'a [u8],
+    pub fraction: &'a [u8],
+    pub exponent: i64,
 }
 
 impl<'a> Decimal<'a> {
+    #[inline]
     pub fn parse(text: &'a [u8], decimal_mark: u8) -> Option<Self> {
         let (negative, unsigned) = match text {
             [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
@@ -45,6 +46,9 @@ impl<'a> Decimal<'a> {
         if whole.is_empty() {
             fraction = without_leading_zeros(fraction);
         }
+        if whole.is_empty() && fraction.is_empty() {
+            exponent = 0;
+        }
         Some(Decimal { negative, whole, fraction, exponent })
     }
 
@@ -70,6 +74,11 @@ impl<'a> Decimal<'a> {
         } else {
             out.splice(start..start, b"0.".iter().copied().chain(zeros(-before_point)));
         }
+    }
+
+    /// The value in units of `10^exponent`, if it is a whole number of them and that fits.
+    pub fn exactly_in_units(&self, exponent: i64) -> Option<i128> {
+        self.floor_in_units(exponent).filter(|_| self.exponent >= exponent)
     }
 
     /// The value in units of `10^exponent`, rounded down, if that fits.

@@ -15,7 +15,7 @@ use tenon_model::{AttemptId, Failure, FailureKind, Result};
 use twox_hash::XxHash3_64;
 
 use super::source::Frames;
-use crate::buffer::{Buffer, SHORT};
+use crate::buffer::Buffer;
 use crate::record::Record;
 use crate::scratch::temp_failure;
 
@@ -41,7 +41,7 @@ impl ShuffleFile {
         self.partitions.iter().map(|frames| frames.iter().map(|frame| u64::from(frame.len)).sum()).collect()
     }
 
-    pub(super) fn frames(&self, partition: usize) -> &[Frame] {
+    pub(crate) fn frames(&self, partition: usize) -> &[Frame] {
         self.partitions.get(partition).map_or(&[], Vec::as_slice)
     }
 }
@@ -54,6 +54,12 @@ pub fn lost(maker: Option<AttemptId>, cause: impl std::fmt::Display) -> Failure 
         }
         None => Failure::io(format!("a temporary file is lost: {cause}")),
     }
+}
+
+/// Makes stored records a frame.
+pub fn seal(records: &mut Buffer) {
+    let checksum = XxHash3_64::oneshot(records);
+    records.extend(&checksum.to_le_bytes());
 }
 
 /// The records of a frame, if it is whole.
@@ -96,11 +102,9 @@ impl Partitioner<'_> {
     #[inline(always)]
     pub fn push(&mut self, partition: usize, record: Record) -> Result<()> {
         let (buffer, rows) = &mut self.buffers[partition];
-        let end = buffer.len() + record.stored_len();
-        record.store(buffer.append_room(end - buffer.len() + SHORT));
-        buffer.truncate(end);
+        record.append_to(buffer);
         *rows += 1;
-        if end >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
+        if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -113,8 +117,7 @@ impl Partitioner<'_> {
         if *rows == 0 {
             return Ok(());
         }
-        let checksum = XxHash3_64::oneshot(buffer);
-        buffer.extend(&checksum.to_le_bytes());
+        seal(buffer);
         {
             let (file, offset, partitions) = &mut *self.writer.written.lock();
             file.as_file().write_all(buffer).map_err(|error| temp_failure(self.writer.folder, &error))?;
@@ -138,7 +141,7 @@ impl StoredFrames {
         Self::new(files.into_iter().map(|file| (file.clone(), file.frames(partition).to_vec())).collect())
     }
 
-    pub(super) fn new(frames: Vec<(Arc<ShuffleFile>, Vec<Frame>)>) -> Self {
+    pub(crate) fn new(frames: Vec<(Arc<ShuffleFile>, Vec<Frame>)>) -> Self {
         StoredFrames { waiting: frames.into_iter(), current: None }
     }
 }

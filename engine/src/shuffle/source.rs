@@ -1,7 +1,7 @@
 //! Turns frames back into blocks.
 
 use parking_lot::Mutex;
-use tenon_model::{AttemptId, Result, Side};
+use tenon_model::{AttemptId, Result};
 
 use super::file::{lost, verify};
 use crate::buffer::Buffer;
@@ -14,9 +14,9 @@ pub trait Frames: Send {
     fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>>;
 }
 
-/// Where a reduce task finds its input.
+/// Where a task finds the shuffle files of each of its inputs.
 pub trait Partitions: Sync {
-    fn open(&self, side: Side, partition: usize) -> Result<Box<dyn Frames + '_>>;
+    fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>>;
 }
 
 pub struct FrameSource<'a> {
@@ -24,11 +24,17 @@ pub struct FrameSource<'a> {
     fields: usize,
     /// Told of the bytes read, unless they have been counted before.
     progress: Option<&'a Control>,
+    counts_rows: bool,
 }
 
 impl<'a> FrameSource<'a> {
     pub fn new(frames: Box<dyn Frames + 'a>, fields: usize, progress: Option<&'a Control>) -> Self {
-        FrameSource { frames: Mutex::new(frames), fields, progress }
+        FrameSource { frames: Mutex::new(frames), fields, progress, counts_rows: false }
+    }
+
+    /// Has blocks say how many rows were read. Those of a shuffle file have been counted on their way in.
+    pub fn counting_rows(self) -> Self {
+        FrameSource { counts_rows: true, ..self }
     }
 }
 
@@ -55,11 +61,12 @@ impl Reader for FrameReader<'_, '_> {
         block.fields = self.source.fields;
         decode(&block.bytes, block.fields, &mut block.spans).ok_or_else(|| lost(self.maker, "it is damaged"))?;
         block.hash_keys();
+        block.counts.read = if self.source.counts_rows { block.hashes.len() as u64 } else { 0 };
         Ok(())
     }
 }
 
-fn decode(frame: &[u8], fields: usize, spans: &mut Vec<Span>) -> Option<()> {
+pub fn decode(frame: &[u8], fields: usize, spans: &mut Vec<Span>) -> Option<()> {
     let records = verify(frame)?;
     let (mut at, mut filled) = (0, 0);
     while at < records.len() {

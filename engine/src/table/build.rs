@@ -8,6 +8,7 @@ use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result,
 
 use super::memory::{as_atomic, prefetch, reserve};
 use super::{CACHE_LINE, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
+use crate::key::read_instant;
 use crate::pipeline::{Crew, Source, Turnstile};
 use crate::record::{Block, Span, hash_key, stored_len};
 
@@ -15,6 +16,8 @@ use crate::record::{Block, Span, hash_key, stored_len};
 const SLOTS_PER_ROW: usize = 2;
 /// A repeat is noted as a pair of words, sorted, then becomes a word of a run.
 const BYTES_PER_REPEAT: u64 = 32;
+/// Its time is kept beside its run, and sorted first.
+const BYTES_PER_INSTANT: u64 = 48;
 /// Address space for a first block that is larger than the limit. Taking it lets any input make progress.
 const LARGEST_BLOCK: u64 = 1 << 30;
 const INSERT_BATCH: usize = 64;
@@ -100,12 +103,14 @@ impl Table {
 
         let mut slots = reserve(8 * (SLOTS_PER_ROW * rows + 1))?;
         let shared_slots = as_atomic(bytemuck::cast_slice_mut(&mut slots));
+        let bytes_per_repeat =
+            BYTES_PER_REPEAT + if matches!(join.repeats, Repeats::Nearest(_)) { BYTES_PER_INSTANT } else { 0 };
         let (null_keys, repeat_count) = (AtomicU64::new(0), AtomicU64::new(0));
         let indexed = crew.for_each(&chunks, Vec::new, |repeats, chunk, _| {
             let before = repeats.len();
             null_keys.fetch_add(insert_rows(&arena, chunk, scan.fields(), shared_slots, repeats), Relaxed);
             let added = (repeats.len() - before) as u64;
-            let bytes = needed(arena_bytes, rows) + (repeat_count.fetch_add(added, Relaxed) + added) * BYTES_PER_REPEAT;
+            let bytes = needed(arena_bytes, rows) + (repeat_count.fetch_add(added, Relaxed) + added) * bytes_per_repeat;
             if fits(bytes, rows) { Ok(()) } else { Err(Failure::new(FailureKind::TableTooLarge, "")) }
         });
         let mut repeats = match indexed {
@@ -121,7 +126,20 @@ impl Table {
         counts.null_key = null_keys.into_inner();
         let lines_per_row = (arena_bytes / rows.max(1)).div_ceil(CACHE_LINE).min(4) + 1;
         let (runs, superseded, fields) = (Vec::new(), Vec::new(), scan.fields());
-        let mut table = Table { arena, slots, runs, chunks, superseded, fields, rows, counts, lines_per_row };
+        let (instants, instant_field) = (Vec::new(), scan.instant_field().unwrap_or(0));
+        let mut table = Table {
+            arena,
+            slots,
+            runs,
+            instants,
+            instant_field,
+            chunks,
+            superseded,
+            fields,
+            rows,
+            counts,
+            lines_per_row,
+        };
         table.resolve_repeats(&repeats, join.repeats, scan)?;
         Ok(Built::Table(Box::new(table)))
     }
@@ -134,6 +152,7 @@ impl Table {
             Some(field) => table.entry(offset as usize, &mut spans).record.position(field).0,
             None => offset,
         };
+        let (mut timeline, mut instant_spans) = (Vec::new(), vec![Span::NULL; self.fields]);
         let mut earliest_repeat: Option<[(u64, u64); 2]> = None;
         for group in repeats.chunk_by(|a, b| a.0 == b.0) {
             let index = group[0].0;
@@ -146,6 +165,25 @@ impl Table {
                     let start = self.runs.len() as u64;
                     self.runs.push(group.len() as u64 + 1);
                     self.runs.extend(rows);
+                    Slot::RUN | start
+                }
+                Repeats::Nearest(_) => {
+                    let start = self.runs.len() as u64;
+                    timeline.extend(rows.map(|offset| {
+                        // The field holds the instant, then the position.
+                        let field = self.entry(offset as usize, &mut instant_spans).record.field(self.instant_field);
+                        (
+                            read_instant(field),
+                            field.last_chunk().map_or(0, |position| u64::from_be_bytes(*position)),
+                            offset,
+                        )
+                    }));
+                    timeline.sort_unstable();
+                    for (instant, _, offset) in std::iter::once((0, 0, timeline.len() as u64)).chain(timeline.drain(..))
+                    {
+                        self.instants.push(instant);
+                        self.runs.push(offset);
+                    }
                     Slot::RUN | start
                 }
                 Repeats::Keep(pick) => {
@@ -179,10 +217,9 @@ impl Table {
     fn repeat_failure(&self, offsets: [usize; 2], scan: &Scan) -> Failure {
         let mut spans = vec![Span::NULL; self.fields];
         let key = show_key(self.entry(offsets[0], &mut spans).record.key().unwrap_or_default());
-        let side = scan.side;
-        let mut failure = Failure::data(format!("the key {key} repeats on the {side} side, which --validate forbids"));
+        let mut failure = Failure::data(format!("the key {key} repeats, which --validate forbids"));
         for (offset, field) in offsets.into_iter().filter_map(|offset| Some((offset, scan.position_field()?))) {
-            failure = failure.at(side, self.entry(offset, &mut spans).record.position(field));
+            failure = failure.at(scan.table, self.entry(offset, &mut spans).record.position(field));
         }
         failure
     }

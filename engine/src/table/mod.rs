@@ -14,6 +14,7 @@ use tenon_model::{Counts, Marks};
 
 pub use self::build::{Built, Limit};
 pub use self::memory::prefetch;
+use crate::key::read_instant;
 use crate::record::{Record, Span, hash_key, locate_fields};
 
 const ROW_NUMBER_BYTES: usize = 4;
@@ -26,6 +27,9 @@ pub struct Table {
     slots: MmapMut,
     /// For each key that repeats: the number of its rows, then where each starts in the arena.
     runs: Vec<u64>,
+    /// For an as-of join, the time of each row in `runs`, which are then in that order.
+    instants: Vec<u128>,
+    instant_field: usize,
     /// The stretches of the arena that were filled from one block each.
     pub chunks: Vec<Range<usize>>,
     /// One bit for each row that `--multiple` passed over. Empty if there is none.
@@ -113,7 +117,7 @@ impl Table {
     /// The memory that the table holds.
     pub fn bytes(&self) -> u64 {
         let arena = self.chunks.last().map_or(0, |chunk| chunk.end);
-        (arena + self.slots.len() + 8 * (self.runs.len() + self.superseded.len())) as u64
+        (arena + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len())) as u64
     }
 
     /// For each hash, the first slot that may be its key's, or an empty one.
@@ -193,6 +197,17 @@ impl Table {
     #[inline(always)]
     pub fn entry<'a>(&'a self, offset: usize, spans: &'a mut [Span]) -> Entry<'a> {
         entry_at(&self.arena, offset, spans)
+    }
+
+    /// The times and the rows of a key that repeats, in a table for an as-of join.
+    #[inline(always)]
+    pub fn timeline(&self, slot: Slot) -> Option<(&[u128], &[u64])> {
+        let rows = slot.is_run().then(|| slot.offset() + 1..slot.offset() + 1 + self.runs[slot.offset()] as usize)?;
+        Some((&self.instants[rows.clone()], &self.runs[rows]))
+    }
+
+    pub fn instant_at(&self, offset: usize, spans: &mut [Span]) -> u128 {
+        read_instant(self.entry(offset, spans).record.field(self.instant_field))
     }
 
     pub fn number_at(&self, offset: usize) -> usize {

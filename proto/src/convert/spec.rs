@@ -1,147 +1,375 @@
+use std::collections::BTreeMap;
+
 use tenon_model::{
-    Checks, ColumnOptions, CopiedFile, Failure, Input, JoinSpec, KeyOptions, Mode, Output, ReadOptions, Result, Role,
-    Side, Sides, Tuning, WriteOptions,
+    Action, Allowance, AsOfOptions, Checks, ColumnOptions, CopiedFile, Failure, GroupOptions, Input, JobSpec,
+    JoinOptions, KeyOptions, LinkSpec, Mode, Output, ReadOptions, Result, Role, Side, Sides, TableSpec, Tuning,
+    WriteOptions,
 };
 
 use super::WireEnum;
 use crate::v1;
+use crate::v1::submit_job_request::Job;
 
-impl From<&JoinSpec> for v1::JoinSpec {
-    fn from(spec: &JoinSpec) -> Self {
-        let output = |role: Role| {
-            let output = spec.outputs.get(&role)?;
-            Some(v1::Output { path: output.name().to_owned(), download: matches!(output, Output::Client(_)) })
+impl v1::SubmitJobRequest {
+    pub fn new(spec: &JobSpec, request_id: String) -> Self {
+        let job = match &spec.action {
+            Action::Join(options) => Job::Join(wire_join(spec, options)),
+            Action::Group(options) => Job::Group(wire_group(spec, options)),
         };
-        let input = |side: Side| {
-            let reading = spec.reading[side].clone();
-            let (path, uploads) = match spec.inputs[side].clone() {
-                Input::Path(path) => (path, Vec::new()),
-                Input::Copies(copies) => (String::new(), copies),
-            };
-            Some(v1::Input {
-                path,
-                uploads: uploads
-                    .into_iter()
-                    .map(|copy| v1::UploadedFile { name: copy.name, digest: copy.id })
-                    .collect(),
-                format: reading.format.to_wire(),
-                delimiter: reading.delimiter,
-                header: reading.header,
-                columns: reading.columns,
-                quote: reading.quote,
-                escape: reading.escape,
-                nulls: reading.nulls,
-                encoding: reading.encoding,
-                skip_lines: reading.skip_lines,
-                bad_rows: reading.bad_rows.to_wire(),
-                require_match: spec.checks.require_match[side],
-                unique: spec.checks.unique[side],
-                unmatched: output(Role::Unmatched(side)),
-                rejects: output(Role::Rejects(Some(side))),
-            })
-        };
-        let KeyOptions { on, ignore_case, trim, numeric, nulls_equal } = spec.keys.clone();
-        let ColumnOptions { select, replace, fill, indicator } = spec.columns.clone();
-        let WriteOptions { format, delimiter, quote, no_header, bom, overwrite } = spec.writing.clone();
-        v1::JoinSpec {
-            left: input(Side::Left),
-            right: input(Side::Right),
+        v1::SubmitJobRequest { request_id, job: Some(job) }
+    }
+}
+
+fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
+    let side = |link: usize, side: Side| {
+        let (table, checks) = (link + side as usize, &options.links[link].checks);
+        let (require_match, unique, unmatched) =
+            (checks.require_match[side], checks.unique[side], wire_output(spec, Role::Unmatched(link, side)));
+        Some(v1::Input { require_match, unique, unmatched, ..wire_input(spec, table, &spec.tables[table].inputs[0]) })
+    };
+    let mut links = options.links.iter().enumerate().map(|(index, link)| {
+        let KeyOptions { on, ignore_case, trim, numeric, nulls_equal } = link.keys.clone();
+        v1::FurtherTable {
+            table: side(index, Side::Right),
             on,
-            how: spec.how.to_wire(),
-            multiple: spec.multiple.to_wire(),
+            how: link.how.to_wire(),
+            multiple: link.multiple.to_wire(),
             ignore_case,
             trim,
             numeric,
             nulls_equal,
-            select,
-            replace,
-            fill,
-            indicator,
-            max_unmatched: spec.checks.max_unmatched.map(|allowance| allowance.to_string()),
-            max_rejected: spec.checks.max_rejected.map(|allowance| allowance.to_string()),
-            output: output(Role::Rows),
-            rejects: output(Role::Rejects(None)),
-            writing: Some(v1::WriteOptions { format: format.to_wire(), delimiter, quote, no_header, bom, overwrite }),
-            strategy: spec.tuning.strategy.to_wire(),
-            partitions: spec.tuning.partitions.map(|count| count.try_into().unwrap_or(u32::MAX)),
-            split_size: spec.tuning.split_size,
-            mode: spec.mode.to_wire(),
+            as_of: link.as_of.clone().map(|AsOfOptions { on, direction, tolerance }| v1::AsOf {
+                on,
+                direction: direction.to_wire(),
+                tolerance,
+            }),
+            max_unmatched: link.checks.max_unmatched.map(|allowance| allowance.to_string()),
+            max_rejected: spec.tables[index + 1].max_rejected.map(|allowance| allowance.to_string()),
+            incoming_require_match: link.checks.require_match.left,
+            incoming_unique: link.checks.unique.left,
+            incoming_unmatched: wire_output(spec, Role::Unmatched(index, Side::Left)),
         }
+    });
+    let v1::FurtherTable {
+        table,
+        on,
+        how,
+        multiple,
+        ignore_case,
+        trim,
+        numeric,
+        nulls_equal,
+        as_of,
+        max_unmatched,
+        ..
+    } = links.next().unwrap_or_default();
+    let ColumnOptions { select, replace, fill, indicator } = options.columns.clone();
+    v1::JoinSpec {
+        left: side(0, Side::Left),
+        right: table,
+        on,
+        how,
+        multiple,
+        ignore_case,
+        trim,
+        numeric,
+        nulls_equal,
+        select,
+        replace,
+        fill,
+        indicator,
+        max_unmatched,
+        max_rejected: spec.tables[0].max_rejected.map(|allowance| allowance.to_string()),
+        output: wire_output(spec, Role::Rows),
+        rejects: wire_output(spec, Role::Rejects(None)),
+        writing: wire_writing(spec),
+        strategy: spec.tuning.strategy.to_wire(),
+        partitions: wire_partitions(spec),
+        split_size: spec.tuning.split_size,
+        mode: spec.mode.to_wire(),
+        as_of,
+        further: links.collect(),
+        order_by: spec.order_by.clone(),
+        keep_order: options.keep_order,
     }
 }
 
-impl TryFrom<v1::JoinSpec> for JoinSpec {
+fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
+    let GroupOptions {
+        keys: KeyOptions { on: by, ignore_case, trim, numeric, .. },
+        sort_by,
+        head,
+        aggregates: agg,
+        reducer,
+    } = options.clone();
+    let inputs = spec
+        .tables
+        .iter()
+        .enumerate()
+        .flat_map(|(index, table)| table.inputs.iter().map(move |input| wire_input(spec, index, input)));
+    v1::GroupSpec {
+        inputs: inputs.collect(),
+        by,
+        ignore_case,
+        trim,
+        numeric,
+        sort_by,
+        head,
+        agg,
+        reducer,
+        order_by: spec.order_by.clone(),
+        max_rejected: spec.tables[0].max_rejected.map(|allowance| allowance.to_string()),
+        output: wire_output(spec, Role::Rows),
+        rejects: wire_output(spec, Role::Rejects(None)),
+        writing: wire_writing(spec),
+        partitions: wire_partitions(spec),
+        split_size: spec.tuning.split_size,
+        mode: spec.mode.to_wire(),
+    }
+}
+
+fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
+    let TableSpec { label, reading, filters, .. } = &spec.tables[table];
+    let ReadOptions { format, delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, bad_rows } =
+        reading.clone();
+    let (path, uploads) = match input.clone() {
+        Input::Path(path) => (path, Vec::new()),
+        Input::Copies(copies) => (String::new(), copies),
+    };
+    v1::Input {
+        path,
+        uploads: uploads.into_iter().map(|copy| v1::UploadedFile { name: copy.name, digest: copy.id }).collect(),
+        format: format.to_wire(),
+        delimiter,
+        header,
+        columns,
+        quote,
+        escape,
+        nulls,
+        encoding,
+        skip_lines,
+        bad_rows: bad_rows.to_wire(),
+        rejects: wire_output(spec, Role::Rejects(Some(table))),
+        label: label.clone(),
+        filters: filters.clone(),
+        ..v1::Input::default()
+    }
+}
+
+fn wire_output(spec: &JobSpec, role: Role) -> Option<v1::Output> {
+    spec.outputs
+        .get(&role)
+        .map(|output| v1::Output { path: output.name().to_owned(), download: matches!(output, Output::Client(_)) })
+}
+
+fn wire_writing(spec: &JobSpec) -> Option<v1::WriteOptions> {
+    let WriteOptions { codec, format, delimiter, quote, no_header, bom, overwrite } = spec.writing.clone();
+    Some(v1::WriteOptions {
+        format: format.to_wire(),
+        delimiter,
+        quote,
+        no_header,
+        bom,
+        overwrite,
+        compression: codec.to_wire(),
+    })
+}
+
+fn wire_partitions(spec: &JobSpec) -> Option<u32> {
+    spec.tuning.partitions.map(|count| count.try_into().unwrap_or(u32::MAX))
+}
+
+impl TryFrom<v1::SubmitJobRequest> for JobSpec {
     type Error = Failure;
 
-    fn try_from(wire: v1::JoinSpec) -> Result<Self> {
-        let mode = Mode::from_wire(wire.mode)?;
-        let sides = Sides { left: wire.left.unwrap_or_default(), right: wire.right.unwrap_or_default() };
-        let unwritten = (mode != Mode::Run).then_some(v1::Output { path: "-".to_owned(), download: true });
-        let rows = wire.output.or(unwritten).ok_or_else(|| Failure::usage("the job needs an output"))?;
-        let mut outputs = vec![(Role::Rows, Some(rows)), (Role::Rejects(None), wire.rejects)];
-        for side in Side::BOTH {
-            outputs.push((Role::Unmatched(side), sides[side].unmatched.clone()));
-            outputs.push((Role::Rejects(Some(side)), sides[side].rejects.clone()));
+    fn try_from(request: v1::SubmitJobRequest) -> Result<Self> {
+        let mut spec = match request.job.ok_or_else(|| Failure::usage("the request holds no job"))? {
+            Job::Join(join) => plain_join(join)?,
+            Job::Group(group) => plain_group(group)?,
+        };
+        if spec.mode != Mode::Run {
+            spec.outputs.entry(Role::Rows).or_insert(Output::Client("-".to_owned()));
         }
-        let outputs =
-            outputs.into_iter().filter_map(|(role, output)| Some(plain_output(output?).map(|output| (role, output))));
-        let allowance = |text: Option<String>| text.map(|text| text.parse().map_err(Failure::usage)).transpose();
-        let v1::WriteOptions { format, delimiter, quote, no_header, bom, overwrite } = wire.writing.unwrap_or_default();
-        Ok(JoinSpec {
-            inputs: Sides::try_from_fn(|side| plain_input(&sides[side], side))?,
-            reading: Sides::try_from_fn(|side| read_options(sides[side].clone()))?,
-            keys: KeyOptions {
-                on: wire.on,
-                ignore_case: wire.ignore_case,
-                trim: wire.trim,
-                numeric: wire.numeric,
-                nulls_equal: wire.nulls_equal,
-            },
-            how: WireEnum::from_wire(wire.how)?,
-            multiple: WireEnum::from_wire(wire.multiple)?,
-            columns: ColumnOptions {
-                select: wire.select,
-                replace: wire.replace,
-                fill: wire.fill,
-                indicator: wire.indicator,
-            },
+        Ok(spec)
+    }
+}
+
+fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
+    let v1::JoinSpec {
+        on,
+        how,
+        multiple,
+        ignore_case,
+        trim,
+        numeric,
+        nulls_equal,
+        as_of,
+        max_unmatched,
+        select,
+        replace,
+        fill,
+        indicator,
+        ..
+    } = wire;
+    let left = wire.left.unwrap_or_default();
+    let first = v1::FurtherTable {
+        table: wire.right,
+        on,
+        how,
+        multiple,
+        ignore_case,
+        trim,
+        numeric,
+        nulls_equal,
+        as_of,
+        max_unmatched,
+        max_rejected: None,
+        incoming_require_match: left.require_match,
+        incoming_unique: left.unique,
+        incoming_unmatched: left.unmatched.clone(),
+    };
+    let mut outputs = vec![
+        (Role::Rows, wire.output),
+        (Role::Rejects(None), wire.rejects),
+        (Role::Rejects(Some(0)), left.rejects.clone()),
+    ];
+    let (mut tables, mut links) = (vec![plain_table(left, wire.max_rejected)?], Vec::new());
+    for (index, further) in std::iter::once(first).chain(wire.further).enumerate() {
+        let v1::FurtherTable { on, ignore_case, trim, numeric, nulls_equal, .. } = further;
+        let table = further.table.unwrap_or_default();
+        outputs.push((Role::Unmatched(index, Side::Left), further.incoming_unmatched));
+        outputs.extend([
+            (Role::Unmatched(index, Side::Right), table.unmatched.clone()),
+            (Role::Rejects(Some(index + 1)), table.rejects.clone()),
+        ]);
+        let as_of = further.as_of.map(|v1::AsOf { on, direction, tolerance }| {
+            WireEnum::from_wire(direction).map(|direction| AsOfOptions { on, direction, tolerance })
+        });
+        links.push(LinkSpec {
+            keys: KeyOptions { on, ignore_case, trim, numeric, nulls_equal },
+            how: WireEnum::from_wire(further.how)?,
+            multiple: WireEnum::from_wire(further.multiple)?,
+            as_of: as_of.transpose()?,
             checks: Checks {
-                require_match: Sides::from_fn(|side| sides[side].require_match),
-                unique: Sides::from_fn(|side| sides[side].unique),
-                max_unmatched: allowance(wire.max_unmatched)?,
-                max_rejected: allowance(wire.max_rejected)?,
+                require_match: Sides { left: further.incoming_require_match, right: table.require_match },
+                unique: Sides { left: further.incoming_unique, right: table.unique },
+                max_unmatched: allowance(further.max_unmatched)?,
             },
-            outputs: outputs.collect::<Result<_>>()?,
-            writing: WriteOptions { format: WireEnum::from_wire(format)?, delimiter, quote, no_header, bom, overwrite },
-            tuning: Tuning {
-                strategy: WireEnum::from_wire(wire.strategy)?,
-                partitions: wire.partitions.map(|count| count as usize),
-                split_size: wire.split_size,
-            },
-            mode,
-        })
+        });
+        tables.push(plain_table(table, further.max_rejected)?);
     }
+    Ok(JobSpec {
+        tables,
+        action: Action::Join(JoinOptions {
+            links,
+            columns: ColumnOptions { select, replace, fill, indicator },
+            keep_order: wire.keep_order,
+        }),
+        order_by: wire.order_by,
+        outputs: plain_outputs(outputs)?,
+        writing: plain_writing(wire.writing)?,
+        tuning: Tuning {
+            strategy: WireEnum::from_wire(wire.strategy)?,
+            partitions: wire.partitions.map(|count| count as usize),
+            split_size: wire.split_size,
+        },
+        mode: Mode::from_wire(wire.mode)?,
+    })
 }
 
-fn plain_output(output: v1::Output) -> Result<Output> {
-    match output {
-        v1::Output { path, download: true } => Ok(Output::Client(path)),
-        v1::Output { path, .. } if path.is_empty() => Err(Failure::usage("an output needs a path, or download")),
-        v1::Output { path, .. } => Ok(Output::Path(path)),
+fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
+    let v1::GroupSpec {
+        by: on,
+        ignore_case,
+        trim,
+        numeric,
+        sort_by,
+        head,
+        agg: aggregates,
+        reducer,
+        mut max_rejected,
+        ..
+    } = wire;
+    let mut tables: Vec<TableSpec> =
+        wire.inputs.into_iter().map(|input| plain_table(input, max_rejected.take())).collect::<Result<_>>()?;
+    if reducer.is_none() && !tables.is_empty() {
+        let others = tables.split_off(1);
+        tables[0].inputs.extend(others.into_iter().flat_map(|table| table.inputs));
     }
+    Ok(JobSpec {
+        tables,
+        action: Action::Group(GroupOptions {
+            keys: KeyOptions { on, ignore_case, trim, numeric, nulls_equal: true },
+            sort_by,
+            head,
+            aggregates,
+            reducer,
+        }),
+        order_by: wire.order_by,
+        outputs: plain_outputs(vec![(Role::Rows, wire.output), (Role::Rejects(None), wire.rejects)])?,
+        writing: plain_writing(wire.writing)?,
+        tuning: Tuning {
+            strategy: None,
+            partitions: wire.partitions.map(|count| count as usize),
+            split_size: wire.split_size,
+        },
+        mode: Mode::from_wire(wire.mode)?,
+    })
 }
 
-fn plain_input(input: &v1::Input, side: Side) -> Result<Input> {
-    let copy = |file: &v1::UploadedFile| CopiedFile { name: file.name.clone(), id: file.digest.clone() };
-    match (input.path.is_empty(), input.uploads.is_empty()) {
-        (false, true) => Ok(Input::Path(input.path.clone())),
-        (true, false) => Ok(Input::Copies(input.uploads.iter().map(copy).collect())),
-        _ => Err(Failure::usage(format!("the {side} table needs either a path or uploads"))),
-    }
+fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpec> {
+    let v1::Input {
+        path,
+        uploads,
+        delimiter,
+        header,
+        columns,
+        quote,
+        escape,
+        nulls,
+        encoding,
+        skip_lines,
+        label,
+        filters,
+        ..
+    } = wire;
+    let input = match (path.is_empty(), uploads.is_empty()) {
+        (false, true) => Input::Path(path),
+        (true, false) => {
+            Input::Copies(uploads.into_iter().map(|file| CopiedFile { name: file.name, id: file.digest }).collect())
+        }
+        _ => return Err(Failure::usage("each table needs either a path or uploads")),
+    };
+    let (format, bad_rows) = (WireEnum::from_wire(wire.format)?, WireEnum::from_wire(wire.bad_rows)?);
+    let reading =
+        ReadOptions { format, delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, bad_rows };
+    Ok(TableSpec { inputs: vec![input], label, reading, filters, max_rejected: allowance(max_rejected)? })
 }
 
-fn read_options(input: v1::Input) -> Result<ReadOptions> {
-    let v1::Input { delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, .. } = input;
-    let (format, bad_rows) = (WireEnum::from_wire(input.format)?, WireEnum::from_wire(input.bad_rows)?);
-    Ok(ReadOptions { format, delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, bad_rows })
+fn plain_outputs(outputs: Vec<(Role, Option<v1::Output>)>) -> Result<BTreeMap<Role, Output>> {
+    let given = outputs.into_iter().filter_map(|(role, output)| Some((role, output?)));
+    let plain = given.map(|(role, v1::Output { path, download })| match download {
+        true => Ok((role, Output::Client(path))),
+        false if path.is_empty() => Err(Failure::usage("an output needs a path, or download")),
+        false => Ok((role, Output::Path(path))),
+    });
+    plain.collect()
+}
+
+fn plain_writing(wire: Option<v1::WriteOptions>) -> Result<WriteOptions> {
+    let v1::WriteOptions { format, delimiter, quote, no_header, bom, overwrite, compression } =
+        wire.unwrap_or_default();
+    Ok(WriteOptions {
+        codec: WireEnum::from_wire(compression)?,
+        format: WireEnum::from_wire(format)?,
+        delimiter,
+        quote,
+        no_header,
+        bom,
+        overwrite,
+    })
+}
+
+fn allowance(text: Option<String>) -> Result<Option<Allowance>> {
+    text.map(|text| text.parse().map_err(Failure::usage)).transpose()
 }

@@ -1,6 +1,6 @@
 use tenon_model::{
-    Counts, Failure, FailureKind, HotKey, JobId, JobStatus, Place, Progress, Report, Result, Sides, Traffic,
-    WorkerStatus,
+    Counts, Failure, FailureKind, HotKey, JobId, JobStatus, Place, Progress, Report, Result, Sides, TableCounts,
+    Traffic, WorkerStatus,
 };
 
 use super::WireEnum;
@@ -10,6 +10,7 @@ impl From<JobStatus> for v1::Job {
     fn from(job: JobStatus) -> Self {
         v1::Job {
             id: job.id.0,
+            request_id: job.request_id,
             title: job.title,
             state: job.state.to_wire(),
             activity: job.progress.activity,
@@ -26,6 +27,7 @@ impl TryFrom<v1::Job> for JobStatus {
     fn try_from(job: v1::Job) -> Result<Self> {
         Ok(JobStatus {
             id: JobId(job.id),
+            request_id: job.request_id,
             title: job.title,
             state: WireEnum::from_wire(job.state)?,
             progress: Progress { activity: job.activity, fraction: job.fraction },
@@ -37,10 +39,10 @@ impl TryFrom<v1::Job> for JobStatus {
 
 impl From<Report> for v1::Report {
     fn from(report: Report) -> Self {
-        let Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys } =
+        let Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys, sorted_runs } =
             report.traffic;
-        let counts = |Counts { read, matched, unmatched, null_key, superseded, rejected, blank }| {
-            Some(v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank })
+        let counts = |Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered }| {
+            Some(v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered })
         };
         v1::Report {
             strategy: report.strategy.to_wire(),
@@ -52,6 +54,17 @@ impl From<Report> for v1::Report {
             spill_bytes,
             spilled_partitions,
             oversized_keys,
+            sorted_runs,
+            tables: report
+                .tables
+                .into_iter()
+                .map(|table| v1::TableCounts {
+                    label: table.label,
+                    counts: counts(table.counts),
+                    incoming: table.incoming.and_then(counts),
+                })
+                .collect(),
+            counters: report.counters.into_iter().collect(),
             task_retries: report.task_retries,
             reduce_task_bytes: report.reduce_task_bytes,
             hints: report.hints,
@@ -70,17 +83,42 @@ impl TryFrom<v1::Report> for Report {
     type Error = Failure;
 
     fn try_from(report: v1::Report) -> Result<Self> {
-        let v1::Report { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys, .. } = report;
+        let v1::Report {
+            broadcast_bytes,
+            shuffle_bytes,
+            spill_bytes,
+            spilled_partitions,
+            oversized_keys,
+            sorted_runs,
+            ..
+        } = report;
         let counts = |counts: Option<v1::Counts>| {
-            let v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank } =
+            let v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered } =
                 counts.unwrap_or_default();
-            Counts { read, matched, unmatched, null_key, superseded, rejected, blank }
+            Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered }
         };
         Ok(Report {
             strategy: WireEnum::from_wire(report.strategy)?,
             rows_written: report.rows_written,
             counts: Sides { left: counts(report.left), right: counts(report.right) },
-            traffic: Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys },
+            tables: report
+                .tables
+                .into_iter()
+                .map(|table| TableCounts {
+                    label: table.label,
+                    counts: counts(table.counts),
+                    incoming: table.incoming.map(Some).map(counts),
+                })
+                .collect(),
+            counters: report.counters.into_iter().collect(),
+            traffic: Traffic {
+                broadcast_bytes,
+                shuffle_bytes,
+                spill_bytes,
+                spilled_partitions,
+                oversized_keys,
+                sorted_runs,
+            },
             task_retries: report.task_retries,
             reduce_task_bytes: report.reduce_task_bytes,
             hints: report.hints,
@@ -104,7 +142,8 @@ impl From<Failure> for v1::Failure {
             _ => v1::FailureKind::System,
         };
         let places = failure.places.into_iter().filter_map(|place| match place {
-            Place::Line { file, line } => Some(v1::Place { file, line }),
+            Place::Line { file, line } => Some(v1::Place { file, line, is_row: false }),
+            Place::Row { file, row } => Some(v1::Place { file, line: row, is_row: true }),
             Place::Offset { .. } => None,
         });
         v1::Failure { kind: kind.into(), message: failure.message, places: places.collect() }
@@ -119,7 +158,15 @@ impl From<v1::Failure> for Failure {
             v1::FailureKind::Cancelled => FailureKind::Cancelled,
             v1::FailureKind::System | v1::FailureKind::Unspecified => FailureKind::Io,
         };
-        let places = failure.places.into_iter().map(|v1::Place { file, line }| Place::Line { file, line }).collect();
+        let places = failure
+            .places
+            .into_iter()
+            .map(
+                |v1::Place { file, line, is_row }| {
+                    if is_row { Place::Row { file, row: line } } else { Place::Line { file, line } }
+                },
+            )
+            .collect();
         Failure { kind, message: failure.message, places }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
 use tenon_engine::{Store, TempFolder};
-use tenon_model::{JobId, JoinSpec, Report, Result};
+use tenon_model::{JobSpec, JobStatus, Report, Result};
 use tenon_worker::{Resources, Worker};
 use tokio::runtime::Runtime;
 
@@ -17,7 +17,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// With more than one slot, splits start from guesses and marks are merged, as on a cluster.
 pub fn run_in_process(
     folder: &Folder,
-    spec: &JoinSpec,
+    spec: &JobSpec,
     slots: usize,
     threads: usize,
     memory_limit: u64,
@@ -25,15 +25,17 @@ pub fn run_in_process(
     let _in_runtime = RUNTIME.enter();
     let temp = Arc::new(TempFolder::new(folder.path("temp")));
     let dispatcher = Dispatcher::spawn(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
-    let worker =
-        Worker::local(Resources { store: Store::unconfined(), temp: temp.clone(), threads, memory_limit }, None);
+    let worker = Worker::local(
+        Resources { store: Store::unconfined(), temp: temp.clone(), threads, memory_limit, runs_programs: true },
+        None,
+    );
     let running: Vec<_> = (0..slots)
         .map(|_| {
             let (worker, (link, orders)) = (worker.clone(), dispatcher.attach(worker.profile()));
             tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await })
         })
         .collect();
-    let handle = JobHandle::new(JobId(1), String::new());
+    let handle = JobHandle::new(JobStatus::default());
     let result = Site { store: Store::unconfined(), dispatcher, temp, kind: SiteKind::Local { streams: false } }
         .run(spec, &handle);
     running.iter().for_each(|slot| slot.abort());

@@ -1,0 +1,105 @@
+//! What others can see of a job, and do to it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tenon_engine::{Control, Delivery, Scratch};
+use tenon_model::{Failure, FailureKind, JobId, JobState, JobStatus, Progress, Report, Role, WorkerId};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const MOST_ATTEMPTS_SHOWN: usize = 2000;
+
+pub struct JobHandle {
+    pub status: watch::Sender<JobStatus>,
+    pub(super) control: Control,
+    pub(crate) cancelled: CancellationToken,
+    pub(super) stages_started: AtomicUsize,
+    /// The scratch folders that the job had before a restart, by their purpose.
+    pub(crate) adopted: Mutex<BTreeMap<String, Scratch>>,
+    pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
+    /// Of the latest shuffle.
+    pub(crate) partition_bytes: Mutex<Vec<u64>>,
+}
+
+/// An attempt that has ended. Times count from the start of the process.
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptRecord {
+    pub stage: usize,
+    pub task: usize,
+    pub worker: WorkerId,
+    pub started: Duration,
+    pub ended: Duration,
+    pub succeeded: bool,
+}
+
+/// The outputs of a finished job that its client has yet to take.
+#[derive(Default)]
+pub struct Handover {
+    pub(crate) deliveries: BTreeMap<Role, Delivery>,
+    pub(crate) _pieces: Option<Scratch>,
+}
+
+impl Handover {
+    /// Their pieces last as long as this does.
+    pub fn deliveries(&self) -> &BTreeMap<Role, Delivery> {
+        &self.deliveries
+    }
+}
+
+impl JobHandle {
+    pub fn new(status: JobStatus) -> Self {
+        let (control, cancelled, stages_started, adopted, attempts, partition_bytes) = Default::default();
+        JobHandle {
+            status: watch::Sender::new(status),
+            control,
+            cancelled,
+            stages_started,
+            adopted,
+            attempts,
+            partition_bytes,
+        }
+    }
+
+    pub fn id(&self) -> JobId {
+        self.status.borrow().id
+    }
+
+    pub fn cancel(&self) {
+        self.control.cancel();
+        self.cancelled.cancel();
+    }
+
+    /// The job's last status, once it has ended.
+    pub async fn ended(&self) -> JobStatus {
+        let _ = self.status.subscribe().wait_for(|status| status.state != JobState::Running).await;
+        self.status.borrow().clone()
+    }
+
+    pub(crate) fn show(&self, activity: &str, fraction: f64) {
+        self.status.send_modify(|status| status.progress = Progress { activity: activity.to_owned(), fraction });
+    }
+
+    pub(super) fn report(&self, change: impl FnOnce(&mut Report)) {
+        self.status.send_modify(|status| change(&mut status.report));
+    }
+
+    pub(super) fn record(&self, attempt: AttemptRecord) {
+        let mut attempts = self.attempts.lock();
+        if attempts.len() < MOST_ATTEMPTS_SHOWN {
+            attempts.push(attempt);
+        }
+    }
+
+    /// The status of the job if it ended now, with this failure or none.
+    pub(crate) fn conclusion(&self, failure: Option<Failure>) -> JobStatus {
+        let state = match &failure {
+            None => JobState::Succeeded,
+            Some(Failure { kind: FailureKind::Cancelled, .. }) => JobState::Cancelled,
+            Some(_) => JobState::Failed,
+        };
+        JobStatus { state, progress: Progress::default(), failure, ..self.status.borrow().clone() }
+    }
+}

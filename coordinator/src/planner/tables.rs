@@ -1,0 +1,150 @@
+//! A job's tables, inspected, and the way from a name to one of their columns.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tenon_engine::{
+    ColumnRef, Control, Crew, Effort, Inspected, Inspection, Store, Table, TableFormat, check_scan, sample,
+};
+use tenon_model::{
+    Action, Condition, Failure, InputFile, JobSpec, KeySpec, Result, Rule, Scan, Segment, Split, StoredFile,
+};
+
+use super::strategy::Estimate;
+use super::syntax::{Expression, Syntax};
+use super::{GroupPlanner, JoinPlanner};
+
+const SIZE_SAMPLE: Effort = Effort { stretches: 4, bytes_each: 64 << 10 };
+
+pub struct Tables<'a> {
+    pub spec: &'a JobSpec,
+    pub store: &'a Store,
+    pub inspected: Vec<Inspected>,
+    pub syntax: Syntax,
+    conditions: Vec<Vec<Condition>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    pub table: usize,
+    pub index: usize,
+}
+
+/// An expression whose column has been found.
+#[derive(Clone, Debug)]
+pub struct Term {
+    pub column: Column,
+    pub rules: Vec<Rule>,
+}
+
+impl<'a> Tables<'a> {
+    /// With `thorough`, JSON Lines are read to their end for their fields.
+    pub fn inspect(
+        spec: &'a JobSpec,
+        store: &'a Store,
+        files: &[Vec<StoredFile>],
+        thorough: bool,
+        control: &Control,
+    ) -> Result<Self> {
+        let crew = Crew { threads: std::thread::available_parallelism().map_or(1, usize::from), control };
+        let keys = match &spec.action {
+            Action::Join(options) => JoinPlanner::key_columns(spec, options)?,
+            Action::Group(options) => GroupPlanner::key_columns(spec, options)?,
+        };
+        let inspected = spec.tables.iter().zip(files).zip(&keys).enumerate().map(|(index, ((table, files), keys))| {
+            let option_prefix =
+                if spec.links().is_empty() { "" } else { ["left-", "right-"].get(index).unwrap_or(&"") };
+            Inspection { store, files, given: &table.reading, option_prefix, keys, thorough, crew }.run()
+        });
+        let mut tables = Tables {
+            spec,
+            store,
+            inspected: inspected.collect::<Result<_>>()?,
+            syntax: Syntax::new(spec),
+            conditions: Vec::new(),
+        };
+        tables.conditions = (0..files.len()).map(|table| tables.conditions_of(table)).collect::<Result<_>>()?;
+        (0..files.len()).try_for_each(|table| check_scan(&tables.scan(table, KeySpec::default(), Vec::new())))?;
+        Ok(tables)
+    }
+
+    fn conditions_of(&self, table: usize) -> Result<Vec<Condition>> {
+        let conditions = self.spec.tables[table].filters.iter().map(|text| {
+            let (expression, passes, literal) = self.syntax.condition(text)?;
+            Ok(Condition {
+                column: self.column_of(table, &expression.column)?.index,
+                rules: expression.rules,
+                passes,
+                literal,
+            })
+        });
+        conditions.collect()
+    }
+
+    /// Whether a field that nobody has seen yet may still turn up.
+    pub fn may_have_more_columns(&self) -> bool {
+        self.inspected.iter().any(|table| matches!(table.format, TableFormat::JsonLines { complete: false }))
+    }
+
+    pub fn has_parquet(&self) -> bool {
+        self.inspected.iter().any(|table| matches!(table.format, TableFormat::Parquet(_)))
+    }
+
+    pub fn column_of(&self, table: usize, column: &ColumnRef) -> Result<Column> {
+        let inspected = &self.inspected[table];
+        let index =
+            inspected.columns.find(column).map_err(|cause| Failure::usage(format!("{} {cause}", inspected.name)))?;
+        Ok(Column { table, index })
+    }
+
+    /// The columns of some tables that a bare name may mean. Exact names leave no room for looser ones.
+    pub fn candidates(&self, among: Range<usize>, column: &ColumnRef) -> Vec<Column> {
+        let found = among.flat_map(|table| {
+            self.inspected[table].columns.candidates(column).into_iter().map(move |index| Column { table, index })
+        });
+        let (exact, loose): (Vec<_>, Vec<_>) = found.partition(|&found| self.name_of(found) == column.name);
+        if exact.is_empty() { loose } else { exact }
+    }
+
+    pub fn term(&self, table: usize, expression: &Expression) -> Result<Term> {
+        Ok(Term { column: self.column_of(table, &expression.column)?, rules: expression.rules.clone() })
+    }
+
+    pub fn name_of(&self, column: Column) -> String {
+        let names = self.inspected[column.table].columns.names.as_ref();
+        names.map_or_else(
+            || format!("{}_{}", self.spec.label(column.table), column.index + 1),
+            |names| names[column.index].clone(),
+        )
+    }
+
+    pub fn has_names(&self, table: usize) -> bool {
+        self.inspected[table].columns.names.is_some()
+    }
+
+    pub fn scan(&self, table: usize, key: KeySpec, segments: Vec<Segment>) -> Scan {
+        let (reading, conditions) = (&self.spec.tables[table].reading, self.conditions[table].clone());
+        Scan {
+            table,
+            width: self.inspected[table].columns.width,
+            nulls: reading.nulls.clone(),
+            bad_rows: reading.bad_rows,
+            conditions,
+            key,
+            segments,
+        }
+    }
+
+    pub fn estimate(&self, scan: &Scan, files: &[Arc<InputFile>]) -> Estimate {
+        let sample = sample(self.store, scan, files, SIZE_SAMPLE, 0, |_| {});
+        let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
+        // A sample without a row means very long ones, or a narrow filter.
+        let record_bytes = if sample.rows == 0 && scan.conditions.is_empty() {
+            stored_bytes
+        } else {
+            sample.scale(sample.record_bytes)
+        };
+        let rows = sample.scale(sample.rows);
+        Estimate { stored_bytes, rows, record_bytes, table_bytes: Table::estimate_bytes(rows, record_bytes) }
+    }
+}

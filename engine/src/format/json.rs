@@ -1,0 +1,188 @@
+//! JSON Lines: one object on each line, whose fields are columns. Values keep their source text.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use tenon_model::{Failure, FailureKind, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
+
+use super::text::{Origin, record_too_long};
+use super::{Assembler, Assembly, Rows, Value};
+use crate::buffer::Buffer;
+use crate::record::{Block, Reject, Span};
+
+/// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
+pub fn for_each_field<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<(), String> {
+    #[derive(Deserialize)]
+    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+    struct Fields<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Fields<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("one object on each line")
+        }
+
+        fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
+            while let Some((Name(name), value)) = map.next_entry::<Name, &RawValue>()? {
+                self.0(&name, value.get());
+            }
+            Ok(())
+        }
+    }
+
+    let mut parser = serde_json::Deserializer::from_str(line);
+    let parsed = parser.deserialize_map(Fields(each)).and_then(|()| parser.end());
+    parsed.map_err(|error| {
+        format!("the line is not a JSON object: {}", error.to_string().replace(" at line 1 column ", " at column "))
+    })
+}
+
+/// The lines of a block of whole ones, each with its offset.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut start = 0;
+    memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).filter_map(move |end| {
+        let begin = std::mem::replace(&mut start, end + 1);
+        let ends_crlf = begin == end && text.as_bytes()[end] == b'\n' && text[..end].ends_with('\r');
+        (!ends_crlf).then(|| (begin, &text[begin..end]))
+    })
+}
+
+pub struct JsonMaker<'a> {
+    scan: &'a Scan,
+    names: &'a [String],
+    columns: HashMap<&'a str, usize>,
+    assembler: Assembler<'a>,
+    lines: Vec<Span>,
+    /// For each row and column, the source text of the value. Empty if the field is absent.
+    values: Vec<Span>,
+    made: Buffer,
+}
+
+impl<'a> JsonMaker<'a> {
+    /// Rows are assembled in batches of about this many values, since sparse rows can have very many columns.
+    const BATCH_VALUES: usize = 1 << 16;
+
+    pub fn new(scan: &'a Scan, names: &'a [String]) -> Result<Self> {
+        let (columns, assembler) = (names.iter().map(String::as_str).zip(0..).collect(), Assembler::new(scan)?);
+        Ok(JsonMaker {
+            scan,
+            names,
+            columns,
+            assembler,
+            lines: Vec::new(),
+            values: Vec::new(),
+            made: Buffer::default(),
+        })
+    }
+
+    pub fn make(&mut self, block: &mut Block, origin: Origin) -> Result<()> {
+        let text = origin.checked_text(&block.bytes, self.scan.table)?;
+        self.made.clear();
+        let mut lines = lines(text).peekable();
+        while lines.peek().is_some() {
+            self.lines.clear();
+            self.values.clear();
+            while self.values.len() < Self::BATCH_VALUES
+                && let Some((start, line)) = lines.next()
+            {
+                if line.trim_ascii().is_empty() {
+                    block.counts.blank += 1;
+                } else {
+                    self.parse(start, line, origin)?;
+                }
+            }
+            let rows = JsonRows { text, origin, width: self.names.len(), lines: &self.lines, values: &self.values };
+            self.assembler
+                .assemble(&rows, Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() });
+        }
+        drop(lines);
+        block.bytes.extend(&self.made);
+        self.assembler.finish(block)
+    }
+
+    fn parse(&mut self, start: usize, line: &str, origin: Origin) -> Result<()> {
+        let position = origin.position(start);
+        if line.len() > MAX_RECORD_BYTES {
+            return Err(record_too_long(false).at(self.scan.table, position));
+        }
+        let first = self.values.len();
+        self.values.resize(first + self.names.len(), Span::default());
+        let (values, mut expected, mut unknown, mut fault) = (&mut self.values[first..], 0, None, None);
+        let parsed = for_each_field(line, |name, value| {
+            let in_order = self.names.get(expected).is_some_and(|next| next == name).then_some(expected);
+            let Some(column) = in_order.or_else(|| self.columns.get(name).copied()) else {
+                return unknown = Some(quoted(name));
+            };
+            if values[column].len > 0 {
+                fault = Some(format!("the field {} occurs twice", quoted(name)));
+            }
+            let offset = start + value.as_ptr().addr() - line.as_ptr().addr();
+            (values[column], expected) = (Span::new(offset, offset + value.len()), column + 1);
+        });
+        if parsed.is_ok() && memchr::memchr(b'\\', line.as_bytes()).is_some() {
+            let strings = values
+                .iter()
+                .filter(|span| span.len > 0)
+                .map(|span| &line[span.start as usize - start..][..span.len as usize]);
+            if strings
+                .filter(|value| value.starts_with('"') && value.contains("\\u"))
+                .any(|value| serde_json::from_str::<String>(value).is_err())
+            {
+                fault = Some("a string holds half of a surrogate pair, which is not text".to_owned());
+            }
+        }
+        match (parsed.err().or(fault), unknown) {
+            (Some(reason), _) => {
+                self.values.truncate(first);
+                self.assembler.rejects.push(Reject { position, reason, row: line.into() });
+            }
+            (None, Some(name)) => {
+                return Err(Failure::new(FailureKind::UnknownField, format!("the field {name} is new"))
+                    .at(self.scan.table, position));
+            }
+            (None, None) => self.lines.push(Span::new(start, start + line.len())),
+        }
+        Ok(())
+    }
+}
+
+struct JsonRows<'a> {
+    text: &'a str,
+    origin: Origin<'a>,
+    width: usize,
+    lines: &'a [Span],
+    values: &'a [Span],
+}
+
+impl Rows for JsonRows<'_> {
+    fn count(&self) -> usize {
+        self.lines.len()
+    }
+
+    #[inline(always)]
+    fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
+        match self.values[row * self.width + column].of(self.text.as_bytes()) {
+            [] | b"null" => Value::Null,
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Value::Text(inner),
+            escaped @ [b'"', ..] => {
+                *scratch = serde_json::from_slice::<String>(escaped).unwrap_or_default().into_bytes();
+                Value::Text(scratch)
+            }
+            bare => Value::Bare(bare),
+        }
+    }
+
+    fn position(&self, row: usize) -> Position {
+        self.origin.position(self.lines[row].start as usize)
+    }
+
+    fn whole(&self, row: usize) -> Vec<u8> {
+        self.lines[row].of(self.text.as_bytes()).to_vec()
+    }
+}

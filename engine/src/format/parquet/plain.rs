@@ -1,0 +1,134 @@
+//! The plain text of typed values: what keys compare as, and what text formats get.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, BinaryArray};
+use arrow_buffer::NullBuffer;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_json::writer::{EncoderOptions, make_encoder};
+use arrow_schema::{ArrowError, DataType, Field};
+
+use crate::buffer::Buffer;
+use crate::format::Value;
+use crate::key::{write_day, write_scaled};
+
+/// A column as text.
+pub enum Plain {
+    Strings(BinaryArray),
+    Spelled { text: Buffer, ends: Vec<u32>, nulls: Option<NullBuffer>, quoted: Quoted },
+}
+
+/// Whether JSON needs quotes around a value.
+#[derive(Clone, Copy)]
+pub enum Quoted {
+    Always,
+    Never,
+    UnlessFinite,
+}
+
+impl Plain {
+    pub fn of(array: &ArrayRef, is_uuid: bool) -> Result<Plain, ArrowError> {
+        let mut digits = itoa::Buffer::new();
+        match array.data_type() {
+            DataType::Utf8 => Ok(Plain::Strings(array.as_string::<i32>().clone().into())),
+            DataType::Int32 => {
+                let values = array.as_primitive::<Int32Type>().values();
+                spell(array, Quoted::Never, |row, out| out.extend(digits.format(values[row]).as_bytes()))
+            }
+            DataType::Int64 => {
+                let values = array.as_primitive::<Int64Type>().values();
+                spell(array, Quoted::Never, |row, out| out.extend(digits.format(values[row]).as_bytes()))
+            }
+            &DataType::Decimal128(_, decimals @ 0..) => {
+                let values = array.as_primitive::<Decimal128Type>().values();
+                spell(array, Quoted::Never, |row, out| write_scaled(values[row], decimals as usize, out))
+            }
+            DataType::Date32 => {
+                let values = array.as_primitive::<Date32Type>().values();
+                spell(array, Quoted::Always, |row, out| write_day(values[row], out))
+            }
+            DataType::FixedSizeBinary(16) if is_uuid => {
+                spell(array, Quoted::Always, |row, out| write_uuid(array.as_fixed_size_binary().value(row), out))
+            }
+            DataType::FixedSizeBinary(_) => {
+                spell(array, Quoted::Always, |row, out| write_bytes(array.as_fixed_size_binary().value(row), out))
+            }
+            DataType::Binary => {
+                spell(array, Quoted::Always, |row, out| write_bytes(array.as_binary::<i32>().value(row), out))
+            }
+            kind if kind.is_nested() => {
+                let (field, options) =
+                    (Arc::new(Field::new("", kind.clone(), true)), EncoderOptions::default().with_explicit_nulls(true));
+                let (mut encoder, mut json) = (make_encoder(&field, array, &options)?, Vec::new());
+                spell(array, Quoted::Never, |row, out| {
+                    json.clear();
+                    encoder.encode(row, &mut json);
+                    out.extend(&json);
+                })
+            }
+            kind => {
+                let quoted = match kind {
+                    _ if kind.is_floating() => Quoted::UnlessFinite,
+                    _ if kind.is_numeric() || *kind == DataType::Boolean => Quoted::Never,
+                    _ => Quoted::Always,
+                };
+                let (formatter, mut written) =
+                    (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, Ok(()));
+                let plain = spell(array, quoted, |row, out| {
+                    if written.is_ok() {
+                        written = formatter.value(row).write(out);
+                    }
+                });
+                written.and(plain)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Value<'_> {
+        match self {
+            Plain::Strings(array) if array.is_valid(row) => Value::Text(array.value(row)),
+            Plain::Spelled { text, ends, nulls, quoted } if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) => {
+                let text = &text[ends[row] as usize..ends[row + 1] as usize];
+                match quoted {
+                    Quoted::Never => Value::Bare(text),
+                    Quoted::UnlessFinite if text.last().is_some_and(u8::is_ascii_digit) => Value::Bare(text),
+                    _ => Value::Text(text),
+                }
+            }
+            _ => Value::Null,
+        }
+    }
+}
+
+#[inline(always)]
+fn spell(array: &ArrayRef, quoted: Quoted, mut write: impl FnMut(usize, &mut Buffer)) -> Result<Plain, ArrowError> {
+    let (mut text, mut ends, nulls) = (Buffer::default(), Vec::with_capacity(array.len() + 1), array.logical_nulls());
+    text.append_room(10 * array.len());
+    text.clear();
+    ends.push(0);
+    for row in 0..array.len() {
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            write(row, &mut text);
+        }
+        ends.push(text.len() as u32);
+    }
+    Ok(Plain::Spelled { text, ends, nulls, quoted })
+}
+
+/// Older writers store strings as bytes, so bytes that are text stay text. Others, and the backslash, become `\xNN`.
+fn write_bytes(bytes: &[u8], out: &mut Buffer) {
+    for chunk in bytes.utf8_chunks() {
+        out.extend(chunk.valid().replace('\\', "\\x5C").as_bytes());
+        chunk.invalid().iter().for_each(|byte| _ = write!(out, "\\x{byte:02X}"));
+    }
+}
+
+fn write_uuid(bytes: &[u8], out: &mut Buffer) {
+    for (index, byte) in bytes.iter().enumerate() {
+        let _ = write!(out, "{}{byte:02x}", if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" });
+    }
+}

@@ -1,0 +1,286 @@
+//! Encodes rows of binary cells as row groups.
+//!
+//! When Parquet streams past a broadcast table, its own columns are only *borrowed*: a row holds its number in
+//! the input's row group. If every row then comes out exactly once, as in a lookup, those columns are copied
+//! still compressed, and are never decoded at all.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, UInt32Array};
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use tenon_model::Codec;
+
+use super::cells::to_array;
+use super::file::guarded;
+use super::read::RowGroup;
+use crate::record::{Span, locate_fields};
+
+const BATCH_ROWS: usize = 4096;
+/// A column with more distinct values than fit in this gains little from a dictionary, and is slow to build one.
+const DICTIONARY_BYTES: usize = 256 << 10;
+
+/// What all threads share of one Parquet output.
+pub struct Shape {
+    metadata: ArrowReaderMetadata,
+    properties: Arc<WriterProperties>,
+    factory: ArrowRowGroupWriterFactory,
+    /// For each column, which of the streamed table's it is.
+    borrowed: Vec<Option<usize>>,
+    /// For each column, its first leaf. One more marks the end.
+    first_leaves: Vec<usize>,
+}
+
+impl Shape {
+    /// `empty` is the output with no rows.
+    pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<Shape> {
+        let metadata = ArrowReaderMetadata::load(
+            &Bytes::copy_from_slice(empty),
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+        )?;
+        let compression = match codec {
+            Codec::Snappy => Compression::SNAPPY,
+            Codec::Gzip => Compression::GZIP(Default::default()),
+            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(3)?),
+            Codec::Lz4 => Compression::LZ4_RAW,
+            Codec::Brotli => Compression::BROTLI(Default::default()),
+            Codec::None | Codec::Bzip2 => Compression::UNCOMPRESSED,
+        };
+        // Copied chunks come without a page index, and a file has one for all of its chunks or none.
+        let properties = WriterProperties::builder()
+            .set_compression(compression)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_key_value_metadata(metadata.metadata().file_metadata().key_value_metadata().cloned());
+        let (properties, schema) = (Arc::new(properties.build()), metadata.parquet_schema());
+        let template = SerializedFileWriter::new(std::io::sink(), schema.root_schema_ptr(), properties.clone())?;
+        let factory = ArrowRowGroupWriterFactory::try_new(&template, metadata.schema().clone())?;
+        let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+        let width = metadata.schema().fields().len();
+        let first_leaves = (0..=width).map(|column| roots.partition_point(|&root| root < column)).collect();
+        let borrowed = (0..width).map(|column| borrowed.get(column).copied().flatten()).collect();
+        Ok(Shape { metadata, properties, factory, borrowed, first_leaves })
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.borrowed.iter().any(Option::is_some)
+    }
+
+    pub fn open<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
+        SerializedFileWriter::new(out, self.metadata.parquet_schema().root_schema_ptr(), self.properties.clone())
+    }
+
+    fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    fn leaves(&self, column: usize) -> std::ops::Range<usize> {
+        self.first_leaves[column]..self.first_leaves[column + 1]
+    }
+}
+
+/// A row group in the making.
+pub struct GroupEncoder<'a> {
+    shape: &'a Shape,
+    writers: Vec<ArrowColumnWriter>,
+    /// The borrowed row of each row so far, in rising order.
+    numbers: Vec<u32>,
+    rows: usize,
+    spans: Vec<Span>,
+}
+
+/// A row group, ready to be appended to a file.
+pub struct Encoded {
+    chunks: Vec<Chunk>,
+    rows: u64,
+}
+
+enum Chunk {
+    Made(Box<ArrowColumnChunk>),
+    Copied(Arc<RowGroup>, usize),
+}
+
+impl<'a> GroupEncoder<'a> {
+    pub fn new(shape: &'a Shape) -> Result<Self> {
+        Ok(GroupEncoder {
+            shape,
+            writers: shape.factory.create_column_writers(0)?,
+            numbers: Vec::new(),
+            rows: 0,
+            spans: Vec::new(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        4 * self.numbers.len() + self.writers.iter().map(ArrowColumnWriter::memory_size).sum::<usize>()
+    }
+
+    /// Each row is its borrowed row's number if columns are borrowed, then a cell for each other column.
+    pub fn add(&mut self, rows: &[u8]) -> Result<()> {
+        let shape = self.shape;
+        let own: Vec<usize> = (0..shape.borrowed.len()).filter(|&column| shape.borrowed[column].is_none()).collect();
+        let skipped = usize::from(shape.borrows());
+        let cells = skipped + own.len();
+        let mut spans = std::mem::take(&mut self.spans);
+        spans.resize(cells * (BATCH_ROWS.min((1 << 16) / cells + 1)), Span::NULL);
+        let mut at = 0;
+        while at < rows.len() {
+            let mut count = 0;
+            for row in spans.chunks_exact_mut(cells) {
+                let Some(end) = locate_fields(rows, at, row) else { break };
+                (at, count) = (end, count + 1);
+            }
+            assert!(count > 0, "a buffer holds whole rows");
+            let column_cells = |cell: usize| spans[cell..count * cells].iter().copied().step_by(cells);
+            if shape.borrows() {
+                self.numbers.extend(
+                    column_cells(0).filter_map(|cell| cell.of(rows).first_chunk().copied().map(u32::from_le_bytes)),
+                );
+            }
+            for (cell, &column) in (skipped..).zip(&own) {
+                self.write(column, &to_array(shape.schema().field(column).data_type(), rows, column_cells(cell))?)?;
+            }
+            self.rows += count;
+        }
+        self.spans = spans;
+        Ok(())
+    }
+
+    /// `lender` is the row group that columns are borrowed from.
+    pub fn finish(mut self, lender: Option<&Arc<RowGroup>>) -> tenon_model::Result<Encoded> {
+        let shape = self.shape;
+        let mut copied: Vec<Option<Chunk>> = self.writers.iter().map(|_| None).collect();
+        if let Some(lender) = lender {
+            let each_once = self.numbers.iter().copied().eq(0..lender.rows() as u32);
+            for (column, borrowed) in shape.borrowed.iter().enumerate() {
+                let Some(field) = borrowed.map(|borrowed| lender.field_of(borrowed)) else { continue };
+                let pairs = || shape.leaves(column).zip(lender.file.leaves(field));
+                if each_once
+                    && pairs()
+                        .all(|(ours, theirs)| self.can_copy(ours, lender.file.groups()[lender.index].column(theirs)))
+                {
+                    pairs().for_each(|(ours, theirs)| copied[ours] = Some(Chunk::Copied(lender.clone(), theirs)));
+                } else {
+                    guarded(&lender.file.name, || self.take_rows(column, lender, field))?;
+                }
+            }
+        }
+        let chunks = self
+            .writers
+            .into_iter()
+            .zip(copied)
+            .map(|(writer, copied)| copied.map_or_else(|| writer.close().map(Box::new).map(Chunk::Made), Ok));
+        Ok(Encoded { chunks: chunks.collect::<Result<_>>().map_err(tenon_model::Failure::io)?, rows: self.rows as u64 })
+    }
+
+    fn can_copy(&self, leaf: usize, chunk: &ColumnChunkMetaData) -> bool {
+        let (ours, theirs) = (self.shape.metadata.parquet_schema().column(leaf), chunk.column_descr());
+        let same_codec = std::mem::discriminant(&self.shape.properties.compression(ours.path()))
+            == std::mem::discriminant(&chunk.compression());
+        let has_sane_offsets =
+            chunk.dictionary_page_offset().is_none_or(|offset| 0 < offset && offset < chunk.data_page_offset());
+        same_codec && has_sane_offsets && *ours == *theirs
+    }
+
+    /// Decodes a borrowed column, and writes the rows of it that were asked for.
+    fn take_rows(&mut self, column: usize, lender: &RowGroup, field: usize) -> Result<()> {
+        let numbers = std::mem::take(&mut self.numbers);
+        let (mut rest, mut first) = (numbers.as_slice(), numbers[0]);
+        let span = (numbers[numbers.len() - 1] - first) as usize + 1;
+        for batch in lender
+            .file
+            .read(lender.index, &[field])
+            .with_batch_size(BATCH_ROWS)
+            .with_offset(first as usize)
+            .with_limit(span)
+            .build()?
+        {
+            let batch = batch?;
+            let (array, end) = (batch.column(0), first + batch.num_rows() as u32);
+            let wanted = rest.split_off(..rest.partition_point(|&number| number < end)).unwrap_or_default();
+            for wanted in wanted.chunks(BATCH_ROWS) {
+                let indices = UInt32Array::from_iter_values(wanted.iter().map(|number| number - first));
+                let taken = arrow_select::take::take(array, &indices, None)?;
+                self.write(column, &arrow_cast::cast(&taken, self.shape.schema().field(column).data_type())?)?;
+            }
+            first = end;
+        }
+        let complete = rest.is_empty();
+        self.numbers = numbers;
+        if complete { Ok(()) } else { Err(ParquetError::General("a column has fewer rows than its row group".into())) }
+    }
+
+    fn write(&mut self, column: usize, array: &ArrayRef) -> Result<()> {
+        let leaves = compute_leaves(self.shape.schema().field(column), array)?;
+        self.writers[self.shape.leaves(column)]
+            .iter_mut()
+            .zip(&leaves)
+            .try_for_each(|(writer, leaf)| writer.write(leaf))
+    }
+}
+
+impl Encoded {
+    pub fn append_to<W: Write + Send>(self, file: &mut SerializedFileWriter<W>) -> Result<()> {
+        let mut group = file.next_row_group()?;
+        for chunk in self.chunks {
+            match chunk {
+                Chunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
+                Chunk::Copied(from, leaf) => {
+                    group.append_column(
+                        &from.file.bytes,
+                        as_it_is(from.file.groups()[from.index].column(leaf), self.rows),
+                    )?;
+                }
+            }
+        }
+        group.close().map(drop)
+    }
+}
+
+fn as_it_is(chunk: &ColumnChunkMetaData, rows_written: u64) -> ColumnCloseResult {
+    let bytes_written = chunk.compressed_size() as u64;
+    ColumnCloseResult {
+        bytes_written,
+        rows_written,
+        metadata: chunk.clone(),
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    }
+}
+
+/// Makes one file of pieces that have the schema of `empty`, without decoding them.
+pub fn concatenate(
+    empty: &[u8],
+    pieces: impl Iterator<Item = std::io::Result<File>>,
+    out: impl Write + Send,
+) -> Result<()> {
+    let mut whole = Shape::new(empty, Codec::None, &[])?.open(out)?;
+    for piece in pieces {
+        let piece = piece?;
+        for about in ArrowReaderMetadata::load(&piece, ArrowReaderOptions::new())?.metadata().row_groups() {
+            let mut group = whole.next_row_group()?;
+            about
+                .columns()
+                .iter()
+                .try_for_each(|chunk| group.append_column(&piece, as_it_is(chunk, about.num_rows() as u64)))?;
+            group.close()?;
+        }
+    }
+    whole.close().map(drop)
+}

@@ -1,0 +1,142 @@
+//! Between a field as it stands in a file and the value that it means.
+
+use memchr::memchr;
+use tenon_model::{Dialect, Failure, HIVE_NULL, Position, Quoting};
+
+use super::syntax::{Syntax, is_line_end};
+use crate::buffer::Buffer;
+
+/// The value of a well-formed field: a part of `field` where possible, otherwise built in `scratch`.
+#[inline]
+pub fn value_of<'a>(field: &'a [u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    if let Some(inset) = value_inset(field, syntax) {
+        return &field[inset..field.len() - inset];
+    }
+    let quote = syntax.dialect.quoting.quote().filter(|_| is_quoted(field, syntax));
+    let mut rest = if quote.is_some() { &field[1..field.len() - 1] } else { field };
+    scratch.clear();
+    while let [byte, after @ ..] = rest {
+        let literal = match Some(*byte) {
+            byte if byte == quote => 1,
+            byte if byte == syntax.dialect.escape => syntax.escaped_len(after),
+            _ => 0,
+        };
+        scratch.extend_from_slice(if literal == 0 { &rest[..1] } else { &after[..literal] });
+        rest = &after[literal..];
+    }
+    scratch
+}
+
+/// How many bytes to drop from each end of `field` to get its value, if that is all it takes.
+#[inline(always)]
+pub fn value_inset(field: &[u8], syntax: &Syntax) -> Option<usize> {
+    match (syntax.dialect.quoting.quote(), field) {
+        _ if syntax.has_escapes(field) => None,
+        (Some(quote), [first, rest @ ..]) if *first == quote => {
+            (memchr(quote, rest).is_some_and(|closing| closing + 1 == rest.len())).then_some(1)
+        }
+        _ => Some(0),
+    }
+}
+
+/// Whether `field` is text that merely begins with a quote, as a tab-separated file may hold.
+pub fn has_stray_quote(field: &[u8], syntax: &Syntax) -> bool {
+    field.first().is_some_and(|&first| Some(first) == syntax.dialect.quoting.quote()) && !is_quoted(field, syntax)
+}
+
+fn is_quoted(field: &[u8], syntax: &Syntax) -> bool {
+    syntax.dialect.quoting.quote().is_some_and(|quote| {
+        field.first() == Some(&quote) && syntax.after_closing_quote(field, 0, quote) == Some(field.len())
+    })
+}
+
+/// Writes `value`, or null, so that `dialect` reads it back. Returns false if the dialect cannot hold it.
+#[inline]
+pub fn write_value(value: Option<&[u8]>, dialect: &Dialect, out: &mut Buffer) -> bool {
+    let Some(value) = value else {
+        out.extend(if dialect.hive_nulls { HIVE_NULL } else { b"" });
+        return true;
+    };
+    let delimiter = dialect.delimiter.as_bytes();
+    let quote = dialect.quoting.quote();
+    let (first, quote_or_first) = (delimiter[0], quote.unwrap_or(delimiter[0]));
+    // No early exit, so that the compiler can vectorise it.
+    let suspect = |byte: u8| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r');
+    if value.iter().fold(false, |found, &byte| found | suspect(byte)) {
+        return write_awkward_value(value, dialect, out);
+    }
+    out.extend(value);
+    !(dialect.hive_nulls && value == HIVE_NULL)
+}
+
+fn write_awkward_value(value: &[u8], dialect: &Dialect, out: &mut Buffer) -> bool {
+    let delimiter = dialect.delimiter.as_bytes();
+    let breaks_line = value.iter().copied().any(is_line_end);
+    // The end of a value and the front of the delimiter after it must not form a delimiter either.
+    let breaks_field = (0..value.len()).any(|at| value[at..].iter().zip(delimiter).all(|(ours, its)| ours == its));
+    let quote = match dialect.quoting {
+        Quoting::Strict(quote) => Some(quote).filter(|quote| breaks_line || breaks_field || value.contains(quote)),
+        _ if breaks_line => return false,
+        Quoting::WithinLine(quote) => Some(quote).filter(|quote| breaks_field || value.first() == Some(quote)),
+        Quoting::None if breaks_field => return false,
+        Quoting::None => None,
+    };
+    let Some(quote) = quote else {
+        out.extend(value);
+        return true;
+    };
+    out.push(quote);
+    for stretch in value.split_inclusive(|&byte| byte == quote) {
+        out.extend(stretch);
+        if stretch.last() == Some(&quote) {
+            out.push(quote);
+        }
+    }
+    out.push(quote);
+    true
+}
+
+/// Stands in for a value that the output cannot hold.
+///
+/// Rows are rendered as they are read, before anyone knows whether they will be written, and only a row that
+/// is written may fail the job. The stand-in starts with a byte that text never holds, so a sink can spot it.
+pub struct Unwritable {
+    pub table: usize,
+    pub position: Position,
+    pub column: usize,
+}
+
+impl Unwritable {
+    const MARKER: u8 = 0xFF;
+
+    pub fn write(&self, out: &mut Buffer) {
+        out.extend(&[Self::MARKER, self.table as u8]);
+        out.extend(&self.position.0.to_le_bytes());
+        out.extend(&(self.column as u32).to_le_bytes());
+    }
+
+    /// The first stand-in among rows of `dialect`.
+    pub fn find(rows: &[u8], dialect: &Dialect) -> Option<Unwritable> {
+        if matches!(dialect.quoting, Quoting::Strict(_)) {
+            return None;
+        }
+        let (table, rest) = rows[memchr(Self::MARKER, rows)? + 1..].split_first()?;
+        let (position, rest) = rest.split_first_chunk()?;
+        Some(Unwritable {
+            table: usize::from(*table),
+            position: Position(u64::from_le_bytes(*position)),
+            column: u32::from_le_bytes(*rest.first_chunk()?) as usize,
+        })
+    }
+
+    pub fn failure(&self, dialect: &Dialect) -> Failure {
+        let (fault, remedy) = match dialect.quoting {
+            _ if dialect.hive_nulls => ("a line break, the delimiter or the text \\N", "--output-format csv"),
+            Quoting::None => ("a line break or the delimiter", "--output-quote '\"'"),
+            _ => ("a line break", "--output-quote '\"' or --output-format csv"),
+        };
+        let column = self.column + 1;
+        Failure::data(format!("column {column} holds {fault}, which the output ({dialect}) cannot hold; use {remedy}"))
+            .at(self.table, self.position)
+    }
+}

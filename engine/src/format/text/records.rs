@@ -1,0 +1,256 @@
+//! Turns a block of delimited text into records.
+//!
+//! Where the output can take a row's bytes as they are, a segment is just a span of the block.
+
+use tenon_model::{
+    BadRows, Dialect, Failure, HIVE_NULL, InputFile, MAX_RECORD_BYTES, Position, Quoting, Result, Scan, counted,
+};
+
+use super::field::{has_stray_quote, value_inset, value_of};
+use super::scan::{Fault, Fields, Row};
+use super::syntax::{Syntax, is_line_end};
+use super::unpack::not_valid;
+use crate::buffer::Buffer;
+use crate::format::{Assembler, Assembly, Rows, Value};
+use crate::record::{Block, Reject, Span};
+
+/// Where a block's text comes from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub file: &'a InputFile,
+    /// Where the text starts in the block's bytes.
+    pub start: usize,
+    /// Where it starts in the file.
+    pub offset: u64,
+}
+
+impl Origin<'_> {
+    #[inline(always)]
+    pub fn position(&self, offset: usize) -> Position {
+        Position::new(self.file.index, self.offset + offset as u64)
+    }
+
+    pub fn checked_text<'b>(&self, block: &'b [u8], table: usize) -> Result<&'b str> {
+        simdutf8::compat::from_utf8(&block[self.start..])
+            .map_err(|error| not_valid("UTF-8").at(table, self.position(error.valid_up_to())))
+    }
+}
+
+pub struct RecordMaker<'a> {
+    scan: &'a Scan,
+    assembler: Assembler<'a>,
+    fields: Fields,
+    rows: Vec<Row>,
+    made: Buffer,
+}
+
+/// A scanned block of text.
+#[derive(Clone, Copy)]
+struct Grid<'a> {
+    text: &'a [u8],
+    ends: &'a [u32],
+    rows: &'a [Row],
+    syntax: &'a Syntax<'a>,
+    origin: Origin<'a>,
+    /// Any stretch of fields means the same wherever it stands in a file of this dialect.
+    copyable: bool,
+}
+
+impl<'a> Grid<'a> {
+    #[inline(always)]
+    fn start_of(&self, row: Row, field: usize) -> usize {
+        match field {
+            0 => row.start as usize,
+            _ => self.end_of(row, field - 1) + self.syntax.delimiter.len(),
+        }
+    }
+
+    #[inline(always)]
+    fn end_of(&self, row: Row, field: usize) -> usize {
+        self.ends[row.first_field as usize + field] as usize
+    }
+
+    #[inline(always)]
+    fn field_of(&self, column: usize) -> usize {
+        self.origin.file.field_order.as_ref().map_or(column, |order| order[column])
+    }
+
+    /// The field as it stands in the text, or `None` if it only pads a short row.
+    #[inline(always)]
+    fn field(&self, row: Row, field: usize) -> Option<&'a [u8]> {
+        self.text.get(self.start_of(row, field)..self.end_of(row, field))
+    }
+
+    #[inline(always)]
+    fn is_null(&self, value: &[u8]) -> bool {
+        if self.syntax.dialect.hive_nulls { value == HIVE_NULL } else { value.is_empty() }
+    }
+
+    fn line(&self, row: Row) -> &'a [u8] {
+        &self.text[row.start as usize..self.end_of(row, row.fields as usize - 1)]
+    }
+
+    #[inline(always)]
+    fn span(&self, start: usize, end: usize) -> Span {
+        Span::new(self.origin.start + start, self.origin.start + end)
+    }
+}
+
+impl Rows for Grid<'_> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.rows.len()
+    }
+
+    #[inline(always)]
+    fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
+        let value =
+            self.field(self.rows[row], self.field_of(column)).map(|field| value_of(field, self.syntax, scratch));
+        value.filter(|value| !self.is_null(value)).map_or(Value::Null, Value::Text)
+    }
+
+    #[inline(always)]
+    fn position(&self, row: usize) -> Position {
+        self.origin.position(self.rows[row].start as usize)
+    }
+
+    fn whole(&self, row: usize) -> Vec<u8> {
+        self.line(self.rows[row]).to_vec()
+    }
+
+    #[inline(always)]
+    fn empty_is_null(&self) -> bool {
+        !self.syntax.dialect.hive_nulls
+    }
+
+    #[inline(always)]
+    fn value_span(&self, row: usize, column: usize) -> Option<Span> {
+        let (row, field) = (self.rows[row], self.field_of(column));
+        let (start, raw) = (self.start_of(row, field), self.field(row, field)?);
+        let inset = value_inset(raw, self.syntax)?;
+        (!self.is_null(&raw[inset..raw.len() - inset])).then(|| self.span(start + inset, start + raw.len() - inset))
+    }
+
+    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Span> {
+        let field = self.field_of(first);
+        let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
+        (self.copyable && in_order && self.has_dialect(dialect)).then_some(move |row: usize| {
+            self.span(self.start_of(self.rows[row], field), self.end_of(self.rows[row], field + count - 1))
+        })
+    }
+
+    #[inline(always)]
+    fn raw(&self, row: usize, column: usize) -> Option<&[u8]> {
+        self.field(self.rows[row], self.field_of(column)).filter(|raw| !has_stray_quote(raw, self.syntax))
+    }
+
+    /// With a longer delimiter, the end of a field and the start of the delimiter after it could form another.
+    fn has_dialect(&self, dialect: &Dialect) -> bool {
+        self.syntax.dialect == dialect && dialect.delimiter.len() == 1
+    }
+}
+
+impl<'a> RecordMaker<'a> {
+    pub fn new(scan: &'a Scan) -> Result<Self> {
+        let (fields, rows, made) = Default::default();
+        Ok(RecordMaker { scan, assembler: Assembler::new(scan)?, fields, rows, made })
+    }
+
+    pub fn make(&mut self, block: &mut Block, origin: Origin, dialect: &Dialect) -> Result<()> {
+        let (text, syntax) = (origin.checked_text(&block.bytes, self.scan.table)?.as_bytes(), &Syntax::new(dialect));
+        let mut fields = std::mem::take(&mut self.fields);
+        fields.scan(text, syntax);
+        let mut copyable = fields.regular || matches!(dialect.quoting, Quoting::Strict(_)) && syntax.is_simple(text);
+        let (blank, fatal) =
+            self.sort_out_rows(&fields, &Grid { text, ends: fields.ends(), rows: &[], syntax, origin, copyable });
+        if self.scan.bad_rows == BadRows::Pad {
+            for row in self.rows.iter_mut().filter(|row| (row.fields as usize) < self.scan.width) {
+                *row = fields.pad(*row, self.scan.width);
+                copyable = false;
+            }
+        }
+
+        self.made.clear();
+        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, copyable };
+        self.assembler
+            .assemble(&grid, Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() });
+        block.bytes.extend(&self.made);
+        block.counts.blank = blank;
+        self.fields = fields;
+        self.assembler.finish(block)?;
+        fatal.map_or(Ok(()), |(offset, failure)| Err(failure.at(self.scan.table, origin.position(offset))))
+    }
+
+    /// Divides the rows into good, bad and blank ones, and stops at a fault after which no row can be trusted.
+    fn sort_out_rows(&mut self, fields: &Fields, grid: &Grid) -> (u64, Option<(usize, Failure)>) {
+        let (width, delimiter_len) = (self.scan.width, grid.syntax.delimiter.len());
+        let mut faults = fields.faults.as_slice();
+        let mut blank = 0;
+        let mut reject = |row: Row, reason: String| {
+            self.assembler.rejects.push(Reject {
+                position: grid.origin.position(row.start as usize),
+                reason,
+                row: grid.line(row).to_vec(),
+            });
+        };
+        self.rows.clear();
+        for row in fields.rows(grid.text, width) {
+            let count = row.fields as usize;
+            let end = grid.end_of(row, count - 1);
+            let len = end - row.start as usize;
+            let only_delimiters = len == (count - 1) * delimiter_len;
+            let has_fault = faults.first().is_some_and(|fault| fault.start < end);
+            let surplus_is_empty = || (width..count).all(|field| matches!(grid.field(row, field), Some(b"" | b"\"\"")));
+            if count == width && !only_delimiters && !has_fault && len <= MAX_RECORD_BYTES {
+                self.rows.push(row);
+            } else if len > MAX_RECORD_BYTES {
+                return (blank, Some((row.start as usize, record_too_long(false))));
+            } else if has_fault {
+                let own;
+                (own, faults) = faults.split_at(faults.partition_point(|fault| fault.start < end));
+                if let Some(fault) = own.iter().find(|fault| spans_lines(fault, grid.text)) {
+                    return (blank, Some((fault.start, explain_fault(fault, grid))));
+                }
+                reject(row, TEXT_AFTER_QUOTE.to_owned());
+            } else if only_delimiters || count == 1 && grid.line(row).iter().all(u8::is_ascii_whitespace) {
+                blank += 1;
+            } else if count > width && surplus_is_empty() || count < width && self.scan.bad_rows == BadRows::Pad {
+                self.rows.push(row);
+            } else {
+                let padding = if count < width { " (--bad-rows pad would fill it)" } else { "" };
+                reject(row, format!("the row has {}, not {width}{padding}", counted(count as u64, "field")));
+            }
+        }
+        (blank, faults.first().map(|fault| (fault.start, explain_fault(fault, grid))))
+    }
+}
+
+const TEXT_AFTER_QUOTE: &str =
+    "text follows a closing quote (use --escape '\\' for \\\" inside quotes, or --quote none if quotes are plain text)";
+
+/// A bad field that runs over lines may have swallowed rows, so it cannot just be skipped.
+fn spans_lines(fault: &Fault, text: &[u8]) -> bool {
+    fault.end.is_none_or(|end| text[fault.start..end].iter().copied().any(is_line_end))
+}
+
+fn explain_fault(fault: &Fault, grid: &Grid) -> Failure {
+    Failure::data(match fault.end {
+        _ if Some(grid.text[fault.start]) != grid.syntax.dialect.quoting.quote() => "the file ends in an escape",
+        None => "a quote opens here and never closes; close it, or use --quote none if quotes are plain text",
+        Some(_) => {
+            "a quote opens here, and the next one, on a later line, is not at the end of a field; \
+             close it, or use --quote none if quotes are plain text"
+        }
+    })
+}
+
+pub fn record_too_long(in_quotes: bool) -> Failure {
+    let limit = MAX_RECORD_BYTES >> 20;
+    Failure::data(if in_quotes {
+        format!(
+            "a quote opens here and does not close within {limit} MiB, the limit for a record; close it, or use --quote none"
+        )
+    } else {
+        format!("no line end within {limit} MiB, the limit for a record; is this delimited text?")
+    })
+}

@@ -1,0 +1,113 @@
+//! The map side of a group or a sort.
+
+use std::path::Path;
+
+use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, Tally};
+
+use super::combine::{PartialFold, PartialHead};
+use crate::budget::Budget;
+use crate::output::{OpenSinks, Writer};
+use crate::pipeline::{Crew, Source, Turnstile};
+use crate::record::{Block, Record};
+use crate::shuffle::{Partitioner, ShuffleFile, ShuffleWriter, partition_of};
+
+/// More partial aggregates than this would fall out of the processor's cache.
+const MOST_PARTIAL_BYTES: u64 = 24 << 20;
+
+enum Combiner<'a> {
+    None,
+    Head(PartialHead, usize),
+    Fold(PartialFold<'a>),
+}
+
+pub fn scatter(
+    plan: &Scatter,
+    (source, sinks): (&dyn Source, &OpenSinks),
+    (crew, budget): (Crew, Budget),
+    (folder, attempt): (&Path, AttemptId),
+    outcome: &mut Outcome,
+) -> Result<ShuffleFile> {
+    let router = Router::new(&plan.ranges);
+    let file = ShuffleWriter::create(folder, plan.ranges.count(), budget.frame_bytes(plan.ranges.count()))?;
+    let turns = Turnstile::default();
+    let new_state = || {
+        let combiner = match &plan.combine {
+            Some(Reduction::Head(count)) => Combiner::Head(PartialHead::default(), *count as usize),
+            Some(Reduction::Fold(aggregates)) => Combiner::Fold(PartialFold::new(
+                aggregates,
+                (budget.divide(4 * budget.threads).bytes).min(MOST_PARTIAL_BYTES) as usize,
+            )),
+            Some(Reduction::Pipe(_)) | None => Combiner::None,
+        };
+        (combiner, file.partitioner(), Writer::new(sinks, Some(&turns)), Tally::default())
+    };
+    let states = crew.for_each_block(source, new_state, |(combiner, partitioner, writer, tally), block, ticket| {
+        plan.account.inspect(|&account| count_rows(block, account, tally));
+        writer.begin_block(plan.scan.table, block);
+        let mut send = |hash: u64, record: Record| router.send(hash, record, partitioner);
+        match combiner {
+            Combiner::None => block.records().try_for_each(|(hash, record)| send(hash, record))?,
+            Combiner::Head(head, count) => head.add(block, *count, send)?,
+            Combiner::Fold(fold) => fold.add(block, send)?,
+        }
+        if sinks.is_empty() { Ok(()) } else { writer.end_block(ticket) }
+    })?;
+    for (combiner, mut partitioner, _, tally) in states {
+        if let Combiner::Fold(mut fold) = combiner {
+            fold.flush(|hash, record| router.send(hash, record, &mut partitioner))?;
+        }
+        partitioner.finish()?;
+        outcome.tally.merge(tally);
+    }
+    Ok(file.finish(Some(attempt)))
+}
+
+/// A row that finds a group counts as matched, and one in a group of null keys as such.
+fn count_rows(block: &Block, account: usize, tally: &mut Tally) {
+    let counts = &mut tally.account(account).counts.left;
+    let has_null = |key: &[u8]| key.iter().fold(false, |found, &byte| found | (byte == NULL_PART));
+    let null_keys = block.records().filter(|(_, record)| has_null(record.field(0))).count() as u64;
+    *counts += block.counts;
+    counts.null_key += null_keys;
+    counts.matched += block.hashes.len() as u64 - null_keys;
+}
+
+struct Router<'a> {
+    ranges: &'a Ranges,
+    /// The first bytes of each bound, which decide most searches without a branch.
+    fronts: Vec<u128>,
+}
+
+impl<'a> Router<'a> {
+    fn new(ranges: &'a Ranges) -> Self {
+        let fronts = if let Ranges::Bounded(bounds) = ranges {
+            bounds.iter().map(|bound| front(bound)).collect()
+        } else {
+            Vec::new()
+        };
+        Router { ranges, fronts }
+    }
+
+    #[inline(always)]
+    fn send(&self, hash: u64, record: Record, partitioner: &mut Partitioner) -> Result<()> {
+        let partition = match self.ranges {
+            Ranges::Hashed(count) => partition_of(hash, 0, *count),
+            Ranges::Bounded(bounds) => {
+                let (order, ours) = (record.field(ORDER_FIELD), front(record.field(ORDER_FIELD)));
+                let below = self.fronts.partition_point(|&bound| bound < ours);
+                if self.fronts.get(below) == Some(&ours) {
+                    below + bounds[below..].partition_point(|bound| bound.as_slice() <= order)
+                } else {
+                    below
+                }
+            }
+        };
+        partitioner.push(partition, record)
+    }
+}
+
+#[inline(always)]
+fn front(bytes: &[u8]) -> u128 {
+    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+    u128::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
+}

@@ -1,0 +1,166 @@
+//! Inspects delimited text: each file's dialect and header, and from those the table's columns.
+
+use std::sync::Arc;
+
+use tenon_model::{
+    Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, StoredFile, counted, printable,
+};
+
+use super::columns::align;
+use super::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
+use super::layout::Detective;
+use super::options::Options;
+use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat};
+use crate::format::text::find_packing;
+use crate::store::Store;
+
+/// What one file says about itself.
+struct Finding {
+    file: InputFile,
+    dialect: Dialect,
+    header: Option<Vec<String>>,
+    /// The field counts of its first rows, each with how often it occurs.
+    field_counts: Vec<(usize, usize)>,
+    first_line: u64,
+}
+
+struct Inspector<'a> {
+    store: &'a Store,
+    options: Options<'a>,
+    names: Vec<&'a ColumnRef>,
+    has_header: bool,
+}
+
+pub fn inspect(
+    Inspection { store, files: stored, given, keys, crew, .. }: Inspection,
+    options: Options,
+) -> Result<Inspected> {
+    let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
+    let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
+    let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
+    let names = if given.columns.is_empty() && has_header { named } else { Vec::new() };
+    let inspector = Inspector { store, options, names, has_header };
+
+    let mut rest = stored;
+    let mut findings = Vec::new();
+    while findings.is_empty()
+        && let Some(file) = rest.split_off_first()
+    {
+        findings.extend(inspector.examine(file, None)?);
+    }
+    let Some(first) = findings.first() else { return Ok(inspector.empty_side(&stored[0], keys)) };
+    let dialect = first.dialect.clone();
+    findings.extend(crew.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
+
+    let first = &findings[0];
+    let names = if given.columns.is_empty() { first.header.clone() } else { Some(given.columns.clone()) };
+    let counts = findings.iter().flat_map(|finding| &finding.field_counts);
+    let counts = counts.flat_map(|&(fields, rows)| std::iter::repeat_n(fields, rows)).take(SAMPLE_ROWS);
+    let width = names.as_ref().map(Vec::len).or_else(|| commonest(counts)).unwrap_or(1);
+    if width > MAX_COLUMNS {
+        return Err(too_many_columns().at_line(&first.file.stored.name, first.first_line));
+    }
+    let files = findings.iter().enumerate().map(|(index, finding)| {
+        let field_order = if given.columns.is_empty() { field_order(finding, first)? } else { None };
+        Ok(Arc::new(InputFile { index, field_order, ..finding.file.clone() }))
+    });
+    Ok(Inspected {
+        files: files.collect::<Result<_>>()?,
+        summary: summarise(&findings, width),
+        name: printable(&first.file.stored.name),
+        columns: Columns { width, names },
+        format: TableFormat::Delimited(dialect),
+    })
+}
+
+impl Inspector<'_> {
+    fn examine(&self, stored: &StoredFile, side_delimiter: Option<&str>) -> Result<Option<Finding>> {
+        let given = self.options.given;
+        let packing = find_packing(self.store, stored, self.options.encoding)?;
+        let head = Head::read(self.store, stored, &packing, given.skip_lines)?;
+        let expected = self.expected_delimiter(stored).or(side_delimiter);
+        let detective = Detective {
+            head: &head,
+            options: &self.options,
+            names: &self.names,
+            has_header: self.has_header,
+            expected,
+        };
+        let Some(layout) = detective.find_layout()? else { return Ok(None) };
+        if given.header.is_none() && layout.header.is_none() && given.columns.is_empty() && !layout.dialect.hive_nulls {
+            detective.check_first_row_is_data(&layout)?;
+        }
+        let same_count = layout.rows.chunk_by(|a, b| a.fields == b.fields);
+        Ok(Some(Finding {
+            field_counts: same_count.map(|rows| (rows[0].fields, rows.len())).collect(),
+            first_line: head.line_number(layout.table_start),
+            header: layout.header,
+            dialect: layout.dialect.clone(),
+            file: InputFile {
+                index: 0,
+                stored: stored.clone(),
+                packing,
+                format: FileFormat::Delimited(layout.dialect),
+                rows_start: head.offset + layout.rows_start.min(head.stored_len) as u64,
+                field_order: None,
+            },
+        }))
+    }
+
+    fn expected_delimiter(&self, file: &StoredFile) -> Option<&'static str> {
+        match self.options.given.format.or_else(|| Format::of_file(&file.name))? {
+            Format::Csv => Some(","),
+            Format::Tsv => Some("\t"),
+            Format::Hive => Some("\x01"),
+            Format::JsonLines | Format::Parquet => None,
+        }
+    }
+
+    /// A side without a single line has no rows, and no columns but those that the user has named.
+    fn empty_side(&self, file: &StoredFile, keys: &[ColumnRef]) -> Inspected {
+        let given = &self.options.given.columns;
+        let names: Vec<String> =
+            if given.is_empty() { self.names.iter().map(|key| key.name.clone()).collect() } else { given.clone() };
+        let columns = match names.len() {
+            0 => Columns {
+                width: keys.iter().filter_map(|key| key.position).max().map_or(1, |last| last + 1),
+                names: None,
+            },
+            width => Columns { width, names: Some(names) },
+        };
+        let delimiter = self.options.delimiter.as_deref().or(self.expected_delimiter(file)).unwrap_or(",");
+        let name = printable(&file.name);
+        Inspected {
+            files: Vec::new(),
+            columns,
+            format: TableFormat::Delimited(self.options.dialect(delimiter)),
+            summary: format!("{name}: empty"),
+            name,
+        }
+    }
+}
+
+fn field_order(finding: &Finding, first: &Finding) -> Result<Option<Vec<usize>>> {
+    let (Some(names), Some(wanted)) = (&finding.header, &first.header) else { return Ok(None) };
+    align(names, wanted).map_err(|how| {
+        let cause = format!(
+            "compared with {}, this header {how}; a table's files must have the same columns",
+            first.file.stored.name
+        );
+        Failure::data(cause).at_line(&finding.file.stored.name, finding.first_line)
+    })
+}
+
+fn summarise(findings: &[Finding], width: usize) -> String {
+    let Finding { file, dialect, header, first_line, .. } = &findings[0];
+    let mut facts = Vec::new();
+    facts.extend(file.packing.compression.map(|compression| format!("{compression:?}").to_lowercase()));
+    facts.extend(file.packing.encoding.clone());
+    facts.extend([dialect.to_string(), counted(width as u64, "column")]);
+    facts.push(if header.is_some() { format!("header on line {first_line}") } else { "no header".to_owned() });
+    let skipped: u64 = findings.iter().map(|finding| finding.first_line - 1).sum();
+    if skipped > 0 {
+        facts.push(format!("{} skipped at the top", counted(skipped, "line")));
+    }
+    Inspection::summary(&file.stored, findings.len(), &facts)
+}

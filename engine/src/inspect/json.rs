@@ -1,0 +1,127 @@
+//! The columns of JSON Lines: every field, in the order in which they first occur.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tenon_model::{
+    Failure, FileFormat, InputFile, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, StoredFile, counted, printable,
+};
+
+use super::head::{Head, too_many_columns};
+use super::options::Options;
+use super::{Columns, Inspected, Inspection, TableFormat};
+use crate::buffer::Buffer;
+use crate::format::json::{for_each_field, lines};
+use crate::format::text::{Text, find_packing};
+
+#[derive(Default)]
+struct Names {
+    in_order: Vec<String>,
+    seen: HashSet<String>,
+}
+
+impl Names {
+    fn add(&mut self, name: &str) {
+        if self.in_order.len() <= MAX_COLUMNS && !self.seen.contains(name) {
+            self.seen.insert(name.to_owned());
+            self.in_order.push(name.to_owned());
+        }
+    }
+
+    /// A malformed line gives no names. Returns what is wrong with the first such line, and where it starts.
+    fn add_lines(&mut self, text: &str) -> Option<(usize, String)> {
+        let mut first_fault = None;
+        for (start, line) in lines(text).filter(|(_, line)| !line.trim_ascii().is_empty()) {
+            let (known, mut expected) = (self.in_order.len(), 0);
+            let parsed = for_each_field(line, |name, _| {
+                if self.in_order.get(expected).is_none_or(|next| next != name) {
+                    self.add(name);
+                }
+                expected += 1;
+            });
+            if let Err(fault) = parsed {
+                self.in_order.drain(known..).for_each(|name| _ = self.seen.remove(&name));
+                first_fault.get_or_insert((start, fault));
+            }
+        }
+        first_fault
+    }
+}
+
+pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
+    let findings = asked.crew.map(asked.files, |stored| {
+        let packing = find_packing(asked.store, stored, options.encoding)?;
+        let head = Head::read(asked.store, stored, &packing, asked.given.skip_lines)?;
+        let mut names = Names::default();
+        if let Some((start, fault)) =
+            names.add_lines(&String::from_utf8_lossy(&head.text)).filter(|_| names.in_order.is_empty())
+        {
+            return Err(
+                head.locate(Failure::data(format!("{fault}; JSON Lines hold one whole object on each line")), start)
+            );
+        }
+        if asked.thorough && !head.is_whole {
+            read_the_rest(asked, stored, &packing, head.offset + head.text.len() as u64, &mut names)?;
+        }
+        Ok((packing, head.offset, head.is_whole, names.in_order))
+    })?;
+
+    let mut all = Names::default();
+    findings.iter().flat_map(|(.., names)| names).for_each(|name| all.add(name));
+    if all.in_order.is_empty() {
+        asked.keys.iter().for_each(|key| all.add(&key.name));
+    }
+    if all.in_order.len() > MAX_COLUMNS {
+        return Err(too_many_columns().at_line(&asked.files[0].name, 1));
+    }
+    let complete = asked.thorough || findings.iter().all(|(_, _, is_whole, _)| *is_whole);
+    let (width, names) = (all.in_order.len(), Arc::new(all.in_order));
+    let files = asked.files.iter().zip(findings).enumerate().map(|(index, (stored, (packing, rows_start, ..)))| {
+        Arc::new(InputFile {
+            index,
+            stored: stored.clone(),
+            format: FileFormat::JsonLines(names.clone()),
+            packing,
+            rows_start,
+            field_order: None,
+        })
+    });
+    Ok(Inspected {
+        files: files.collect(),
+        columns: Columns { width, names: Some(Vec::clone(&names)) },
+        format: TableFormat::JsonLines { complete },
+        name: printable(&asked.files[0].name),
+        summary: Inspection::summary(
+            &asked.files[0],
+            asked.files.len(),
+            &["JSON Lines".to_owned(), counted(width as u64, "field")],
+        ),
+    })
+}
+
+/// Stops at the first fault, which the job will report.
+fn read_the_rest(
+    asked: Inspection,
+    stored: &StoredFile,
+    packing: &Packing,
+    from: u64,
+    names: &mut Names,
+) -> Result<()> {
+    const CHUNK: usize = 1 << 20;
+    let (mut text, mut bytes) = (Text::open(asked.store, stored, packing)?, Buffer::default());
+    while text.offset < from && text.read((from - text.offset).min(CHUNK as u64) as usize, &mut bytes)? {
+        bytes.clear();
+    }
+    loop {
+        asked.crew.control.check()?;
+        let more = text.read(CHUNK, &mut bytes) == Ok(true);
+        bytes.extend(if more { b"" } else { b"\n" });
+        let whole = memchr::memrchr2(b'\n', b'\r', &bytes).map_or(0, |last| last + 1);
+        names.add_lines(&String::from_utf8_lossy(&bytes[..whole]));
+        if !more || bytes.len() - whole > MAX_RECORD_BYTES {
+            return Ok(());
+        }
+        bytes.copy_within(whole.., 0);
+        bytes.truncate(bytes.len() - whole);
+    }
+}

@@ -1,0 +1,138 @@
+//! As-of joins: each left record gets the right one of its key that is nearest in time.
+//!
+//! A key's right records stand in order of time, then of position. Of equal times, looking backward finds
+//! the last and looking forward the first. When both are equally near, backward wins.
+
+use tenon_model::{AsOf, Direction, Result, Side, Sides, Tally};
+
+use super::probe::{Joiner, Lane};
+use crate::buffer::Buffer;
+use crate::group::Sorter;
+use crate::key::read_instant;
+use crate::pipeline::{Crew, Ticket, Turnstile};
+use crate::record::{Record, Span, hash_key, locate_fields};
+use crate::table::{Slot, Table};
+
+/// Whether a right record lies behind a left one, rather than ahead of it.
+#[inline]
+fn is_behind(as_of: AsOf, right: u128, left: u128) -> bool {
+    right < left || right == left && as_of.direction != Direction::Forward
+}
+
+/// Chooses between the last record behind and the first ahead, each given with its time.
+#[inline]
+fn choose<T>(as_of: AsOf, left: u128, behind: Option<(u128, T)>, ahead: Option<(u128, T)>) -> Option<T> {
+    let behind = behind.filter(|_| as_of.direction != Direction::Forward);
+    let ahead = ahead.filter(|_| as_of.direction != Direction::Backward);
+    let candidates = behind.into_iter().chain(ahead).map(|(time, record)| (time.abs_diff(left), record));
+    candidates
+        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, _)| *distance <= as_of.tolerance)
+        .map(|(_, record)| record)
+}
+
+/// Where in the table the partner of a record with this instant starts.
+#[inline]
+pub fn nearest_in_table(as_of: AsOf, table: &Table, slot: Slot, instant: &[u8], spans: &mut [Span]) -> Option<usize> {
+    let left = read_instant(instant);
+    let only;
+    let (times, rows) = match table.timeline(slot) {
+        Some(timeline) => timeline,
+        None => {
+            let row = table.first_row(slot);
+            only = ([table.instant_at(row, spans)], [row as u64]);
+            (&only.0[..], &only.1[..])
+        }
+    };
+    let first_ahead = times.partition_point(|&right| is_behind(as_of, right, left));
+    let candidate = |index: usize| times.get(index).map(|&time| (time, index));
+    choose(as_of, left, first_ahead.checked_sub(1).and_then(candidate), candidate(first_ahead))
+        .map(|index| rows[index] as usize)
+}
+
+/// A right record that may still be chosen.
+struct Held {
+    time: u128,
+    bytes: Buffer,
+    spans: Vec<Span>,
+    matched: bool,
+}
+
+impl Held {
+    fn new(record: Record, instant_field: usize) -> Held {
+        let (mut bytes, mut spans) = (Buffer::default(), record.spans.to_vec());
+        record.append_to(&mut bytes);
+        locate_fields(&bytes, 0, &mut spans);
+        Held { time: read_instant(record.field(instant_field)), bytes, spans, matched: false }
+    }
+
+    fn record(&self) -> Record<'_> {
+        Record { bytes: self.bytes.padded(), spans: &self.spans }
+    }
+}
+
+impl Joiner<'_> {
+    /// Joins the records of one key that is too large for a table, by walking both sides in order of time.
+    pub(super) fn merge_in_time(
+        &self,
+        as_of: AsOf,
+        sorted: Sides<Sorter>,
+        crew: Crew,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let (turns, sorted) = (Turnstile::default(), parking_lot::Mutex::new(sorted));
+        let lanes = crew.for_each(
+            &[()],
+            || self.lane(None, &turns),
+            |lane, (), ticket| self.walk(as_of, &mut sorted.lock(), lane, ticket),
+        )?;
+        lanes.into_iter().try_for_each(|lane| lane.finish_into(tally, &mut Vec::new()))
+    }
+
+    fn walk(
+        &self,
+        as_of: AsOf,
+        Sides { left, right }: &mut Sides<Sorter>,
+        lane: &mut Lane,
+        ticket: &Ticket,
+    ) -> Result<()> {
+        let instant_field = Sides::from_fn(|side| self.join.scans[side].instant_field().unwrap_or_default());
+        let mut next_right = || Ok(right.next()?.map(|record| Held::new(record, instant_field.right)));
+        let (mut behind, mut ahead): (Option<Held>, Option<Held>) = (None, next_right()?);
+        loop {
+            let record = left.next()?;
+            let time = record.map(|record| read_instant(record.field(instant_field.left)));
+            // After the last left record, all the right ones that remain are passed.
+            while ahead.as_ref().map_or(time.is_none() && behind.is_some(), |held| {
+                time.is_none_or(|time| is_behind(as_of, held.time, time))
+            }) {
+                let passed = std::mem::replace(&mut behind, std::mem::replace(&mut ahead, next_right()?));
+                passed.map_or(Ok(()), |held| self.release(&held, lane, ticket))?;
+            }
+            let (Some(record), Some(time)) = (record, time) else { return self.end_block(lane, ticket) };
+            match choose(
+                as_of,
+                time,
+                behind.as_mut().map(|held| (held.time, held)),
+                ahead.as_mut().map(|held| (held.time, held)),
+            ) {
+                None => self.note_unmatched(Side::Left, hash_key(record.field(0)), record, lane, ticket)?,
+                Some(partner) => {
+                    partner.matched = true;
+                    self.account(lane).counts.left.matched += 1;
+                    let records = Sides { left: record, right: partner.record() };
+                    self.pair
+                        .iter()
+                        .chain(&self.matched.left)
+                        .try_for_each(|layout| self.emit(layout, &records, lane, ticket))?;
+                }
+            }
+        }
+    }
+
+    fn release(&self, held: &Held, lane: &mut Lane, ticket: &Ticket) -> Result<()> {
+        ticket.check()?;
+        self.account(lane).counts.right.matched += u64::from(held.matched);
+        if held.matched { Ok(()) } else { self.note_unmatched(Side::Right, 0, held.record(), lane, ticket) }
+    }
+}

@@ -1,0 +1,106 @@
+//! The map side of a shuffle. Where a record goes depends only on the input, never on timing, so a task that
+//! runs again fills its partitions with the same records.
+
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+
+use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
+
+use super::bloom;
+use super::probe::Joiner;
+use crate::budget::Budget;
+use crate::pipeline::{Crew, Source, Turnstile};
+use crate::record::{Block, hash_key};
+use crate::shuffle::{ShuffleFile, ShuffleWriter, partition_of};
+
+/// The rows that a filter is tried on before it is applied to a block.
+const FILTER_TRIAL_ROWS: usize = 64;
+
+pub fn exchange(
+    joiner: &Joiner,
+    plan: &Exchange,
+    source: &dyn Source,
+    (crew, budget): (Crew, Budget),
+    (folder, attempt): (&Path, AttemptId),
+    outcome: &mut Outcome,
+) -> Result<ShuffleFile> {
+    let Routing { partitions, ref hot_keys, hot_partitions } = plan.routing;
+    let hot = HotKeys::new(hot_keys);
+    let (to_build, to_apply): (Vec<AtomicU64>, &[u64]) = match &plan.filter {
+        Filter::None => (Vec::new(), &[]),
+        Filter::Build(words) => ((0..*words).map(|_| AtomicU64::new(0)).collect(), &[]),
+        Filter::Apply(words) => (Vec::new(), words),
+    };
+    let all_partitions = partitions + hot_partitions;
+    let writer = ShuffleWriter::create(folder, all_partitions, budget.frame_bytes(all_partitions))?;
+    let turns = Turnstile::default();
+    let new_state = || (joiner.lane(None, &turns), writer.partitioner(), vec![0; hot_keys.len()]);
+    let states = crew.for_each_block(source, new_state, |(lane, partitioner, hot_rows), block, ticket| {
+        joiner.begin_block(plan.side, block, lane);
+        let filtering = filter_pays(to_apply, block);
+        let mut hot_turn =
+            block.hashes.iter().take(8).fold(ticket.number, |sum, hash| sum.wrapping_add(*hash)) as usize >> 1;
+        for (hash, record) in block.records() {
+            let Some(key) = record.key().filter(|_| !filtering || bloom::may_hold(to_apply, hash)) else {
+                joiner.note_unmatched(plan.side, hash, record, lane, ticket)?;
+                continue;
+            };
+            if !to_build.is_empty() {
+                bloom::insert(&to_build, hash);
+            }
+            let partition = match hot.index_of(hash, key) {
+                None => partition_of(hash, 0, partitions),
+                Some(index) => {
+                    hot_rows[index] += 1;
+                    hot_turn += 1;
+                    partitions + hot_turn % hot_partitions
+                }
+            };
+            partitioner.push(partition, record)?;
+        }
+        joiner.end_block(lane, ticket)
+    })?;
+
+    outcome.hot_rows = vec![0; hot_keys.len()];
+    for (lane, partitioner, hot_rows) in states {
+        lane.finish_into(&mut outcome.tally, &mut Vec::new())?;
+        partitioner.finish()?;
+        outcome.hot_rows.iter_mut().zip(hot_rows).for_each(|(all, rows)| *all += rows);
+    }
+    outcome.filter = to_build.into_iter().map(AtomicU64::into_inner).collect();
+    Ok(writer.finish(Some(attempt)))
+}
+
+/// A test costs a cache miss for every row, which is wasted where nearly all of them pass.
+fn filter_pays(words: &[u64], block: &Block) -> bool {
+    let trial = block.hashes.iter().step_by(block.hashes.len() / FILTER_TRIAL_ROWS + 1);
+    !words.is_empty() && 8 * trial.clone().filter(|&&hash| !bloom::may_hold(words, hash)).count() >= trial.count()
+}
+
+/// A small set that rules out most keys with one predictable test.
+struct HotKeys<'a> {
+    keys: &'a [Vec<u8>],
+    /// Hashes with their key's index, sorted.
+    hashes: Vec<(u64, usize)>,
+    low_bits_seen: Vec<bool>,
+}
+
+impl<'a> HotKeys<'a> {
+    const LOW_BITS: usize = (1 << 14) - 1;
+
+    fn new(keys: &'a [Vec<u8>]) -> Self {
+        let mut hashes: Vec<_> = keys.iter().map(|key| hash_key(key)).zip(0..).collect();
+        hashes.sort_unstable();
+        let mut low_bits_seen = vec![false; if keys.is_empty() { 0 } else { Self::LOW_BITS + 1 }];
+        hashes.iter().for_each(|(hash, _)| low_bits_seen[*hash as usize & Self::LOW_BITS] = true);
+        HotKeys { keys, hashes, low_bits_seen }
+    }
+
+    #[inline(always)]
+    fn index_of(&self, hash: u64, key: &[u8]) -> Option<usize> {
+        self.low_bits_seen.get(hash as usize & Self::LOW_BITS).filter(|&&seen| seen)?;
+        let from = self.hashes.partition_point(|(other, _)| *other < hash);
+        let same_hash = self.hashes[from..].iter().take_while(|(other, _)| *other == hash);
+        same_hash.map(|(_, index)| *index).find(|&index| self.keys[index] == key)
+    }
+}

@@ -1,0 +1,117 @@
+//! A template, ready to fill in.
+
+use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, SinkFormat, Template};
+
+use super::sinks::OpenSinks;
+use crate::buffer::{Buffer, SHORT};
+use crate::record::{Block, Record, Span, write_cell, write_length};
+
+pub struct Layout {
+    /// `None` if the rows are only counted, or go on to another link.
+    pub(super) sink: Option<usize>,
+    pub is_result: bool,
+    pub(super) as_records: bool,
+    /// The length of a row of nothing but delimiters.
+    pub(super) blank_len: usize,
+    patterns: Vec<PaddedPattern>,
+    nullable_key: bool,
+}
+
+struct PaddedPattern {
+    prefix: Literal,
+    slots: Vec<(Side, usize, Literal)>,
+}
+
+/// Fixed bytes, padded so that they are copied as a short value.
+struct Literal {
+    padded: Vec<u8>,
+    len: usize,
+}
+
+impl Literal {
+    fn new(text: &[u8]) -> Self {
+        Literal { padded: [text, &[0; SHORT]].concat(), len: text.len() }
+    }
+}
+
+impl PaddedPattern {
+    fn new(pattern: &Pattern) -> Self {
+        let slots = pattern.slots.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
+        PaddedPattern { prefix: Literal::new(&pattern.prefix), slots }
+    }
+
+    #[inline(always)]
+    fn fill(&self, records: &Sides<Record>, out: &mut Buffer) {
+        if self.prefix.len > 0 {
+            out.extend_from_front(&self.prefix.padded, self.prefix.len);
+        }
+        for (side, field, suffix) in &self.slots {
+            records[*side].append_field(*field, out);
+            out.extend_from_front(&suffix.padded, suffix.len);
+        }
+    }
+
+    #[inline(always)]
+    fn len(&self, records: &Sides<Record>) -> usize {
+        self.slots.iter().fold(self.prefix.len, |len, (side, field, suffix)| {
+            len + records[*side].spans[*field].len as usize + suffix.len
+        })
+    }
+}
+
+impl Layout {
+    pub fn new(template: &Template, sinks: &OpenSinks) -> Layout {
+        let sink = sinks.index_of(template.role);
+        let format = sink.map(|index| &sinks.plan(index).format);
+        let blank_len = match format {
+            Some(SinkFormat::Delimited { dialect, width, .. }) => (width - 1) * dialect.delimiter.len() + 1,
+            _ => usize::MAX,
+        };
+        Layout {
+            sink,
+            is_result: template.role == Role::Rows,
+            as_records: format == Some(&SinkFormat::Records),
+            blank_len,
+            patterns: template.patterns.iter().map(PaddedPattern::new).collect(),
+            nullable_key: template.nullable_key,
+        }
+    }
+
+    pub fn has_sink(&self) -> bool {
+        self.sink.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn write_row(&self, records: &Sides<Record>, out: &mut Buffer) {
+        self.patterns[0].fill(records, out);
+    }
+
+    /// Writes a record in its stored form.
+    pub(super) fn write_record(&self, records: &Sides<Record>, out: &mut Buffer) {
+        for (field, pattern) in self.patterns.iter().enumerate() {
+            let (start, len) = (out.len(), pattern.len(records));
+            write_length(len, out);
+            pattern.fill(records, out);
+            if field == 0 && self.is_null_key(&out[out.len() - len..]) {
+                out.truncate(start);
+                write_cell(None, out);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn add_record(&self, records: &Sides<Record>, block: &mut Block) {
+        block.fields = self.patterns.len();
+        for (field, pattern) in self.patterns.iter().enumerate() {
+            let start = block.bytes.len();
+            pattern.fill(records, &mut block.bytes);
+            let is_null = field == 0 && self.is_null_key(&block.bytes[start..]);
+            block.spans.push(if is_null { Span::NULL } else { Span::new(start, block.bytes.len()) });
+        }
+    }
+
+    #[inline(always)]
+    fn is_null_key(&self, key: &[u8]) -> bool {
+        self.nullable_key && key.iter().fold(false, |found, &byte| found | (byte == NULL_PART))
+    }
+}

@@ -1,0 +1,16 @@
+//! From records to published files: layouts render rows, writers carry them to an attempt's sinks, and a
+//! finished job's pieces are published.
+
+mod compress;
+mod layout;
+mod publish;
+mod rejects;
+mod sinks;
+mod writer;
+
+pub use compress::compress;
+pub(crate) use layout::Layout;
+pub use publish::{Delivery, Destination, Move, StagedPiece, Stream};
+pub use rejects::write_rejects;
+pub(crate) use sinks::OpenSinks;
+pub(crate) use writer::Writer;

@@ -1,0 +1,316 @@
+//! All-or-nothing outputs.
+//!
+//! Tasks write pieces in a scratch folder beside the output. Once a job has succeeded, every output is first
+//! put together and synced there, and only then is each moved into place by a single rename.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use parquet::errors::ParquetError;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tenon_model::{Cannot, Failure, Result};
+
+use crate::format::parquet::concatenate;
+use crate::scratch::Scratch;
+use crate::store::real_path;
+
+/// The finished pieces of one output, in order. Each is a whole file in itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The output if there are no pieces. For text, what each piece starts with.
+    pub empty: Vec<u8>,
+    pub pieces: Vec<StagedPiece>,
+    pub is_parquet: bool,
+    /// For part files.
+    pub extension: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedPiece {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl StagedPiece {
+    /// Fails if the file is shorter than its attempt left it.
+    pub fn open(&self) -> io::Result<File> {
+        self.check_length(File::open(&self.path)?)
+    }
+
+    /// Renames it, unless that was done before a crash, and drops whatever was appended to it then.
+    fn move_to(&self, path: &Path) -> io::Result<File> {
+        if self.path.exists() || !path.exists() {
+            fs::rename(&self.path, path)?;
+        }
+        let file = self.check_length(File::options().write(true).open(path)?)?;
+        file.set_len(self.bytes).map(|()| file)
+    }
+
+    fn check_length(&self, file: File) -> io::Result<File> {
+        if file.metadata()?.len() < self.bytes {
+            Err(io::Error::other("a piece of it has been cut short"))
+        } else {
+            Ok(file)
+        }
+    }
+}
+
+impl Delivery {
+    /// Writes the pieces as one file.
+    pub fn write_whole(&self, out: &mut (impl Write + Send)) -> io::Result<()> {
+        match self.pieces.as_slice() {
+            [] => out.write_all(&self.empty),
+            [_, _, ..] if self.is_parquet => concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out)
+                .map_err(|error| match error {
+                    ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |error| *error),
+                    other => io::Error::other(other),
+                }),
+            [first, later @ ..] => io::copy(&mut first.open()?, out).and_then(|_| self.append_rows(later, out)),
+        }
+    }
+
+    fn append_rows(&self, pieces: &[StagedPiece], out: &mut impl Write) -> io::Result<()> {
+        pieces.iter().try_for_each(|piece| {
+            let mut file = piece.open()?;
+            file.seek(SeekFrom::Start(self.empty.len() as u64))?;
+            io::copy(&mut file, out).map(drop)
+        })
+    }
+}
+
+/// A file or folder that a job will publish.
+pub struct Destination {
+    name: String,
+    path: PathBuf,
+    is_folder: bool,
+    overwrite: bool,
+    staging: Scratch,
+}
+
+impl Destination {
+    /// Checks that the user's `name`, which leads to `path`, may be written, and makes a place for its pieces,
+    /// unless it has an `earlier` one from before a restart.
+    pub fn prepare(
+        name: &str,
+        path: &Path,
+        overwrite: bool,
+        inputs: &[PathBuf],
+        earlier: Option<Scratch>,
+    ) -> Result<Destination> {
+        let path = real_path(path).cannot("write", name)?;
+        let existing = fs::metadata(&path).ok();
+        let is_folder = name.ends_with('/') || existing.as_ref().is_some_and(fs::Metadata::is_dir);
+        if let Some(existing) = existing {
+            let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+            let is_it = |place: &Path| fs::metadata(place).map(identity).ok() == Some(identity(existing.clone()));
+            let holds = |input: &PathBuf| {
+                is_it(input) || is_folder && input.canonicalize().is_ok_and(|input| input.starts_with(&path))
+            };
+            let refusal = if inputs.iter().any(holds) {
+                Some("is or holds an input of this job; choose another output".to_owned())
+            } else if !overwrite {
+                Some("exists; add --overwrite to replace it".to_owned())
+            } else if is_folder != existing.is_dir() || !is_folder && !existing.is_file() {
+                Some("exists and is another kind of file; choose another output".to_owned())
+            } else {
+                let stranger = if is_folder { first_stranger(&path).cannot("list", name)? } else { None };
+                stranger.map(|file| format!("holds {file}, which is not a part file, so it is not replaced"))
+            };
+            refusal.map_or(Ok(()), |cause| Err(Failure::usage(format!("{name} {cause}"))))?;
+        }
+        let parent = path.parent().ok_or_else(|| Failure::usage(format!("{name} cannot be an output")))?;
+        fs::create_dir_all(parent).cannot("write", name)?;
+        Scratch::sweep(parent);
+        let staging = earlier.map_or_else(|| Scratch::create_in(parent), Ok).cannot("write", name)?;
+        Ok(Destination { name: name.to_owned(), path, is_folder, overwrite, staging })
+    }
+
+    /// Refuses outputs of which one is, or lies inside, another. Each is a name and the path that it leads to.
+    pub fn check_distinct(outputs: &[(&str, PathBuf)]) -> Result<()> {
+        let real =
+            outputs.iter().map(|(name, path)| real_path(path).cannot("write", name)).collect::<Result<Vec<_>>>()?;
+        for (outer, inner) in (0..real.len()).flat_map(|outer| (0..real.len()).map(move |inner| (outer, inner))) {
+            if outer != inner && real[inner].starts_with(&real[outer]) {
+                let (inner, outer) = (outputs[inner].0, outputs[outer].0);
+                return Err(Failure::usage(format!(
+                    "the outputs {inner} and {outer} overlap; give each its own place"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn staging(&self) -> &Path {
+        self.staging.path()
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.is_folder
+    }
+
+    /// Puts the output together and syncs it. All that is left then is one rename. May be repeated after a crash.
+    pub fn assemble(&self, delivery: &Delivery) -> Result<Move> {
+        let ready = if self.is_folder { self.gather_parts(delivery) } else { self.join_pieces(delivery) };
+        let inode = ready.and_then(|()| fs::metadata(self.ready_path())).cannot("write", &self.name)?.ino();
+        Ok(Move {
+            name: self.name.clone(),
+            from: self.ready_path(),
+            to: self.path.clone(),
+            inode,
+            overwrite: self.overwrite,
+        })
+    }
+
+    fn ready_path(&self) -> PathBuf {
+        self.staging().join("ready")
+    }
+
+    fn join_pieces(&self, delivery: &Delivery) -> io::Result<()> {
+        let ready = self.ready_path();
+        let mut file;
+        match delivery.pieces.as_slice() {
+            // The first piece, which is often the only one, is not copied.
+            [first, later @ ..] if later.is_empty() || !delivery.is_parquet => {
+                file = first.move_to(&ready)?;
+                file.seek(SeekFrom::End(0))?;
+                delivery.append_rows(later, &mut file)?;
+            }
+            _ => {
+                file = File::create(&ready)?;
+                delivery.write_whole(&mut file)?;
+            }
+        }
+        if let Ok(replaced) = fs::metadata(&self.path) {
+            file.set_permissions(replaced.permissions())?;
+        }
+        file.sync_all()
+    }
+
+    fn gather_parts(&self, delivery: &Delivery) -> io::Result<()> {
+        let ready = self.ready_path();
+        fs::create_dir_all(&ready)?;
+        // Names must sort in the order of the rows.
+        let digits = delivery.pieces.len().to_string().len().max(5);
+        for number in 0..delivery.pieces.len().max(1) {
+            let part = ready.join(format!("part-{number:0digits$}.{}", delivery.extension));
+            match delivery.pieces.get(number) {
+                Some(piece) => drop(piece.move_to(&part)?),
+                None => fs::write(&part, &delivery.empty)?,
+            }
+            File::open(part)?.sync_all()?;
+        }
+        File::create(ready.join("_SUCCESS"))?;
+        if let Ok(replaced) = fs::metadata(&self.path) {
+            fs::set_permissions(&ready, replaced.permissions())?;
+        }
+        File::open(ready)?.sync_all()
+    }
+}
+
+/// The rename that publishes an output.
+#[derive(Serialize, Deserialize)]
+pub struct Move {
+    name: String,
+    from: PathBuf,
+    to: PathBuf,
+    /// Tells whether it has been done, since exchanging two folders again would undo it.
+    inode: u64,
+    overwrite: bool,
+}
+
+impl Move {
+    pub fn carry_out(&self) -> Result<()> {
+        let is_done = fs::metadata(&self.to).is_ok_and(|published| published.ino() == self.inode);
+        let moved = if is_done { Ok(()) } else { self.rename() };
+        moved
+            .and_then(|()| self.to.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all()))
+            .cannot("publish", &self.name)
+    }
+
+    fn rename(&self) -> io::Result<()> {
+        let (replaces, is_folder) = (self.overwrite && self.to.exists(), self.from.is_dir());
+        if replaces && is_folder && first_stranger(&self.to)?.is_some() {
+            return Err(io::Error::other("other files have been put in it while the job ran"));
+        }
+        let flags = match (replaces, is_folder) {
+            (false, _) => RenameFlags::NOREPLACE,
+            (true, true) => RenameFlags::EXCHANGE,
+            (true, false) => RenameFlags::empty(),
+        };
+        match renameat_with(CWD, &self.from, CWD, &self.to, flags) {
+            // NFS and some other file systems have only the plain rename.
+            Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => {
+                if replaces && is_folder {
+                    fs::rename(&self.to, self.from.with_file_name("replaced"))?;
+                } else if !replaces && self.to.exists() {
+                    return Err(ErrorKind::AlreadyExists.into());
+                }
+                fs::rename(&self.from, &self.to)
+            }
+            renamed => Ok(renamed?),
+        }
+    }
+}
+
+/// The name of something in `folder` that no job has put there.
+fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        // Hadoop keeps the checksum of each file beside it.
+        let checked = name.strip_prefix('.').and_then(|name| name.strip_suffix(".crc")).unwrap_or(&name);
+        if !entry.file_type()?.is_file() || !(checked.starts_with("part-") || checked == "_SUCCESS") {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+/// The standard output, a pipe or a device: written to, never replaced.
+pub struct Stream {
+    name: String,
+    /// The file, and whether it has had its header.
+    out: Mutex<(File, bool)>,
+    closed: AtomicBool,
+}
+
+impl Stream {
+    pub fn new(name: &str, file: File) -> Self {
+        Stream { name: name.to_owned(), out: Mutex::new((file, false)), closed: AtomicBool::new(false) }
+    }
+
+    /// Writes `rows`, after `header` if they are the first.
+    pub fn write(&self, header: &[u8], rows: &[u8]) -> Result<()> {
+        let (file, started) = &mut *self.out.lock();
+        let header = if std::mem::replace(started, true) { &[] } else { header };
+        self.judge(file.write_all(header).and_then(|()| file.write_all(rows)))
+    }
+
+    /// Writes an output that has waited in pieces, or completes one that has come straight here.
+    pub fn deliver(&self, delivery: &Delivery) -> Result<()> {
+        let (file, started) = &mut *self.out.lock();
+        if std::mem::replace(started, true) { Ok(()) } else { self.judge(delivery.write_whole(file)) }
+    }
+
+    /// Whether the reader has gone, as `head` does once it has seen enough.
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+
+    fn judge(&self, written: io::Result<()>) -> Result<()> {
+        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            self.closed.store(true, Relaxed);
+        }
+        written.cannot("write", &self.name)
+    }
+}

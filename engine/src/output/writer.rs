@@ -1,0 +1,194 @@
+//! One thread's way to the sinks. It renders rows into buffers of its own, does whatever is slow (compressing,
+//! encoding) outside its turn, and only appends within it.
+
+use std::sync::Arc;
+
+use tenon_model::{Failure, Result, Role, Sides, SinkFormat};
+
+use super::compress::compress;
+use super::layout::Layout;
+use super::rejects;
+use super::sinks::{FullGroup, OpenSinks};
+use crate::buffer::Buffer;
+use crate::format::carried;
+use crate::format::parquet::{Encoded, GroupEncoder, RowGroup};
+use crate::format::text::Unwritable;
+use crate::pipeline::{Ticket, Turnstile};
+use crate::record::{Block, Record};
+
+/// A block that gives more than this writes it out before going on, so any number of pairs can stream through.
+const MOST_BUFFERED: usize = 1 << 20;
+const WORTH_A_WRITE: usize = 128 << 10;
+
+pub struct Writer<'a> {
+    sinks: &'a OpenSinks<'a>,
+    order: Option<&'a Turnstile>,
+    outlets: Vec<Outlet<'a>>,
+    most_buffered: usize,
+    lender: Option<Arc<RowGroup>>,
+    pub rows_written: u64,
+}
+
+/// What is on its way to one sink.
+#[derive(Default)]
+struct Outlet<'a> {
+    rows: Buffer,
+    /// Compressed or framed.
+    packed: Buffer,
+    /// For a sink that borrows columns: the row group being made, and one that is done.
+    encoder: Option<GroupEncoder<'a>>,
+    encoded: Option<Encoded>,
+    to_encode: Option<FullGroup>,
+}
+
+impl<'a> Writer<'a> {
+    /// With `order`, what each ticket gives is written in the order of the tickets.
+    pub fn new(sinks: &'a OpenSinks<'a>, order: Option<&'a Turnstile>) -> Self {
+        let outlets = (0..sinks.count()).map(|_| Outlet::default()).collect();
+        Writer { sinks, order, outlets, most_buffered: MOST_BUFFERED, lender: None, rows_written: 0 }
+    }
+
+    /// For tickets that give much, so that a thread seldom has to wait for its turn.
+    pub fn buffering(self, bytes: usize) -> Self {
+        Writer { most_buffered: bytes.max(MOST_BUFFERED), ..self }
+    }
+
+    pub fn begin_block(&mut self, table: usize, block: &Block) {
+        if block.row_group.is_some() {
+            self.lender.clone_from(&block.row_group);
+        }
+        if let Some(sink) = self.sinks.index_of(Role::Rejects(Some(table))) {
+            block.rejects.iter().for_each(|reject| rejects::encode(reject, &mut self.outlets[sink].rows));
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, layout: &Layout, records: &Sides<Record>, ticket: &Ticket) -> Result<()> {
+        self.rows_written += u64::from(layout.is_result);
+        let Some(sink) = layout.sink else { return Ok(()) };
+        let out = &mut self.outlets[sink].rows;
+        let start = out.len();
+        if layout.as_records {
+            layout.write_record(records, out);
+        } else {
+            layout.write_row(records, out);
+        }
+        let end = out.len();
+        if end - start == layout.blank_len {
+            self.quote_blank_row(sink, start)?;
+        }
+        if end > self.most_buffered { self.make_room(sink, ticket) } else { Ok(()) }
+    }
+
+    /// Writes whole lines that a program has printed.
+    pub fn write_lines(&mut self, lines: &[u8], ticket: &Ticket) -> Result<()> {
+        self.rows_written += memchr::memchr_iter(b'\n', lines).count() as u64;
+        let Some(sink) = self.sinks.index_of(Role::Rows) else { return Ok(()) };
+        self.outlets[sink].rows.extend(lines);
+        if self.outlets[sink].rows.len() > self.most_buffered { self.make_room(sink, ticket) } else { Ok(()) }
+    }
+
+    pub fn end_block(&mut self, ticket: &Ticket) -> Result<()> {
+        match self.order {
+            _ if ticket.continues => Ok(()),
+            Some(turns) => self.drain(0..self.outlets.len(), |append| turns.in_turn(ticket, append)),
+            None if self.outlets.iter().any(|outlet| outlet.rows.len() >= WORTH_A_WRITE) => self.flush(),
+            None => Ok(()),
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.drain(0..self.outlets.len(), |append| append())
+    }
+
+    #[cold]
+    fn make_room(&mut self, sink: usize, ticket: &Ticket) -> Result<()> {
+        ticket.check()?;
+        if self.encode_borrowing(sink)?.is_some_and(|memory| memory < 4 * self.sinks.group_bytes) {
+            return Ok(());
+        }
+        let order = self.order;
+        self.drain(sink..sink + 1, |append| order.map_or(Ok(()), |turns| turns.wait(ticket)).and_then(|()| append()))
+    }
+
+    /// `in_turn` is given the part that must happen in order.
+    fn drain(
+        &mut self,
+        sinks: std::ops::Range<usize>,
+        in_turn: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        sinks.clone().try_for_each(|sink| self.pack(sink))?;
+        in_turn(&mut || sinks.clone().try_for_each(|sink| self.append(sink)))?;
+        sinks.into_iter().try_for_each(|sink| {
+            self.outlets[sink].to_encode.take().map_or(Ok(()), |group| self.sinks.encode(sink, group))
+        })
+    }
+
+    fn pack(&mut self, sink: usize) -> Result<()> {
+        self.encode_borrowing(sink)?;
+        let (format, outlet) = (&self.sinks.plan(sink).format, &mut self.outlets[sink]);
+        if let Some(encoder) = outlet.encoder.take().filter(|encoder| !encoder.is_empty()) {
+            outlet.encoded = Some(encoder.finish(self.lender.as_ref())?);
+        }
+        if let SinkFormat::Delimited { dialect, .. } = format
+            && let Some(value) = Unwritable::find(&outlet.rows, dialect)
+        {
+            return Err(value.failure(dialect));
+        }
+        match (format, format.compression()) {
+            _ if outlet.rows.is_empty() => return Ok(()),
+            (SinkFormat::Records, _) => carried::frame(&mut outlet.rows, &mut outlet.packed),
+            (_, compression @ Some(_)) => outlet.packed.extend(&compress(&outlet.rows, compression)),
+            _ => return Ok(()),
+        }
+        outlet.rows.clear();
+        Ok(())
+    }
+
+    fn append(&mut self, sink: usize) -> Result<()> {
+        let Outlet { rows, packed, encoded, to_encode, .. } = &mut self.outlets[sink];
+        if let Some(group) = encoded.take() {
+            self.sinks.append(sink, None, group)?;
+        }
+        for bytes in [rows, packed].into_iter().filter(|bytes| !bytes.is_empty()) {
+            match self.sinks.shape(sink) {
+                Some(_) => *to_encode = self.sinks.collect(sink, bytes, false),
+                None => self.sinks.write(sink, bytes)?,
+            }
+            bytes.clear();
+            bytes.release_above(4 * self.most_buffered);
+        }
+        Ok(())
+    }
+
+    /// If the sink borrows columns, moves its rows into this thread's row group and returns the memory that takes.
+    fn encode_borrowing(&mut self, sink: usize) -> Result<Option<usize>> {
+        let (sinks, outlet) = (self.sinks, &mut self.outlets[sink]);
+        let Some(shape) = sinks.shape(sink).filter(|shape| shape.borrows() && !outlet.rows.is_empty()) else {
+            return Ok(None);
+        };
+        let encoder = match &mut outlet.encoder {
+            Some(encoder) => encoder,
+            none => none.insert(GroupEncoder::new(shape).map_err(Failure::io)?),
+        };
+        encoder.add(&outlet.rows).map_err(Failure::io)?;
+        outlet.rows.clear();
+        Ok(Some(encoder.memory_bytes()))
+    }
+
+    /// A row of empty fields would read back as a blank line.
+    #[cold]
+    fn quote_blank_row(&mut self, sink: usize, start: usize) -> Result<()> {
+        let SinkFormat::Delimited { dialect, .. } = &self.sinks.plan(sink).format else { return Ok(()) };
+        let quote = dialect.quoting.quote().ok_or_else(|| {
+            Failure::data(format!(
+                "a row of only empty values would read back as a blank line in the output ({dialect}); \
+                 select more columns, or use --output-format csv"
+            ))
+        })?;
+        let out = &mut self.outlets[sink].rows;
+        out.extend(&[quote; 2]);
+        out[start..].rotate_right(2);
+        Ok(())
+    }
+}

@@ -1,0 +1,280 @@
+//! Joins of two tables and more, against nested loops.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use tenon_model::{
+    Action, AsOfOptions, Counts, Direction, How, JobSpec, JoinOptions, LinkSpec, Mode, Multiple, Report, Role, Side,
+    Sides,
+};
+
+use super::files::{Kind, Row, Table, kinds, output, tables};
+use super::{Machine, PLENTY, TINY, check_cases, compare, machines, planned};
+use crate::harness::{Folder, sorted};
+
+const TIME: usize = 2;
+
+#[derive(Clone, Debug)]
+struct Link {
+    table: Table,
+    key_parts: usize,
+    how: How,
+    multiple: Multiple,
+    nulls_equal: bool,
+    as_of: Option<(Direction, Option<i64>)>,
+    /// Keep only the rows with at least this number.
+    at_least: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Order {
+    Any,
+    Kept,
+    ByValue { descending: bool },
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    left: Table,
+    links: Vec<Link>,
+    order: Order,
+    output: Kind,
+    shuffle: Option<bool>,
+    machine: Machine,
+}
+
+fn links(most_rows: usize) -> impl Strategy<Value = Link> {
+    let hows = select(&[How::Inner, How::Left, How::Left, How::Right, How::Full, How::Semi, How::Anti][..]);
+    let multiples = select(&[Multiple::All, Multiple::All, Multiple::First, Multiple::Last][..]);
+    let directions = select(&[Direction::Backward, Direction::Forward, Direction::Nearest][..]);
+    let as_of = prop::option::weighted(0.25, (directions, prop::option::of(0..3i64)));
+    (
+        tables(most_rows),
+        1..3usize,
+        hows,
+        multiples,
+        prop::bool::weighted(0.2),
+        as_of,
+        prop::option::weighted(0.2, 0..5i64),
+    )
+        .prop_map(|(table, key_parts, how, multiple, nulls_equal, as_of, at_least)| match as_of {
+            None => Link { table, key_parts, how, multiple, nulls_equal, as_of, at_least },
+            Some(_) => Link {
+                table,
+                key_parts: key_parts - 1,
+                how,
+                multiple: Multiple::All,
+                nulls_equal: false,
+                as_of,
+                at_least,
+            },
+        })
+}
+
+fn cases(memory_limits: &'static [u64]) -> impl Strategy<Value = Case> {
+    let chains = prop_oneof![3 => prop::collection::vec(links(50), 1), 1 => prop::collection::vec(links(12), 2..4)];
+    let orders = prop_oneof![4 => Just(Order::Any), 1 => Just(Order::Kept), 1 => any::<bool>().prop_map(|descending| Order::ByValue { descending })];
+    (tables(50), chains, orders, kinds(), any::<Option<bool>>(), machines(memory_limits)).prop_map(
+        |(left, links, order, output, shuffle, machine)| {
+            // A broadcast that is asked for and cannot fit is an error.
+            Case {
+                left,
+                links,
+                order,
+                output,
+                shuffle: shuffle.filter(|&shuffle| shuffle || machine.memory_limit > 1 << 20),
+                machine,
+            }
+        },
+    )
+}
+
+#[derive(Debug, Default)]
+struct Joined {
+    rows: Vec<Row>,
+    unmatched: Sides<Vec<Row>>,
+    counts: Sides<Counts>,
+}
+
+/// The first four columns of `left` are those of the first table.
+fn nested_loop(left: &[Row], left_width: usize, link: &Link, fill: &str) -> Joined {
+    let (parts, number) = (link.key_parts, |row: &Row| row[TIME].parse::<i64>().ok());
+    let right: Vec<&Row> =
+        link.table.rows.iter().filter(|row| link.at_least.is_none_or(|least| number(row) >= Some(least))).collect();
+    let is_null = |row: &Row| {
+        !link.nulls_equal && row[..parts].iter().any(String::is_empty) || link.as_of.is_some() && number(row).is_none()
+    };
+    let same_key = |a: &Row, b: &Row| !is_null(a) && !is_null(b) && a[..parts] == b[..parts];
+    let superseded = |index: usize| match link.multiple {
+        Multiple::All => false,
+        Multiple::First => right[..index].iter().any(|earlier| same_key(earlier, right[index])),
+        Multiple::Last => right[index + 1..].iter().any(|later| same_key(later, right[index])),
+    };
+    let usable: Vec<&Row> = (0..right.len()).filter(|&index| !superseded(index)).map(|index| right[index]).collect();
+    let partners_of = |row: &Row| -> Vec<usize> {
+        let same = (0..usable.len()).filter(|&index| same_key(row, usable[index]));
+        let Some((direction, tolerance)) = link.as_of else { return same.collect() };
+        let gap = |index: usize| number(usable[index]).unwrap() - number(row).unwrap();
+        let allowed =
+            |gap: i64| tolerance.is_none_or(|most| gap.abs() <= most) && [gap <= 0, gap >= 0, true][direction as usize];
+        let is_ahead = |index: usize| gap(index) > 0 || direction == Direction::Forward;
+        let rank = |&index: &usize| {
+            (gap(index).abs(), is_ahead(index), if is_ahead(index) { index as i64 } else { -(index as i64) })
+        };
+        same.filter(|&index| allowed(gap(index))).min_by_key(rank).into_iter().collect()
+    };
+    let filled = |count: usize| vec![fill.to_owned(); count];
+
+    let (mut joined, mut used) = (Joined::default(), vec![false; usable.len()]);
+    let count = |joined: &mut Joined, side: Side, row: &Row, matched: bool| {
+        let counts = &mut joined.counts[side];
+        *(if matched {
+            &mut counts.matched
+        } else if is_null(row) {
+            &mut counts.null_key
+        } else {
+            &mut counts.unmatched
+        }) += 1;
+        joined.unmatched[side].extend((!matched).then(|| row[..4].to_vec()));
+    };
+    for row in left {
+        let partners = partners_of(row);
+        partners.iter().for_each(|&index| used[index] = true);
+        count(&mut joined, Side::Left, row, !partners.is_empty());
+        match (link.how, partners.is_empty()) {
+            (How::Semi, false) | (How::Anti, true) => joined.rows.push(row.clone()),
+            (How::Semi | How::Anti, _) => {}
+            (How::Left | How::Full, true) => joined.rows.push([row.clone(), filled(4 - parts)].concat()),
+            _ => joined.rows.extend(partners.iter().map(|&index| [&row[..], &usable[index][parts..]].concat())),
+        }
+    }
+    for (row, matched) in usable.iter().zip(used) {
+        count(&mut joined, Side::Right, row, matched);
+        if !matched && matches!(link.how, How::Right | How::Full) {
+            joined.rows.push([&row[..parts], &filled(left_width - parts), &row[parts..]].concat());
+        }
+    }
+    (joined.counts.right.superseded, joined.counts.right.filtered) =
+        ((right.len() - usable.len()) as u64, (link.table.rows.len() - right.len()) as u64);
+    (joined.counts.left.read, joined.counts.right.read) = (left.len() as u64, right.len() as u64);
+    joined
+}
+
+fn spec_of(case: &Case, folder: &Folder, fill: &str) -> JobSpec {
+    let (mut spec, mut options) =
+        (JobSpec::default(), JoinOptions { keep_order: case.order == Order::Kept, ..JoinOptions::default() });
+    spec.tables.push(case.left.write(folder, "left"));
+    for (index, link) in case.links.iter().enumerate() {
+        let mut table = link.table.write(folder, &format!("right{index}"));
+        table.filters.extend(link.at_least.map(|least| format!("number(n)>={least}")));
+        let as_of = link.as_of.map(|(direction, most)| AsOfOptions {
+            on: "left.n=n".into(),
+            direction,
+            tolerance: most.map(|most| most.to_string()),
+        });
+        let mut planned = LinkSpec { how: link.how, multiple: link.multiple, as_of, ..LinkSpec::default() };
+        (planned.keys.on, planned.keys.nulls_equal) =
+            (["left.k1=k1", "left.k2=k2"][..link.key_parts].join(","), link.nulls_equal);
+        spec.tables.push(table);
+        options.links.push(planned);
+        spec.outputs.extend(
+            Side::BOTH.map(|side| (Role::Unmatched(index, side), output(folder, &format!("{side}{index}.csv")))),
+        );
+    }
+    options.columns.fill = Some(fill.to_owned()).filter(|fill| !fill.is_empty());
+    spec.action = Action::Join(options);
+    if let Order::ByValue { descending } = case.order {
+        spec.order_by = Some(format!("left.v:{}", if descending { "desc" } else { "asc" }));
+    }
+    spec.tuning.strategy = case
+        .shuffle
+        .map(|shuffle| if shuffle { tenon_model::Strategy::Shuffle } else { tenon_model::Strategy::Broadcast });
+    case.output.choose_for(&mut spec, folder);
+    spec
+}
+
+fn check(case: &Case) -> Report {
+    let folder = Folder::new();
+    // To later keys and to an order, a cell that was filled is null.
+    let fill =
+        if case.links.len() == 1 && case.output != Kind::Parquet && matches!(case.order, Order::Any | Order::Kept) {
+            "-"
+        } else {
+            ""
+        };
+    let mut spec = spec_of(case, &folder, fill);
+    let report = case.machine.run(&folder, &spec);
+
+    let (mut expected, mut width) = (case.left.rows.clone(), 4);
+    for (index, link) in case.links.iter().enumerate() {
+        let joined = nested_loop(&expected, width, link, fill);
+        let left = if index == 0 { Some(report.tables[0].counts) } else { report.tables[index + 1].incoming };
+        assert_eq!(
+            (left, report.tables[index + 1].counts),
+            (Some(joined.counts.left), joined.counts.right),
+            "link {index}"
+        );
+        for side in Side::BOTH {
+            assert_eq!(
+                sorted(Kind::Delimited(b',').read(&folder, &format!("{side}{index}.csv"))),
+                sorted(joined.unmatched[side].clone())
+            );
+        }
+        (expected, width) = (joined.rows, width + if link.how.writes_pairs() { 4 - link.key_parts } else { 0 });
+    }
+    let mut rows = case.output.read(&folder, "out");
+    // Which of several outer joins' extra rows come first is not promised.
+    let has_one_order = case.links.len() == 1 || !case.links.iter().any(|link| link.how.keeps_unmatched(Side::Right));
+    if let Order::ByValue { descending } = case.order {
+        expected.sort_by(|a, b| compare(&a[3], &b[3], descending));
+        assert!(rows.is_sorted_by(|a, b| compare(&a[3], &b[3], descending).is_le()));
+    }
+    if !has_one_order
+        || case.order == Order::Any && (planned(&report, "shuffle") || planned(&report, "broadcast the left"))
+    {
+        rows.sort();
+        expected.sort();
+    }
+    assert_eq!((&rows, report.rows_written), (&expected, expected.len() as u64));
+
+    spec.mode = Mode::DryRun;
+    let dry = Machine { split_size: None, ..case.machine }.run(&folder, &spec);
+    assert_eq!((dry.rows_written, &dry.tables, &dry.hints), (report.rows_written, &report.tables, &report.hints));
+    report
+}
+
+#[test]
+fn every_join_equals_a_nested_loop() {
+    check_cases(
+        400,
+        cases(PLENTY),
+        check,
+        &[
+            ("broadcast", |report| planned(report, "broadcast the right")),
+            ("left tables", |report| planned(report, "tables of the left")),
+            ("right tables", |report| planned(report, "tables of the right")),
+            ("hot keys", |report| planned(report, "hot key")),
+            ("Bloom filter", |report| planned(report, "Bloom")),
+            ("one pass", |report| planned(report, "past 2 tables")),
+            ("several passes", |report| planned(report, "cut the rows so far")),
+            ("sorted", |report| planned(report, "sort the partitions")),
+        ],
+    );
+}
+
+#[test]
+fn every_join_equals_a_nested_loop_in_tiny_memory() {
+    check_cases(
+        500,
+        cases(TINY),
+        check,
+        &[
+            ("left broadcast", |report| planned(report, "broadcast the left")),
+            ("broadcast given up", |report| planned(report, "turned out too large")),
+            ("spill", |report| report.traffic.spill_bytes > 0),
+            ("spill of a spill", |report| report.traffic.spilled_partitions > 16),
+            ("key in pieces", |report| report.traffic.oversized_keys > 0),
+            ("hot key in pieces", |report| report.traffic.oversized_keys > 0 && planned(report, "hot key")),
+            ("as-of key merged", |report| report.traffic.sorted_runs > 0 && !planned(report, "sort the partitions")),
+        ],
+    );
+}
