@@ -7,13 +7,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_engine::{CLUSTER_PREFIX, Delivery, Destination, Store, Stream, TempFolder, temp_failure};
+use tenon_engine::{CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, temp_failure};
 use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
 
 const STANDARD: &str = "-";
 
+/// Whether a cluster can reach `path` without the client's help.
 pub fn is_on_cluster(path: &str) -> bool {
-    path.starts_with(CLUSTER_PREFIX)
+    path.starts_with(CLUSTER_PREFIX) || path.starts_with(S3_PREFIX)
 }
 
 /// Refuses paths that this run could only mistake for local ones.
@@ -29,11 +30,14 @@ pub fn check_paths(spec: &JobSpec, on_cluster: bool) -> Result<()> {
         if path.is_empty() {
             return Err(Failure::usage("a path is empty"));
         }
-        if is_on_cluster(path) && !on_cluster {
+        if path.starts_with(CLUSTER_PREFIX) && !on_cluster {
             return Err(Failure::usage(format!("{path} is on a cluster; add --coordinator URL")));
         }
-        if path.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
-            return Err(Failure::usage(format!("{path} is a URL, and Tenon reads and writes files; mount or copy it")));
+        if path
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme != "s3" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        {
+            return Err(Failure::usage(format!("{path} is neither a file nor in S3 (s3://…); mount or copy it")));
         }
     }
     Ok(())
@@ -142,7 +146,9 @@ pub fn check_distinct(spec: &JobSpec, report: Option<&str>) -> Result<()> {
 
 fn local_inputs(spec: &JobSpec) -> Vec<PathBuf> {
     spec.inputs()
-        .flat_map(|input| Store::unconfined().list(&input.to_string()).unwrap_or_default())
+        .map(Input::to_string)
+        .filter(|path| !is_on_cluster(path))
+        .flat_map(|path| Store::unconfined().list(&path).unwrap_or_default())
         .map(|file| file.path.into())
         .collect()
 }

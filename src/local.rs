@@ -30,7 +30,11 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
         tokio::select! {
             result = &mut job => break result,
             _ = changes.changed() => session.progress.show(&changes.borrow_and_update().progress),
-            () = session.interrupts.next() => handle.cancel(),
+            () = session.interrupts.next() => {
+                handle.cancel();
+                // It stops within moments, unless it is waiting for a store that is down.
+                break Session::unless_interrupted(&mut session.interrupts, async { Ok(job.await) }).await?;
+            }
         }
     };
     session.status = handle.status.borrow().clone();

@@ -1,12 +1,13 @@
 //! `tenon coordinator` and `tenon worker`.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_coordinator::Settings;
 use tenon_engine::Store;
 use tenon_model::{Failure, Result};
-use tenon_worker::Membership;
+use tenon_worker::{Membership, Relay};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
@@ -23,6 +24,8 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         identity: args.server.identity(&args.tls_self_signed)?,
         data_root: args.data_root,
         state_dir: args.state_dir,
+        s3_prefixes: args.s3_prefix,
+        http: args.http,
         listen: args.listen,
         plaintext: args.server.plaintext,
         worker_wait: Duration::from_secs(args.worker_wait.into()),
@@ -46,8 +49,12 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         advertise: args.advertise,
         plaintext: args.server.plaintext,
     };
+    let store = match &args.data_root {
+        Some(root) => Store::confined_to(root, &[])?,
+        None => Store::relayed(Arc::new(Relay::new(membership.coordinator.connection(&membership.token)))),
+    };
     let temp = args.machine.temp_folder();
-    let resources = args.machine.resources(Store::confined_to(&args.data_root)?, temp.clone(), args.allow_reducers);
+    let resources = args.machine.resources(store, temp.clone(), args.allow_reducers);
     let result = until_interrupted(|drain| tenon_worker::run(resources, membership, drain)).await;
     temp.remove();
     result

@@ -95,13 +95,9 @@ pub fn counts(report: &Report) -> String {
     if report.tables.iter().all(|table| table.counts == Counts::default()) {
         return String::new();
     }
-    let rows = report.tables.iter().flat_map(|table| {
-        let incoming = table.incoming.map(|counts| (format!("into {}", table.label), counts));
-        incoming.into_iter().chain([(table.label.clone(), table.counts)])
-    });
     let any_filtered = report.tables.iter().any(|table| table.counts.filtered > 0);
     let shown = Counts::NAMES.len() - usize::from(!any_filtered);
-    let rows = rows.map(|(label, counts)| {
+    let rows = report.labelled_counts().map(|(label, counts)| {
         std::iter::once(printable(&label)).chain(counts.in_order().map(grouped).into_iter().take(shown)).collect()
     });
     let mut table = plain_table(&[&[""], &Counts::NAMES[..shown]].concat(), rows);
@@ -126,12 +122,7 @@ pub fn report(report: &Report, succeeded: Option<(Mode, Duration)>) -> String {
     if let Some((mode, took)) = succeeded {
         let verb = if mode == Mode::DryRun { "would be written" } else { "written" };
         let _ = write!(text, "{} {verb} ({:.2} s", counted(report.rows_written, "row"), took.as_secs_f64());
-        let traffic = report.traffic;
-        for (bytes, how) in [
-            (traffic.broadcast_bytes, "broadcast"),
-            (traffic.shuffle_bytes, "shuffled"),
-            (traffic.spill_bytes, "spilled"),
-        ] {
+        for (how, bytes) in report.traffic.moved() {
             if bytes > 0 {
                 let _ = write!(text, ", {} {how}", ByteSize(bytes));
             }

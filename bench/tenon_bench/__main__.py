@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .data import WORK
 from .measure import Bench, Timing, size
-from .peers import MODES
+from .peers import PEERS
 from .workloads import SUITES, WORKLOADS
 
 MEMORY_FOLDER = Path("/dev/shm")
@@ -17,16 +17,18 @@ def cell(timing: Timing | None) -> str:
     return f"{timing.seconds:.3g} s, {timing.peak_bytes >> 20} MiB" if timing else "failed"
 
 
-def notes(bench: Bench, tenon: Timing, earlier: dict[str, Timing]) -> list[str]:
+def notes(bench: Bench, tenon: Timing, peers: dict[str, Timing | None], earlier: dict[str, Timing]) -> list[str]:
     work, report, found = bench.work, tenon.report, []
     if work.baseline in earlier:
         found.append(f"{tenon.seconds / earlier[work.baseline].seconds:.2f}x the time of {work.baseline}")
     if work.floor:
         floor = bench.floor(tenon.output_bytes).seconds
         found.append(f"{tenon.seconds / floor:.2f}x a bare {work.floor} ({floor:.3g} s)")
-    if report["shuffle_bytes"]:
+    if work.output.endswith(".parquet") and (ran := [timing for timing in peers.values() if timing]):
+        found.append(f"output {tenon.output_bytes / min(ran, key=lambda timing: timing.seconds).output_bytes:.0%} of the fastest peer's")
+    if report.get("shuffle_bytes") and not work.query:
         found.append(f"shuffled {report['shuffle_bytes'] / size(bench.inputs[0]):.0%} of the left side's bytes")
-    if len(tasks := report["reduce_task_bytes"]) > 1:
+    if len(tasks := report.get("reduce_task_bytes", [])) > 1:
         found.append(f"largest reduce task {max(tasks) / statistics.mean(tasks):.2f}x the mean")
     return found
 
@@ -34,7 +36,7 @@ def notes(bench: Bench, tenon: Timing, earlier: dict[str, Timing]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("names", nargs="*", default=["core"], help=f"workloads, or suites: {', '.join(SUITES)}")
-    parser.add_argument("--peers", default=",".join(MODES), help="which to run; empty for none")
+    parser.add_argument("--peers", default=",".join(PEERS[:4]), help=f"of {', '.join(PEERS)}; empty for none")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
     parser.add_argument("--disk", action="store_true", help="write to disk and count the sync, instead of to memory")
     options = parser.parse_args()
@@ -51,11 +53,12 @@ def main() -> None:
         for name in names:
             bench = Bench(name, out, options.runs, on_disk)
             tenon = timings[name] = bench.tenon()
-            others = {peer: bench.peer(peer) for peer in peers if bench.work.peers is None or peer in bench.work.peers}
+            able = [peer for peer in peers if not bench.work.query or peer not in bench.work.query.not_for]
+            others = bench.peers([peer for peer in able if bench.work.peers is None or peer in bench.work.peers])
             ratio = min((timing.seconds / tenon.seconds for timing in others.values() if timing), default=None)
             ratios += [ratio] if ratio else []
             cells = [name, cell(tenon), *(cell(others[peer]) if peer in others else "" for peer in peers)]
-            lines.append(f"| {' | '.join(cells)} | {f'{ratio:.1f}x' if ratio else ''} | {'; '.join(notes(bench, tenon, timings))} |")
+            lines.append(f"| {' | '.join(cells)} | {f'{ratio:.1f}x' if ratio else ''} | {'; '.join(notes(bench, tenon, others, timings))} |")
             if len(lines) == 1:
                 print(f"| {' | '.join(['workload', 'tenon', *peers])} | lead | notes |\n|{' --- |' * (len(peers) + 4)}")
             print(lines[-1], flush=True)

@@ -6,19 +6,37 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-TENON = Path(os.environ.get("TENON_BINARY", Path(__file__).resolve().parents[2] / "target/release/tenon"))
+PROJECT = Path(__file__).resolve().parents[2]
+TENON = Path(os.environ.get("TENON_BINARY", PROJECT / "target/release/tenon"))
 
 
 @dataclass
 class Cluster:
     environment: dict[str, str]
     processes: list[subprocess.Popen[bytes]]
+
+    def submit_over_grpc(self, arguments: list[str]) -> float:
+        """Submits a command's request from Python, and returns the seconds until the job has ended."""
+        import grpc
+        from google.protobuf import json_format
+
+        sys.path.append(str(PROJECT / "proto"))
+        messages, services = grpc.protos_and_services("tenon/v1/jobs.proto")
+        printed = subprocess.run([TENON, *arguments, "--print-request"], capture_output=True, check=True).stdout
+        request = json_format.Parse(printed, messages.SubmitJobRequest())
+        token = [("authorization", f"Bearer {self.environment['TENON_TOKEN']}")]
+        with grpc.insecure_channel(self.environment["TENON_COORDINATOR"].removeprefix("http://")) as channel:
+            jobs, started = services.JobsStub(channel), time.perf_counter()
+            job = jobs.SubmitJob(request, metadata=token).job
+            list(jobs.WatchJob(messages.WatchJobRequest(id=job.id), metadata=token))
+            return time.perf_counter() - started
 
     def peak_memory(self) -> int:
         """The sum of each process's peak, in bytes."""

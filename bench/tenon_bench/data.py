@@ -25,6 +25,17 @@ def narrow(first: int, key: str, salt: int, names: tuple[str, str]) -> str:
                FROM range({first}, {first + 10_000_000}) t(i) ORDER BY hash(i, {salt + 2})"""
 
 
+def wide() -> str:
+    values = ", ".join(f"hash(i, {column}) % 100000 AS c{column}" for column in range(199))
+    return f"SELECT i % 10000 + 1 AS k, {values} FROM range(500000) t(i)"
+
+
+def chinese(number: str, length: int) -> str:
+    return " || ".join(f"chr((19968 + hash({number}, {place}) % 3000)::INT)" for place in range(length))
+
+
+LONG_KEY = "'https://shop.example/catalogue/' || md5(({})::VARCHAR) || '/items/' || md5(({})::VARCHAR || 'x')"
+
 # A query and the options of COPY. `{name}` in a query stands for the path of another file.
 DERIVED: dict[str, tuple[str, str]] = {
     "narrow-left.csv": (narrow(0, "i", 1, ("tag", "amount")), ""),
@@ -34,6 +45,26 @@ DERIVED: dict[str, tuple[str, str]] = {
     "most-suppliers.csv": (f"SELECT * FROM {text('supplier.csv')} WHERE s_suppkey::INT % 10 <> 0", ""),
     "few-orders.csv": (f"SELECT * FROM {text('orders.csv')} WHERE hash(o_orderkey) % 100 = 0", ""),
     "lineitem-quoted.csv": (f"FROM {text('lineitem.csv')}", "FORCE_QUOTE *, NEW_LINE '\\r\\n'"),
+    "lineitem.jsonl": ("FROM '{lineitem.csv}'", ""),
+    "supplier.jsonl": ("FROM '{supplier.csv}'", ""),
+    "prices.csv": (
+        """SELECT i % 10000 + 1 AS supplier, DATE '1992-01-01' + (i // 10000 * 25 + hash(i) % 25)::INT AS since,
+           hash(i, 1) % 1000 AS price FROM range(1000000) t(i) ORDER BY hash(i, 2)""",
+        "",
+    ),
+    "uuid-left.csv": ("SELECT md5((hash(i) % 2200000)::VARCHAR)::UUID AS id, i AS n FROM range(6000000) t(i)", ""),
+    "uuid-right.csv": ("SELECT md5(i::VARCHAR)::UUID AS id, 'u' || i AS name FROM range(2000000) t(i)", ""),
+    "long-left.csv": (f"SELECT {LONG_KEY.format(*2 * ['hash(i) % 500000'])} AS url, i AS n FROM range(4000000) t(i)", ""),
+    "long-right.csv": (f"SELECT {LONG_KEY.format('i', 'i')} AS url, i % 97 AS rank FROM range(500000) t(i)", ""),
+    "chinese-left.csv": (f"SELECT {chinese('hash(i) % 100000', 5)} AS 名称, {chinese('i', 20)} AS 备注 FROM range(4000000) t(i)", ""),
+    "chinese-right.csv": (f"SELECT {chinese('i::UBIGINT', 5)} AS 名称, {chinese('i + 7', 8)} AS 地址 FROM range(100000) t(i)", ""),
+    "wide.csv": (wide(), ""),
+    "line-breaks.csv": (f"SELECT * REPLACE (replace(l_comment, ' ', chr(10)) AS l_comment) FROM {text('lineitem.csv')}", ""),
+    "many-left.csv": ("SELECT hash(i) % 200000 AS k, 'l' || i AS a FROM range(2000000) t(i)", ""),
+    "many-right.csv": ("SELECT hash(i, 1) % 200000 AS k, 'r' || i AS b FROM range(2000000) t(i)", ""),
+    "ten-left.csv": ("SELECT i AS k, 'l' || i AS a FROM range(10) t(i)", ""),
+    "ten-right.csv": ("SELECT i AS k, 'r' || i AS b FROM range(10) t(i)", ""),
+    "lineitem.tsv": (f"FROM {text('lineitem.csv')}", "DELIMITER '\\t'"),
     "suppliers-upper.csv": (f"SELECT upper(s_name) AS s_name, s_phone FROM {text('supplier.csv')}", ""),
     "lineitem-named.csv": (f"SELECT 'Supplier#' || lpad(l_suppkey, 9, '0') AS name, * FROM {text('lineitem.csv')}", ""),
 }
@@ -60,6 +91,11 @@ def make(name: str, draft: Path) -> Path:
         query = fill_paths(query)
         draft.parent.mkdir(parents=True, exist_ok=True)
         duckdb.connect().execute(f"COPY ({query}) TO '{draft}'" + (f" ({options})" if options else ""))
+    elif name == "small-files":
+        header, *lines = path("orders.csv").read_text().splitlines(keepends=True)
+        draft.mkdir(parents=True)
+        for number in range(10_000):
+            (draft / f"{number:05}.csv").write_text(header + "".join(lines[150 * number :][:150]))
     elif name.endswith(".gz"):
         plain = path(name.removesuffix(".gz"))
         draft.parent.mkdir(parents=True, exist_ok=True)

@@ -5,22 +5,34 @@ usage: python -m tenon_bench.peers WORKLOAD PEER MODE OUTPUT
 
 import csv
 import gzip
+import json
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import polars
+
 from . import data
 from .workloads import WORKLOADS, Workload
 
-# Each peer is timed in each of its modes, and its best one counts.
-MODES = {
-    "duckdb": ("text", "typed"),
-    "polars": ("text", "typed"),
-    "clickhouse": ("text", "typed"),
-    "datafusion": ("text", "typed"),
-}
+PEERS = ("duckdb", "polars", "clickhouse", "datafusion", "spark")
+
+
+def modes(work: Workload) -> tuple[str, ...]:
+    """A peer is timed with guessed types and with all columns as text, and the faster counts."""
+    if work.query or kind(work.left) != "csv":
+        return ("typed",)
+    return ("text",) if work.only_text else ("text", "typed")
+
+
+def kind(name: str | Path) -> str:
+    return {".parquet": "parquet", ".jsonl": "json"}.get(Path(name).suffix, "csv")
+
+
+def delimiter(name: str) -> str:
+    return "\t" if name.endswith(".tsv") else ","
 
 
 def first_file(name: str) -> Path:
@@ -35,8 +47,10 @@ def pattern(name: str) -> str:
 
 def columns(name: str) -> list[str]:
     path = first_file(name)
+    if kind(name) == "parquet":
+        return list(polars.read_parquet_schema(path))
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", newline="") as file:
-        return next(csv.reader(file))
+        return list(json.loads(next(file))) if kind(name) == "json" else next(csv.reader(file, delimiter=delimiter(name)))
 
 
 def output_columns(work: Workload) -> list[tuple[str, str, str]]:
@@ -48,7 +62,10 @@ def output_columns(work: Workload) -> list[tuple[str, str, str]]:
     return [next(column for column in every if column[2] == name) for name in work.select] or every
 
 
-def sql(work: Workload, left: str, right: str, one_sided: str = "LEFT ") -> str:
+def sql(work: Workload, sources: list[str], one_sided: str = "LEFT ") -> str:
+    if work.query:
+        return work.query.sql.format(*sources)
+    left, right = sources
     keys = dict(work.on) if work.how in ("right", "full") else {}
     shown = [
         f'coalesce(l."{name}", r."{keys[name]}") AS "{label}"' if side == "l" and name in keys else f'{side}."{name}" AS "{label}"'
@@ -60,8 +77,10 @@ def sql(work: Workload, left: str, right: str, one_sided: str = "LEFT ") -> str:
 
 
 def duckdb_query(work: Workload, typed: bool) -> str:
-    left, right = (f"read_csv('{pattern(name)}', all_varchar = {not typed})" for name in (work.left, work.right))
-    return sql(work, left, right, one_sided="")
+    def source(name: str) -> str:
+        return f"read_csv('{pattern(name)}', all_varchar = {not typed})" if kind(name) == "csv" else f"'{pattern(name)}'"
+
+    return sql(work, [source(name) for name in work.inputs], one_sided="")
 
 
 def duckdb_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
@@ -75,19 +94,28 @@ def duckdb_job(work: Workload, typed: bool, output: Path) -> Callable[[], object
 
 
 def polars_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
-    import polars
+    def scan(name: str) -> polars.LazyFrame:
+        if kind(name) == "csv":
+            return polars.scan_csv(pattern(name), infer_schema=typed, separator=delimiter(name))
+        return polars.scan_parquet(pattern(name)) if kind(name) == "parquet" else polars.scan_ndjson(pattern(name))
 
     def keys(side: int) -> list[polars.Expr]:
         plain = [polars.col(pair[side]) for pair in work.on]
         return [key.str.to_lowercase() for key in plain] if work.ignore_case else plain
 
-    labels, how = [label for _, _, label in output_columns(work)], work.how
-    kind: Any = how
+    labels = [] if work.query else [label for _, _, label in output_columns(work)]
+    how: Any = work.how
+    settings: dict[str, Any] = {"maintain_order": bool(work.query and work.query.ordered_by), "engine": "streaming"}
+
+    def join(left: polars.LazyFrame, right: polars.LazyFrame) -> polars.LazyFrame:
+        return left.join(right, left_on=keys(0), right_on=keys(1), how=how, coalesce=not work.ignore_case).select(labels)
 
     def run() -> None:
-        left, right = (polars.scan_csv(pattern(name), infer_schema=typed) for name in (work.left, work.right))
-        joined = left.join(right, left_on=keys(0), right_on=keys(1), how=kind, coalesce=not work.ignore_case)
-        joined.select(labels).sink_csv(output, maintain_order=False, engine="streaming")
+        rows = (work.query.polars if work.query else join)(*map(scan, work.inputs))
+        if kind(output) == "parquet":
+            rows.sink_parquet(output, compression="snappy", **settings)
+        else:
+            (rows.sink_csv if kind(output) == "csv" else rows.sink_ndjson)(output, **settings)
 
     return run
 
@@ -95,14 +123,17 @@ def polars_job(work: Workload, typed: bool, output: Path) -> Callable[[], object
 def clickhouse_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
     from chdb import session
 
+    formats = {"csv": "CSVWithNames", "parquet": "Parquet", "json": "JSONEachRow"}
+
     def source(name: str) -> str:
-        kind = "Nullable(String)" if work.only_text else "String"
-        structure = "" if typed else ", '" + ", ".join(f"`{column}` {kind}" for column in columns(name)) + "'"
-        return f"file('{pattern(name)}', CSVWithNames{structure})"
+        text = "Nullable(String)" if work.only_text else "String"
+        structure = "" if typed else ", '" + ", ".join(f"`{column}` {text}" for column in columns(name)) + "'"
+        return f"file('{pattern(name)}', {formats[kind(name)]}{structure})"
 
     connection = session.Session()
     connection.query("SET join_use_nulls = 1, format_csv_null_representation = '', input_format_csv_trim_whitespaces = 0")
-    query = f"INSERT INTO FUNCTION file('{output}', CSVWithNames) {sql(work, source(work.left), source(work.right))}"
+    connection.query("SET output_format_parquet_compression_method = 'snappy'")
+    query = f"INSERT INTO FUNCTION file('{output}', {formats[kind(output)]}) {sql(work, list(map(source, work.inputs)))}"
     return lambda: connection.query(query)
 
 
@@ -110,20 +141,41 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
     import datafusion
     import pyarrow
 
-    context = datafusion.SessionContext()
-    query = f"COPY ({sql(work, 'a', 'b')}) TO '{output}'"
+    config = datafusion.SessionConfig().set("datafusion.execution.parquet.compression", "snappy")
+    context = datafusion.SessionContext(config.set("datafusion.catalog.newlines_in_values", str("line-breaks" in work.left).lower()))
+    tables = [f"t{index}" for index in range(len(work.inputs))]
+    query = f"COPY ({sql(work, tables)}) TO '{output}' STORED AS {kind(output)}"
 
     def run() -> None:
-        for table, name in (("a", work.left), ("b", work.right)):
-            schema = None if typed else pyarrow.schema([(column, pyarrow.string()) for column in columns(name)])
-            packed: dict[str, Any] = {"file_extension": ".gz", "file_compression_type": "gzip"} if name.endswith(".gz") else {}
-            context.register_csv(table, str(data.path(name)), schema=schema, **packed)
+        for table, name in zip(tables, work.inputs, strict=True):
+            path = data.path(name)
+            options: dict[str, Any] = {"file_extension": first_file(name).suffix}
+            if kind(name) == "csv":
+                options["schema"] = None if typed else pyarrow.schema([(column, pyarrow.string()) for column in columns(name)])
+                options["file_compression_type"] = "gzip" if name.endswith(".gz") else None
+            getattr(context, f"register_{kind(name)}")(table, str(path), **options)
         context.sql(query).collect()
 
     return run
 
 
-JOBS = {"duckdb": duckdb_job, "polars": polars_job, "clickhouse": clickhouse_job, "datafusion": datafusion_job}
+def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
+    from pyspark.sql import SparkSession
+
+    settings = {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1", "ui.enabled": "false", "driver.memory": "8g"}
+    settings |= {"sql.shuffle.partitions": "8", "ui.showConsoleProgress": "false", "log.level": "OFF", "sql.ansi.doubleQuotedIdentifiers": "true"}
+    builder = SparkSession.builder.master("local[*]")
+    spark = builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
+
+    def run() -> None:
+        for table, name in zip("ab", work.inputs, strict=True):
+            spark.read.csv(pattern(name), header=True, inferSchema=typed).createOrReplaceTempView(table)
+        spark.sql(sql(work, ["a", "b"])).write.csv(str(output), header=True, ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False)
+
+    return run
+
+
+JOBS = dict(zip(PEERS, (duckdb_job, polars_job, clickhouse_job, datafusion_job, spark_job), strict=True))
 
 if __name__ == "__main__":
     workload, peer, mode, target = sys.argv[1:]

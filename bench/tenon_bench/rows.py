@@ -5,10 +5,15 @@ from pathlib import Path
 import duckdb
 
 from .data import WORK
-from .peers import duckdb_query, output_columns
+from .peers import duckdb_query
+from .peers import kind as file_kind
 from .workloads import Workload
 
 Digest = tuple[int, int]
+
+
+class OtherRows(Exception):
+    pass
 
 
 class Reference:
@@ -16,7 +21,6 @@ class Reference:
 
     def __init__(self, work: Workload) -> None:
         self.work = work
-        self.names = [label for _, _, label in output_columns(work)]
         self.database = duckdb.connect(config={"temp_directory": str(WORK / "temp"), "memory_limit": "6GB"})
         self.database.execute("SET enable_progress_bar = false")
         self.digests: dict[bool, Digest] = {}
@@ -27,11 +31,19 @@ class Reference:
             self.digests[typed] = self.digest(f"({query})")
         types = {name: kind for name, kind, *_ in self.database.execute(f"DESCRIBE {query}").fetchall()}
         files = f"{output}/part-*" if output.is_dir() else output
-        written = self.digest(f"read_csv('{files}', header = true, auto_detect = false, max_line_size = 20000000, columns = {types})")
-        if written != self.digests[typed]:
-            raise SystemExit(f"{who} gave other rows than DuckDB: {written[0]} against {self.digests[typed][0]}")
+        casts = ", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in types.items())
+        source = {
+            "csv": f"read_csv('{files}', header = true, auto_detect = false, columns = {types})",
+            "json": f"read_json('{files}', format = 'newline_delimited', columns = {types})",
+            "parquet": f"(SELECT {casts} FROM read_parquet('{files}'))",
+        }[file_kind(output)]
+        if (written := self.digest(source)) != self.digests[typed]:
+            raise OtherRows(f"{who} gave other rows than DuckDB: {written[0]} against {self.digests[typed][0]}")
+        if self.work.query and (order := self.work.query.ordered_by):
+            falls = f"SELECT count(*) FROM (SELECT {order} < lag({order}) OVER () AS falls FROM {source}) WHERE falls"
+            if self.database.execute(falls).fetchall()[0][0]:
+                raise OtherRows(f"{who} gave its rows out of order")
 
     def digest(self, source: str) -> Digest:
-        values = ", ".join(f'"{name}"' for name in self.names)
-        rows, total = self.database.execute(f"SELECT count(*), sum(hash({values})) FROM {source}").fetchall()[0]
+        rows, total = self.database.execute(f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM {source}").fetchall()[0]
         return rows, total

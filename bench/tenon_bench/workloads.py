@@ -1,6 +1,24 @@
 """What is timed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Query:
+    """In `arguments` and `sql`, {0}, {1} and so on stand for the inputs."""
+
+    arguments: str
+    sql: str
+    polars: Callable[..., Any]
+    more: tuple[str, ...] = ()
+    # An SQL expression that must never fall from one row to the next.
+    ordered_by: str | None = None
+    # The peers that have no such SQL, or only one that gives other rows.
+    not_for: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -25,6 +43,14 @@ class Workload:
     floor: str | None = None
     # Some inputs hold text such as NA among numbers, which a peer's guessed types would not survive.
     only_text: bool = False
+    # How Tenon is called, if not by its command with paths: "pipes", "grpc" or "s3".
+    through: str | None = None
+    # For what is not a join of two tables. Then `on` and `how` are not used, and `right` may be empty.
+    query: Query | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for name in (self.left, self.right, *(self.query.more if self.query else ())) if name]
 
 
 LOOKUP = Workload("lineitem.csv", "supplier.csv", (("l_suppkey", "s_suppkey"),), floor="write")
@@ -35,6 +61,49 @@ PLANES = Workload("flights.csv", "planes.csv", (("tailnum", "tailnum"),), "left"
 WEATHER = Workload("flights.csv", "weather.csv", (("origin", "origin"), ("time_hour", "time_hour")), "full", only_text=True)
 SHUFFLE = ("--strategy", "shuffle")
 EVEN = replace(NARROW, workers=2, options=(*SHUFFLE, "--partitions", "16"), output="out/", peers=())
+
+PARQUET = Workload("lineitem.parquet", "orders.parquet", BIG_BIG.on, output="out.parquet")
+TINY = Workload("ten-left.csv", "ten-right.csv", (("k", "k"),), peers=())
+
+TOP_ONE = Query(
+    "group {0} --by l_orderkey --sort-by l_extendedprice:desc --head 1",
+    """SELECT * FROM {0} t QUALIFY row_number() OVER (PARTITION BY l_orderkey ORDER BY l_extendedprice DESC, l_linenumber) = 1""",
+    lambda items: items.filter(pl.int_range(pl.len()).over("l_orderkey") == pl.col("l_extendedprice").arg_max().over("l_orderkey")),
+)
+TOTALS = Query(
+    "group {0} --by l_suppkey --agg count():n,sum(l_quantity):units,max(l_extendedprice):top",
+    "SELECT l_suppkey, count(*) AS n, sum(l_quantity) AS units, max(l_extendedprice) AS top FROM {0} t GROUP BY l_suppkey",
+    lambda items: items.group_by("l_suppkey").agg(n=pl.len(), units=pl.sum("l_quantity"), top=pl.max("l_extendedprice")),
+)
+SORTED = Query(
+    "group {0} --order-by l_shipdate,l_partkey",
+    "SELECT * FROM {0} t ORDER BY l_shipdate, l_partkey",
+    lambda items: items.sort("l_shipdate", "l_partkey"),
+    ordered_by="(l_shipdate, l_partkey)",
+)
+AS_OF = Query(
+    "join {0} {1} --on l_suppkey=supplier --asof l_shipdate=since --how left",
+    "SELECT l.*, r.since, r.price FROM {0} l ASOF LEFT JOIN {1} r ON l.l_suppkey = r.supplier AND l.l_shipdate >= r.since",
+    lambda items, prices: items.with_columns(pl.col("l_shipdate").str.to_date())
+    .sort("l_shipdate")
+    .join_asof(
+        prices.with_columns(pl.col("since").str.to_date()).sort("since"),
+        left_on="l_shipdate", right_on="since", by_left="l_suppkey", by_right="supplier", check_sortedness=False,
+    ),
+    not_for=("datafusion",),
+)
+STAR_COLUMNS = ["l_orderkey", "l_quantity", "l_extendedprice", "o_orderdate", "p_name", "s_name"]
+STAR = Query(
+    "join {0} {1} --on l_orderkey=o_orderkey --and {2} --on l_partkey=p_partkey --and {3} --on l_suppkey=s_suppkey"
+    f" --select {','.join(STAR_COLUMNS)}",
+    f"SELECT {', '.join(STAR_COLUMNS)} FROM {{0}} l JOIN {{1}} o ON l_orderkey = o_orderkey"
+    " JOIN {2} p ON l_partkey = p_partkey JOIN {3} s ON l_suppkey = s_suppkey",
+    lambda items, orders, parts, suppliers: items.join(orders, left_on="l_orderkey", right_on="o_orderkey")
+    .join(parts, left_on="l_partkey", right_on="p_partkey")
+    .join(suppliers, left_on="l_suppkey", right_on="s_suppkey")
+    .select(STAR_COLUMNS),
+    more=("part.csv", "supplier.csv"),
+)
 
 SUITES: dict[str, dict[str, Workload]] = {
     "core": {
@@ -54,10 +123,44 @@ SUITES: dict[str, dict[str, Workload]] = {
         "flights-planes": PLANES,
         "flights-weather": WEATHER,
     },
+    "formats": {
+        "parquet": PARQUET,
+        "parquet-shuffled": replace(PARQUET, options=SHUFFLE),
+        "csv-to-parquet": replace(BIG_BIG, output="out.parquet"),
+        "parquet-to-csv": replace(PARQUET, output="out.csv"),
+        "json-lines": Workload("lineitem.jsonl", "supplier.jsonl", LOOKUP.on, output="out.jsonl"),
+    },
+    "grouping": {
+        "top-one": Workload("lineitem.csv", "", (), query=TOP_ONE),
+        "totals": Workload("lineitem.csv", "", (), query=TOTALS),
+        "sorted": Workload("lineitem.csv", "", (), query=SORTED),
+        "as-of": Workload("lineitem.csv", "prices.csv", (), query=AS_OF),
+        "star": Workload("lineitem.csv", "orders.csv", (), query=STAR),
+    },
+    "shapes": {
+        "uuid-keys": Workload("uuid-left.csv", "uuid-right.csv", (("id", "id"),), "left"),
+        "long-keys": Workload("long-left.csv", "long-right.csv", (("url", "url"),)),
+        "chinese": Workload("chinese-left.csv", "chinese-right.csv", (("名称", "名称"),)),
+        "200-columns": Workload("wide.csv", "supplier.csv", (("k", "s_suppkey"),)),
+        "line-breaks": replace(LOOKUP, left="line-breaks.csv", floor=None),
+        "many-to-many": Workload("many-left.csv", "many-right.csv", (("k", "k"),)),
+        "small-left": Workload("supplier.csv", "lineitem.csv", (("s_suppkey", "l_suppkey"),)),
+        "full-outer": replace(NARROW, how="full"),
+        "10000-files": Workload("small-files", "customer.csv", (("o_custkey", "c_custkey"),)),
+        "tsv-to-csv": replace(LOOKUP, left="lineitem.tsv", floor=None, peers=("duckdb", "polars")),
+        "pipes": replace(LOOKUP, through="pipes", floor="pipe", peers=()),
+    },
+    "small": {
+        "ten-rows": TINY,
+        "ten-rows-cluster": replace(TINY, workers=2),
+        "ten-rows-grpc": replace(TINY, workers=2, through="grpc"),
+    },
     "memory": {
         "narrow-256MiB": replace(NARROW, memory_limit="256MiB", peers=("duckdb",)),
         "big-big-256MiB": replace(BIG_BIG, memory_limit="256MiB", peers=("duckdb",)),
         "narrow-128MiB": replace(NARROW, memory_limit="128MiB", peers=()),
+        "parquet-128MiB": replace(PARQUET, memory_limit="128MiB", peers=()),
+        "sorted-128MiB": Workload("lineitem.csv", "", (), query=SORTED, memory_limit="128MiB", peers=()),
         "even-keys": EVEN,
         "hot-key": replace(EVEN, left="skewed-left.csv", baseline="even-keys"),
         "few-matches": replace(BIG_BIG, right="few-orders.csv", options=SHUFFLE, peers=()),
@@ -70,6 +173,7 @@ SUITES: dict[str, dict[str, Workload]] = {
         "lookup-local-parts": replace(LOOKUP, output="out/", peers=(), floor=None),
         "lookup-1-worker": replace(LOOKUP, workers=1, output="out/", peers=(), floor=None),
         "lookup-2-workers": replace(LOOKUP, workers=2, output="out/", peers=(), floor=None, baseline="lookup-local-parts"),
+        "lookup-grpc": replace(LOOKUP, workers=2, output="out/", peers=(), floor=None, through="grpc"),
         "lookup-shuffled": replace(LOOKUP, workers=2, options=SHUFFLE, output="out/", floor=None),
         "big-big-shuffled": replace(BIG_BIG, workers=2, options=SHUFFLE, output="out/"),
         "narrow-shuffled": replace(NARROW, workers=2, options=SHUFFLE, output="out/"),

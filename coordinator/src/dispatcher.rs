@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenon_model::{
-    AttemptId, Failure, JobId, Notice, Order, Outcome, Producer, Result, Task, Work, WorkerId, WorkerProfile,
+    AttemptId, Failure, JobId, Notice, Order, Outcome, Producer, Result, Task, Upload, Work, WorkerId, WorkerProfile,
     WorkerStatus,
 };
 use tokio::sync::{mpsc, oneshot};
@@ -37,6 +37,7 @@ pub enum Update {
     Progress(usize, u64),
     Accepted(Accepted),
     AttemptEnded(AttemptRecord),
+    UploadBegun(Upload),
     Retry,
     /// Whether the stage is held up by a lack of workers.
     Stalled(bool),
@@ -252,6 +253,9 @@ impl State {
         let running = |attempt| self.running.get(&attempt).copied().filter(|running| running.worker == worker);
         match notice {
             Notice::Draining => self.handle(Event::WorkerDraining(worker)),
+            Notice::UploadBegun { attempt, upload } => {
+                running(attempt).inspect(|running| self.tell(running.task.job, Update::UploadBegun(upload)));
+            }
             Notice::Progress { attempt, bytes } => {
                 if let Some(Running { task, .. }) = running(attempt)
                     && self.jobs.get(&task.job).is_some_and(|job| task.stage + 1 == job.stages.len())
@@ -295,9 +299,14 @@ impl State {
                     .map(|read| read.map(|read| self.producers(task.job, read)).unwrap_or_default())
                     .collect();
                 let (work, TaskId { job, stage, index }) = (stage.tasks[task.index].clone(), task);
+                let number =
+                    self.jobs[&job].stages[..stage].iter().map(|earlier| earlier.tasks.len()).sum::<usize>() + index;
                 tracing::debug!(%job, stage, task = index, %attempt, %worker, "launch");
                 self.running.insert(attempt, Running { worker, task, started: self.since.elapsed() });
-                self.order(worker, Order::Run(Task { job, stage, index, attempt, work, proven_start, producers }));
+                self.order(
+                    worker,
+                    Order::Run(Task { job, stage, index, number, attempt, work, proven_start, producers }),
+                );
             }
             Action::Cancel { worker, attempt } => self.order(worker, Order::Cancel(attempt)),
             Action::Accept(job, winner) => {

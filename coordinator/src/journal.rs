@@ -11,7 +11,7 @@ use prost::Message;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tenon_model::{Cannot, Failure, JobId, JobStatus, Result, Work};
+use tenon_model::{Cannot, Failure, JobId, JobStatus, Result, Upload, Work};
 use tenon_proto::{VERSION, pack, unpack, v1};
 
 use crate::dispatcher::Accepted;
@@ -21,6 +21,7 @@ const FORMAT_VERSION: i64 = 1;
 const SCHEMA: &str = "
     CREATE TABLE jobs (id INTEGER PRIMARY KEY, request BLOB NOT NULL, status BLOB, commit_plan TEXT, ended INTEGER NOT NULL DEFAULT 0);
     CREATE TABLE folders (job INTEGER REFERENCES jobs ON DELETE CASCADE, purpose TEXT, path TEXT NOT NULL, PRIMARY KEY (job, purpose));
+    CREATE TABLE uploads (job INTEGER REFERENCES jobs ON DELETE CASCADE, path TEXT NOT NULL, id TEXT NOT NULL);
     CREATE TABLE memos (job INTEGER REFERENCES jobs ON DELETE CASCADE, name TEXT, version TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (job, name));
     CREATE TABLE stages (job INTEGER REFERENCES jobs ON DELETE CASCADE, stage INTEGER, fingerprint BLOB NOT NULL, PRIMARY KEY (job, stage));
     CREATE TABLE winners (
@@ -43,6 +44,7 @@ pub struct Entry {
     pub commit: Option<Commit>,
     pub ended: bool,
     pub folders: Vec<(String, PathBuf)>,
+    pub uploads: Vec<Upload>,
 }
 
 impl Journal {
@@ -101,7 +103,14 @@ impl Journal {
                 let mut query = database.prepare_cached("SELECT purpose, path FROM folders WHERE job = ?")?;
                 query.query_map([id], |row| Ok((row.get(0)?, row.get::<_, String>(1)?.into())))?.collect()
             })?;
+            let uploads = self.with(|database| {
+                let mut query = database.prepare_cached("SELECT path, id FROM uploads WHERE job = ?")?;
+                query
+                    .query_map([id], |row| Ok(Upload { path: row.get(0)?, id: row.get(1)?, tags: Vec::new() }))?
+                    .collect()
+            })?;
             Ok(Entry {
+                uploads,
                 id: JobId(id as u64),
                 request: Message::decode(request.as_slice()).map_err(unusable)?,
                 status: status
@@ -127,6 +136,14 @@ impl Journal {
         self.with(|database| {
             database
                 .execute("REPLACE INTO folders VALUES (?, ?, ?)", params![key(job), purpose, path.to_string_lossy()])
+                .map(drop)
+        })
+    }
+
+    pub fn add_upload(&self, job: JobId, upload: &Upload) -> Result<()> {
+        self.with(|database| {
+            database
+                .execute("INSERT INTO uploads VALUES (?, ?, ?)", params![key(job), upload.path, upload.id])
                 .map(drop)
         })
     }
@@ -161,7 +178,7 @@ impl Journal {
         let mut hasher = blake3::Hasher::new();
         // Tasks share their plan, which can be large, and differ in what they read.
         hasher.update(VERSION.as_bytes()).update(&pack(&tasks.first()));
-        tasks.iter().for_each(|work| _ = hasher.update(&pack(&(&work.splits, work.step.partitions()))));
+        tasks.iter().for_each(|work| _ = hasher.update(&pack(&(&work.splits, work.step.reads(1)))));
         let (fingerprint, place) = (hasher.finalize(), params![key(job), stage as i64]);
         let outcomes: Vec<Vec<u8>> = self.with(|database| {
             let known: Option<Vec<u8>> = database
@@ -217,8 +234,9 @@ impl Journal {
                 "UPDATE jobs SET status = ?, ended = 1 WHERE id = ?",
                 params![v1::Job::from(status.clone()).encode_to_vec(), job],
             )?;
-            database.execute("DELETE FROM stages WHERE job = ?", [job])?;
-            database.execute("DELETE FROM memos WHERE job = ?", [job])?;
+            for table in ["stages", "memos", "uploads"] {
+                database.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
+            }
             forgotten
                 .iter()
                 .try_for_each(|&old| database.execute("DELETE FROM jobs WHERE id = ?", [key(old)]).map(drop))

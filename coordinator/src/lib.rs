@@ -11,6 +11,7 @@ mod planner;
 mod registry;
 pub mod scheduler;
 mod service;
+mod web;
 
 pub use dispatcher::Dispatcher;
 pub use job::{Handover, JobHandle, Site, SiteKind};

@@ -66,16 +66,12 @@ impl Metrics {
         ] {
             self.rows.get_or_create(&[("fate", fate)]).inc_by(rows);
         }
-        for (why, bytes) in [
-            ("broadcast", report.traffic.broadcast_bytes),
-            ("shuffle", report.traffic.shuffle_bytes),
-            ("spill", report.traffic.spill_bytes),
-        ] {
+        for (why, bytes) in report.traffic.moved() {
             self.bytes.get_or_create(&[("reason", why)]).inc_by(bytes);
         }
     }
 
-    /// In the OpenMetrics text format.
+    /// In Prometheus's own text format, which differs from OpenMetrics in giving a counter's full name.
     pub fn encode(&self, workers: &[WorkerStatus], jobs_running: usize) -> String {
         for (state, busy) in [("busy", true), ("idle", false)] {
             self.workers
@@ -85,6 +81,9 @@ impl Metrics {
         self.jobs_running.set(jobs_running as i64);
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+        let counters: Vec<&str> =
+            text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")).collect();
+        let rename = |renamed: String, name: &&str| renamed.replace(&format!(" {name} "), &format!(" {name}_total "));
+        counters.iter().fold(text.replace("# EOF\n", ""), rename)
     }
 }

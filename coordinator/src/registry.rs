@@ -64,14 +64,14 @@ impl Registry {
 
     fn recover_job(
         self: &Arc<Self>,
-        journal::Entry { id, request, status, commit, ended, folders }: journal::Entry,
+        journal::Entry { id, request, status, commit, ended, folders, mut uploads }: journal::Entry,
     ) -> Result<()> {
         let mut adopted =
             folders.into_iter().filter_map(|(purpose, path)| Some((purpose, Scratch::adopt(&path)?))).collect();
         let Some(status) = status else {
             let spec = JobSpec::try_from(request.clone())?;
             let handle = self.enter(id, request.request_id, &spec, self.claims_of(&spec).unwrap_or_default());
-            *handle.adopted.lock() = adopted;
+            (*handle.adopted.lock(), *handle.uploads.lock()) = (adopted, uploads);
             tracing::info!(job = %id, "job resumes");
             self.site.dispatcher.expect(id);
             self.runtime.spawn(self.clone().run(spec, handle, RETURN_OF_WORKERS));
@@ -80,7 +80,8 @@ impl Registry {
         let handle = Arc::new(JobHandle::new(status));
         if let Some(commit) = commit.as_ref().filter(|_| !ended) {
             tracing::info!(job = %id, "job completes its commit");
-            let status = handle.conclusion(commit.carry_out().err());
+            let status = handle.conclusion(commit.carry_out(&self.site.store, &mut uploads).err());
+            uploads.iter().for_each(|upload| self.site.store.abort(upload));
             self.shared.journal.end_job(&status, &[])?;
             handle.status.send_replace(status);
         }

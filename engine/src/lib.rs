@@ -30,11 +30,13 @@ pub use format::{Locator, Value, check_scan};
 pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_delimiter, parse_quoting};
 pub use join::{NearMiss, filter_words, find_near_misses};
 pub use key::{RuleChain, tolerance};
-pub use output::{Delivery, Destination, Move, StagedPiece, Stream, compress, write_rejects};
+pub use output::{
+    Completion, Delivery, Destination, Move, ObjectDestination, StagedPiece, Stream, compress, write_rejects,
+};
 pub use pipeline::{Control, Crew};
 pub use run::{Context, Supplies};
 pub use sample::{Effort, Sample, sample};
 pub use scratch::{Scratch, TempFolder, temp_failure};
 pub use shuffle::{Frames, Partitions, ShuffleFile, StoredFrames};
-pub use store::{CLUSTER_PREFIX, PRIVATE_FOLDER, Store, real_path};
+pub use store::{CLUSTER_PREFIX, FarStore, PRIVATE_FOLDER, Reply, S3_PREFIX, Store};
 pub use table::Table;

@@ -3,11 +3,12 @@
 //! Blocks are numbered as they are claimed. Whatever must happen in that order goes through a [`Turnstile`].
 //! When blocks fail, the failure of the earliest one is reported, so an error does not depend on timing.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tenon_model::{Failure, Result};
+use tenon_model::{Failure, Result, Upload};
 
 use crate::record::Block;
 
@@ -16,6 +17,7 @@ use crate::record::Block;
 pub struct Control {
     cancelled: AtomicBool,
     bytes_read: AtomicU64,
+    on_upload: OnceLock<Box<dyn Fn(Upload) + Send + Sync>>,
 }
 
 impl Control {
@@ -29,6 +31,15 @@ impl Control {
 
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Ordering::Relaxed)
+    }
+
+    /// `listener` hears of each upload to S3 as it begins, since none can be found later.
+    pub fn on_upload(&self, listener: impl Fn(Upload) + Send + Sync + 'static) {
+        let _ = self.on_upload.set(Box::new(listener));
+    }
+
+    pub fn announce(&self, upload: Upload) {
+        self.on_upload.get().inspect(|listener| listener(upload));
     }
 
     pub(crate) fn add_bytes_read(&self, bytes: u64) {

@@ -47,7 +47,7 @@ impl<'a> Context<'a> {
             Step::Settle(..) | Step::Reduce(..) | Step::Sort(..) => &nothing,
         };
         let source = self.open(scan, &task.work.splits, task.proven_start);
-        let outcome = OpenSinks::new(task, self.store, self.stream, self.budget.group_bytes).and_then(|sinks| {
+        let outcome = OpenSinks::new(task, self).and_then(|sinks| {
             let outcome = self.carry_out(task, &*source, &sinks, supplies)?;
             Ok(Outcome { pieces: sinks.finish()?, ..outcome })
         });

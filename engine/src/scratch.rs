@@ -33,10 +33,13 @@ impl Scratch {
 
     /// Takes over the folder at `path`, if it is one of ours and its process has gone.
     pub fn adopt(path: &Path) -> Option<Scratch> {
-        let is_ours = path.file_name()?.as_encoded_bytes().starts_with(PREFIX.as_bytes())
-            && path.symlink_metadata().ok()?.is_dir();
-        let lock = is_ours.then(|| File::options().write(true).open(path.join(LOCK)).ok())??;
+        let lock = Self::is_one(path).then(|| File::options().write(true).open(path.join(LOCK)).ok())??;
         lock.try_lock().ok().map(|()| Scratch { path: path.to_owned(), _lock: lock })
+    }
+
+    pub fn is_one(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+            && path.symlink_metadata().is_ok_and(|about| about.is_dir())
     }
 
     pub fn path(&self) -> &Path {

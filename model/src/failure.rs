@@ -25,8 +25,8 @@ pub enum FailureKind {
     Data,
     /// I/O or the cluster failed. Another attempt may succeed.
     Io,
-    /// An input is no longer what was planned. No attempt can succeed.
-    InputChanged,
+    /// An input is no longer what was planned, or a store has been down for too long. No attempt can succeed.
+    Unavailable,
     /// These attempts' shuffle files cannot be read, so their tasks must run again.
     ShuffleLost(Vec<AttemptId>),
     /// The broadcast table does not fit in memory.
@@ -113,13 +113,15 @@ impl Display for Failure {
 
 impl std::error::Error for Failure {}
 
-/// Says what was being done when I/O failed.
+/// Says what was being done when I/O failed, unless the error wraps a failure that already does.
 pub trait Cannot<T> {
     fn cannot(self, action: &str, subject: impl Display) -> Result<T>;
 }
 
 impl<T> Cannot<T> for io::Result<T> {
     fn cannot(self, action: &str, subject: impl Display) -> Result<T> {
-        self.map_err(|error| Failure::io(format!("cannot {action} {subject}: {error}")))
+        self.map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Failure::io(format!("cannot {action} {subject}: {error}")))
+        })
     }
 }

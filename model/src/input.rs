@@ -41,11 +41,13 @@ impl Position {
 pub struct StoredFile {
     /// What the user calls it.
     pub name: String,
-    /// Relative to the data root on a cluster.
+    /// Relative to the data root on a cluster, or an `s3://` URL.
     pub path: String,
     pub size: u64,
     /// Nanoseconds since 1970. A file that is named by its content has no need of it.
     pub modified: Option<i128>,
+    /// What pins an object in S3.
+    pub etag: Option<String>,
     /// The BLAKE3 hash of the content in hex, where it is known.
     pub digest: Option<String>,
 }

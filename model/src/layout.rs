@@ -195,6 +195,8 @@ impl SinkFormat {
 pub enum Target {
     /// Each attempt writes a piece of its own in this folder.
     Pieces(String),
+    /// Each attempt uploads its task's part file below this S3 prefix, and leaves the upload incomplete.
+    Parts(String),
     /// Straight to the standard output of a local run, which never repeats an attempt.
     Stream,
 }

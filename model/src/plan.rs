@@ -16,7 +16,7 @@ pub struct Work {
     pub splits: Vec<Split>,
     /// A template whose role has no sink is only counted.
     pub sinks: Arc<Sinks>,
-    /// Parquet is read or written, which takes a share of the memory.
+    /// Parquet or S3 is read or written, which takes a share of the memory.
     pub columnar: bool,
 }
 
@@ -43,11 +43,16 @@ impl Step {
         matches!(self, Step::Exchange(..) | Step::Scatter(_))
     }
 
-    /// The partitions that it reads.
-    pub fn partitions(&self) -> Vec<usize> {
+    /// Each input and partition that it reads, in order.
+    pub fn reads(&self, inputs: usize) -> Vec<(usize, usize)> {
         match self {
-            Step::Reduce(_, pairings) => pairings.iter().map(|pairing| pairing.stream).collect(),
-            Step::Sort(_, partitions) => partitions.clone(),
+            Step::Reduce(join, pairings) => {
+                let (table, stream) = (join.table_side as usize, join.table_side.other() as usize);
+                pairings.iter().flat_map(|pairing| [(table, pairing.table), (stream, pairing.stream)]).collect()
+            }
+            Step::Sort(_, partitions) => {
+                partitions.iter().flat_map(|&partition| (0..inputs).map(move |input| (input, partition))).collect()
+            }
             _ => Vec::new(),
         }
     }

@@ -75,6 +75,12 @@ pub struct Traffic {
     pub sorted_runs: u64,
 }
 
+impl Traffic {
+    pub fn moved(&self) -> [(&'static str, u64); 3] {
+        [("broadcast", self.broadcast_bytes), ("shuffled", self.shuffle_bytes), ("spilled", self.spill_bytes)]
+    }
+}
+
 impl AddAssign for Traffic {
     fn add_assign(&mut self, other: Traffic) {
         self.broadcast_bytes += other.broadcast_bytes;
@@ -154,6 +160,16 @@ pub struct Report {
     pub plan: Vec<String>,
     pub hottest_keys: Vec<HotKey>,
     pub counters: BTreeMap<String, i64>,
+}
+
+impl Report {
+    /// The lines of the table of counts.
+    pub fn labelled_counts(&self) -> impl Iterator<Item = (String, Counts)> {
+        self.tables.iter().flat_map(|table| {
+            let incoming = table.incoming.map(|counts| (format!("into {}", table.label), counts));
+            incoming.into_iter().chain([(table.label.clone(), table.counts)])
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

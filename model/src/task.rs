@@ -22,6 +22,11 @@ pub enum Order {
 pub enum Notice {
     /// Give me no more tasks.
     Draining,
+    /// Someone must abort it if the attempt does not win.
+    UploadBegun {
+        attempt: AttemptId,
+        upload: Upload,
+    },
     Progress {
         attempt: AttemptId,
         bytes: u64,
@@ -39,6 +44,8 @@ pub struct Task {
     pub stage: usize,
     /// Its place in its stage.
     pub index: usize,
+    /// Its place among all the job's tasks.
+    pub number: usize,
     pub attempt: AttemptId,
     pub work: Arc<Work>,
     /// Where the first split's first record starts, if the split before it has proven that.
@@ -82,4 +89,14 @@ pub struct Piece {
     pub bytes: u64,
     /// In a piece of records, where some of its frames start.
     pub frame_starts: Vec<u64>,
+    pub upload: Option<Upload>,
+}
+
+/// A multipart upload to S3. Until it is completed, it is invisible and cannot even be listed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Upload {
+    pub path: String,
+    pub id: String,
+    /// One for each part.
+    pub tags: Vec<String>,
 }

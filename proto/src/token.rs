@@ -51,6 +51,10 @@ impl Token {
         self.header.as_bytes().ct_eq(authorization).into()
     }
 
+    pub fn is(&self, secret: &str) -> bool {
+        self.admits(format!("Bearer {}", secret.trim()).as_bytes())
+    }
+
     pub fn guard(&self) -> Guard {
         Guard(self.clone())
     }

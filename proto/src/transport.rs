@@ -76,6 +76,11 @@ impl Remote {
         Ok(Remote { endpoint, url })
     }
 
+    /// How much a stream may send ahead of its reader. It bounds both the memory and the speed over a long line.
+    pub fn with_window(self, bytes: u32) -> Remote {
+        Remote { endpoint: self.endpoint.initial_stream_window_size(bytes), ..self }
+    }
+
     pub fn is_loopback(&self) -> bool {
         let host = self.endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
@@ -126,6 +131,11 @@ impl Listener {
         // The server's own nodelay setting does not reach sockets that it is handed.
         let incoming = TcpIncoming::bind(address).cannot("listen on", address)?.with_nodelay(Some(true));
         Ok(Listener { address: incoming.local_addr().cannot("listen on", address)?, incoming, server })
+    }
+
+    /// For browsers, which speak HTTP/2 only over TLS.
+    pub fn with_http1(self) -> Listener {
+        Listener { server: self.server.accept_http1(true), ..self }
     }
 
     pub async fn serve(mut self, routes: Routes) -> Result<()> {

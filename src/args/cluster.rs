@@ -112,12 +112,18 @@ impl ServerArgs {
 
 #[derive(Args)]
 pub struct CoordinatorArgs {
-    /// The folder that cluster: paths are under; every worker must see it too
+    /// The folder that cluster: paths are under
     #[arg(long, value_name = "DIR", env = "TENON_DATA_ROOT")]
     pub data_root: PathBuf,
     /// Where to keep the journal, so that jobs survive a restart [default: they do not]
     #[arg(long, value_name = "DIR", env = "TENON_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
+    /// A place in S3 that jobs may read and write, such as s3://bucket/data; may be repeated
+    #[arg(long, value_name = "URL", env = "TENON_S3_PREFIX", value_delimiter = ',')]
+    pub s3_prefix: Vec<String>,
+    /// Where to serve the web page, metrics and health routes [default: 127.0.0.1:7071]
+    #[arg(long, value_name = "IP:PORT", env = "TENON_HTTP")]
+    pub http: Option<SocketAddr>,
     /// Where to serve gRPC
     #[arg(long, value_name = "IP:PORT", env = "TENON_LISTEN", default_value = "127.0.0.1:7070")]
     pub listen: SocketAddr,
@@ -143,9 +149,9 @@ impl CoordinatorArgs {
 
 #[derive(Args)]
 pub struct WorkerArgs {
-    /// Where this machine has the coordinator's data root
+    /// Where this machine has the coordinator's data root [default: read and write through the coordinator]
     #[arg(long, value_name = "DIR", env = "TENON_DATA_ROOT")]
-    pub data_root: PathBuf,
+    pub data_root: Option<PathBuf>,
     /// Where to serve shuffle files to other workers
     #[arg(long, value_name = "IP:PORT", env = "TENON_LISTEN", default_value = "127.0.0.1:0")]
     pub listen: SocketAddr,

@@ -7,13 +7,18 @@ use parking_lot::Mutex;
 use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table};
 use tenon_model::{
     AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Step, Task,
+    Upload,
 };
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::Worker;
-use crate::fetch::{PartitionFrames, Waiter};
+use crate::fetch::Waiter;
+use crate::partitions::Puller;
 use crate::tables::TableKey;
+
+type Ending = (Bounds, Result<Outcome>, Option<ShuffleFile>);
 
 pub struct Running {
     pub id: AttemptId,
@@ -21,23 +26,32 @@ pub struct Running {
     worker: Arc<Worker>,
     control: Arc<Control>,
     cancelled: CancellationToken,
-    thread: JoinHandle<(Bounds, Result<Outcome>, Option<ShuffleFile>)>,
+    uploads: mpsc::UnboundedReceiver<Upload>,
+    thread: JoinHandle<Ending>,
 }
 
 impl Running {
     pub fn start(worker: &Arc<Worker>, task: Task) -> Running {
         let (id, job, control, cancelled) =
             (task.attempt, task.job, Arc::<Control>::default(), CancellationToken::new());
-        let attempt = Attempt {
-            worker: worker.clone(),
-            task,
-            control: control.clone(),
-            waiter: Waiter::new(cancelled.clone()),
-            broadcast_bytes: AtomicU64::new(0),
-            shuffle_file: Mutex::new(None),
-        };
-        let thread = tokio::task::spawn_blocking(move || attempt.run());
-        Running { id, job, worker: worker.clone(), control, cancelled, thread }
+        let (begun, uploads) = mpsc::unbounded_channel();
+        control.on_upload(move |upload| drop(begun.send(upload)));
+        let shared = (worker.clone(), control.clone(), Waiter::new(cancelled.clone()));
+        let thread = tokio::task::spawn_blocking(move || {
+            let ((worker, control, waiter), task) = (&shared, &task);
+            let (broadcast_bytes, shuffle_file) = Default::default();
+            Attempt {
+                worker,
+                task,
+                control,
+                waiter,
+                puller: Puller::new(worker, task, waiter),
+                broadcast_bytes,
+                shuffle_file,
+            }
+            .run()
+        });
+        Running { id, job, worker: worker.clone(), control, cancelled, uploads, thread }
     }
 
     pub fn cancel(&self) {
@@ -49,11 +63,16 @@ impl Running {
         Notice::Progress { attempt: self.id, bytes: self.control.bytes_read() }
     }
 
-    pub async fn ended(&mut self) -> Notice {
+    /// Must not be called again once it has given the end.
+    pub async fn next_notice(&mut self) -> Notice {
         let crashed = |error| {
             (Bounds::default(), Err(Failure::io(format!("a task crashed ({error}); please report this"))), None)
         };
-        let (bounds, result, shuffle_file) = (&mut self.thread).await.unwrap_or_else(crashed);
+        let (bounds, result, shuffle_file) = tokio::select! {
+            biased;
+            Some(upload) = self.uploads.recv() => return Notice::UploadBegun { attempt: self.id, upload },
+            ending = &mut self.thread => ending.unwrap_or_else(crashed),
+        };
         let result = self.control.check().and(result).map(Box::new);
         if let (Ok(_), Some(file)) = (&result, shuffle_file) {
             self.worker.shuffle_files.lock().insert(self.id, (self.job, Arc::new(file)));
@@ -62,18 +81,19 @@ impl Running {
     }
 }
 
-struct Attempt {
-    worker: Arc<Worker>,
-    task: Task,
-    control: Arc<Control>,
-    waiter: Waiter,
+struct Attempt<'a> {
+    worker: &'a Worker,
+    task: &'a Task,
+    control: &'a Control,
+    waiter: &'a Waiter,
+    puller: Puller<'a>,
     broadcast_bytes: AtomicU64,
     shuffle_file: Mutex<Option<ShuffleFile>>,
 }
 
-impl Attempt {
-    fn run(self) -> (Bounds, Result<Outcome>, Option<ShuffleFile>) {
-        let Task { job, stage, index, attempt, ref work, .. } = self.task;
+impl Attempt<'_> {
+    fn run(self) -> Ending {
+        let Task { job, stage, index, attempt, ref work, .. } = *self.task;
         let _job = tracing::info_span!("job", id = %job).entered();
         let _task = tracing::info_span!("task", stage, index).entered();
         let _attempt = tracing::info_span!("attempt", id = %attempt).entered();
@@ -86,28 +106,33 @@ impl Attempt {
             }
             _ => self.worker.tables.lock().make_room(self.worker.budget),
         }
-        let (bounds, mut result) = self.context().run(&self.task, &self);
+        let (bounds, mut result) = self.context().run(self.task, &self);
         if let Ok(outcome) = &mut result {
             outcome.tally.traffic.broadcast_bytes = self.broadcast_bytes.into_inner();
+            if self.control.check().is_err() {
+                outcome
+                    .pieces
+                    .values()
+                    .flat_map(|piece| &piece.upload)
+                    .for_each(|upload| self.worker.resources.store.abort(upload));
+            }
         }
         tracing::debug!(succeeded = result.is_ok(), "attempt ended");
         (bounds, result, self.shuffle_file.into_inner())
     }
 
     fn context(&self) -> Context<'_> {
-        let Worker { resources, budget, stream, tables, .. } = &*self.worker;
+        let Worker { resources, budget, stream, tables, .. } = self.worker;
         let budget = budget.for_work(self.task.work.columnar).less(tables.lock().bytes());
         Context {
             store: &resources.store,
             temp: &resources.temp,
             budget,
-            control: &self.control,
+            control: self.control,
             stream: stream.as_deref(),
         }
     }
-}
 
-impl Attempt {
     fn build(&self, link: &Link) -> Result<Arc<Table>> {
         let (tables, files) = (&self.worker.tables, self.broadcast_files(link)?);
         tables.lock().make_room(self.worker.budget);
@@ -123,11 +148,11 @@ impl Attempt {
     }
 }
 
-impl Supplies for Attempt {
+impl Supplies for Attempt<'_> {
     fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>> {
         let Some(network) = &self.worker.network else { return Ok(link.files.clone()) };
         let (files, fetched_bytes) =
-            network.fetch_broadcast(&link.files, self.worker.resources.temp.path()?, &self.waiter)?;
+            network.fetch_broadcast(&link.files, self.worker.resources.temp.path()?, self.waiter)?;
         self.broadcast_bytes.fetch_add(fetched_bytes, Relaxed);
         Ok(files)
     }
@@ -146,8 +171,8 @@ impl Supplies for Attempt {
     }
 }
 
-impl Partitions for Attempt {
+impl Partitions for Attempt<'_> {
     fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>> {
-        Ok(Box::new(PartitionFrames::new(&self.worker, &self.task.producers[input], partition, &self.waiter)))
+        Ok(self.puller.open(input, partition))
     }
 }

@@ -4,6 +4,8 @@
 mod attempt;
 mod fetch;
 mod link;
+mod partitions;
+mod relay;
 mod shuffle_service;
 mod tables;
 
@@ -13,12 +15,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenon_engine::{Budget, ShuffleFile, Store, Stream, TempFolder};
-use tenon_model::{AttemptId, JobId, Notice, Order, Peer, WorkerProfile};
+use tenon_model::{AttemptId, Failure, FailureKind, JobId, Notice, Order, Peer, WorkerProfile};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use self::attempt::Running;
 use self::fetch::Network;
 pub use self::link::{Membership, run};
+pub use self::relay::Relay;
 use self::tables::Tables;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
@@ -81,9 +84,9 @@ impl Worker {
                         notify(current.progress());
                         continue;
                     }
-                    ended = current.ended() => {
-                        notify(ended);
-                        running = None;
+                    notice = current.next_notice() => {
+                        running.take_if(|_| matches!(notice, Notice::Ended { .. }));
+                        notify(notice);
                         continue;
                     }
                 },
@@ -103,7 +106,7 @@ impl Worker {
         };
         if let Some(mut current) = running {
             current.cancel();
-            current.ended().await;
+            while !matches!(current.next_notice().await, Notice::Ended { .. }) {}
         }
         parting
     }
@@ -125,6 +128,10 @@ impl Worker {
     fn held_files(&self, attempts: &[AttemptId]) -> tenon_model::Result<Vec<Arc<ShuffleFile>>> {
         let held = self.shuffle_files.lock();
         let files = attempts.iter().map(|attempt| held.get(attempt).map(|(_, file)| file.clone()));
-        files.collect::<Option<_>>().ok_or_else(|| fetch::lost(attempts, "its worker no longer has it"))
+        files.collect::<Option<_>>().ok_or_else(|| lost(attempts, "its worker no longer has it"))
     }
+}
+
+fn lost(attempts: &[AttemptId], cause: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::ShuffleLost(attempts.to_vec()), format!("a shuffle file is lost: {cause}"))
 }

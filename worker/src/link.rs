@@ -19,10 +19,12 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::fetch::{Network, SELF_SIGNED_NAME};
+use crate::partitions::STREAMS_AHEAD;
 use crate::shuffle_service::ShuffleService;
 use crate::{Parting, Resources, Worker};
 
 const BROADCAST_CACHE_BYTES: u64 = 4 << 30;
+const LARGEST_WINDOW: u64 = 32 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -49,16 +51,27 @@ pub async fn run(resources: Resources, membership: Membership, drain: Cancellati
     let url = format!("{scheme}://{}", advertise.unwrap_or_else(|| listener.address.to_string()));
     tracing::info!(address = %listener.address, "listening");
 
+    let window = (resources.memory_limit / 64).clamp(1 << 20, LARGEST_WINDOW);
     let broadcasts = ContentCache::new(resources.temp.path()?.join("broadcast"), BROADCAST_CACHE_BYTES);
     let network = Network {
         coordinator: coordinator.connection(&token),
         token: token.clone(),
         authority,
         broadcasts,
+        window: window as u32,
         peers: Default::default(),
     };
     let peer = Peer { url, certificate: own.map(|own| own.certificate) };
-    let worker = Arc::new(Worker { peer, network: Some(network), ..Worker::new(resources) });
+    let worker = {
+        let local = Worker::new(resources);
+        let windows = window * (local.budget.threads + STREAMS_AHEAD) as u64;
+        Arc::new(Worker {
+            peer,
+            network: Some(network),
+            budget: local.budget.less(windows.min(local.budget.bytes / 2)),
+            ..local
+        })
+    };
 
     let (health, health_service) = tonic_health::server::health_reporter();
     let routes = Routes::new(health_service)

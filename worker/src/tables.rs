@@ -22,7 +22,7 @@ impl TableKey {
         let files = files.iter().map(|file| {
             let mut file = InputFile::clone(file);
             if file.stored.digest.is_some() {
-                (file.stored.name, file.stored.path, file.stored.modified) = Default::default();
+                (file.stored.name, file.stored.path, file.stored.modified, file.stored.etag) = Default::default();
             }
             file
         });

@@ -1,12 +1,13 @@
 //! What others can see of a job, and do to it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenon_engine::{Control, Delivery, Scratch};
-use tenon_model::{Failure, FailureKind, JobId, JobState, JobStatus, Progress, Report, Role, WorkerId};
+use tenon_model::{Failure, FailureKind, JobId, JobState, JobStatus, Progress, Report, Role, Upload, WorkerId};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +20,8 @@ pub struct JobHandle {
     pub(super) stages_started: AtomicUsize,
     /// The scratch folders that the job had before a restart, by their purpose.
     pub(crate) adopted: Mutex<BTreeMap<String, Scratch>>,
+    /// Every upload to S3 that the job has begun.
+    pub(crate) uploads: Arc<Mutex<Vec<Upload>>>,
     pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
     /// Of the latest shuffle.
     pub(crate) partition_bytes: Mutex<Vec<u64>>,
@@ -51,13 +54,14 @@ impl Handover {
 
 impl JobHandle {
     pub fn new(status: JobStatus) -> Self {
-        let (control, cancelled, stages_started, adopted, attempts, partition_bytes) = Default::default();
+        let (control, cancelled, stages_started, adopted, uploads, attempts, partition_bytes) = Default::default();
         JobHandle {
             status: watch::Sender::new(status),
             control,
             cancelled,
             stages_started,
             adopted,
+            uploads,
             attempts,
             partition_bytes,
         }

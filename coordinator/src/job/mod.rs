@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ContentCache, Store, TempFolder};
+use tenon_engine::{Budget, ContentCache, S3_PREFIX, Store, TempFolder};
 use tenon_model::{
     Action, CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Piece, Progress, Result, Role, Sinks,
     StoredFile, Tally,
@@ -75,6 +75,18 @@ impl Site {
     /// Runs a job to its end, and keeps the report in its status up to date. Blocks.
     pub fn run(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
         let _span = tracing::info_span!("job", id = %handle.id()).entered();
+        let (id, uploads, shared) = (handle.id(), handle.uploads.clone(), self.shared().cloned());
+        handle.control.on_upload(move |upload| {
+            let _ = shared.as_ref().map(|shared| shared.journal.add_upload(id, &upload));
+            uploads.lock().push(upload);
+        });
+        let result = self.run_and_publish(spec, handle);
+        // What is left are the uploads of losers, or of a job that has failed.
+        std::mem::take(&mut *handle.uploads.lock()).iter().for_each(|upload| self.store.abort(upload));
+        result
+    }
+
+    fn run_and_publish(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
         handle.show("planning", 0.0);
         planner::check(spec)?;
         let files: Vec<Vec<StoredFile>> = self
@@ -123,7 +135,7 @@ impl Site {
                 .collect();
         });
         let mut start = |shapes: &Shapes| {
-            let columnar = tables.has_parquet() || shapes.has_parquet();
+            let columnar = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
             let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
             // A job that may yet fail a check or start over must not have shown any of its rows.
             let may_stream = !spec.has_checks() && !tables.may_have_more_columns() && !shapes.is_parquet(Role::Rows);
@@ -150,7 +162,7 @@ impl Site {
         run.deliveries()
     }
 
-    fn shared(&self) -> Option<&Shared> {
+    fn shared(&self) -> Option<&Arc<Shared>> {
         if let SiteKind::Cluster(shared) = &self.kind { Some(shared) } else { None }
     }
 
@@ -209,6 +221,13 @@ impl Site {
             std::thread::sleep(Duration::from_millis(100));
         }
     }
+}
+
+fn uses_s3(spec: &JobSpec) -> bool {
+    spec.inputs()
+        .map(Input::to_string)
+        .chain(spec.outputs.values().map(|output| output.name().to_owned()))
+        .any(|path| path.starts_with(S3_PREFIX))
 }
 
 enum Planner<'a> {

@@ -1,13 +1,16 @@
 //! Where each of a job's outputs is written while it runs, and how it gets from there to its place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tenon_engine::{Delivery, Destination, Move, PRIVATE_FOLDER, Scratch, StagedPiece, temp_failure, write_rejects};
-use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target};
+use tenon_engine::{
+    Completion, Delivery, Destination, Move, ObjectDestination, PRIVATE_FOLDER, S3_PREFIX, Scratch, StagedPiece, Store,
+    temp_failure, write_rejects,
+};
+use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload};
 
 use super::{Handover, JobHandle, Run, Site, SiteKind};
 
@@ -16,6 +19,7 @@ const HOLDING: &str = "holding";
 #[derive(Default)]
 pub struct Placement {
     destinations: BTreeMap<Role, Destination>,
+    objects: BTreeMap<Role, ObjectDestination>,
     /// For the pieces of the client's outputs, and for the records between passes.
     held: Option<Scratch>,
     folders: BTreeMap<Role, PathBuf>,
@@ -24,15 +28,28 @@ pub struct Placement {
 /// All that is left to do for a job that has succeeded. Once it is in the journal, recovery only rolls forward.
 #[derive(Serialize, Deserialize)]
 pub struct Commit {
-    moves: Vec<Move>,
+    /// Side files first.
+    steps: Vec<Publication>,
     /// The outputs that wait for the client.
     kept: Vec<(Role, Delivery)>,
 }
 
+#[derive(Serialize, Deserialize)]
+enum Publication {
+    File(Move),
+    Objects(Completion),
+}
+
 impl Commit {
-    /// May be repeated after a crash at any point.
-    pub fn carry_out(&self) -> Result<()> {
-        self.moves.iter().try_for_each(Move::carry_out)
+    /// Takes the uploads that it completes out of `uploads`. May be repeated after a crash at any point.
+    pub fn carry_out(&self, store: &Store, uploads: &mut Vec<Upload>) -> Result<()> {
+        self.steps.iter().try_for_each(|step| match step {
+            Publication::File(file) => file.carry_out(),
+            Publication::Objects(objects) => {
+                let winners: HashSet<&str> = objects.uploads.iter().map(|(upload, _)| upload.id.as_str()).collect();
+                objects.carry_out(store).map(|()| uploads.retain(|upload| !winners.contains(upload.id.as_str())))
+            }
+        })
     }
 
     pub fn into_handover(self, adopted: &mut BTreeMap<String, Scratch>) -> Handover {
@@ -59,12 +76,19 @@ impl Placement {
         for (&role, output) in spec.outputs.iter().filter(|_| spec.mode == Mode::Run) {
             if let Output::Path(name) = output {
                 roles.push(role);
-                paths.push((name.as_str(), site.store.resolve(name)?));
+                paths.push((name.as_str(), site.store.claim(name)?));
             }
         }
         Destination::check_distinct(&paths)?;
         let inputs: Vec<PathBuf> = files.iter().flatten().map(|file| site.store.path(&file.path)).collect();
         for (role, (name, path)) in roles.into_iter().zip(paths) {
+            if name.starts_with(S3_PREFIX) {
+                let inputs: Vec<&StoredFile> = files.iter().flatten().collect();
+                placement
+                    .objects
+                    .insert(role, ObjectDestination::prepare(&site.store, name, spec.writing.overwrite, &inputs)?);
+                continue;
+            }
             let purpose = format!("{role:?}");
             let destination = Destination::prepare(
                 name,
@@ -91,7 +115,19 @@ impl Placement {
         for &role in spec.outputs.keys().filter(|_| spec.mode == Mode::Run) {
             let folder = match self.destinations.get(&role) {
                 Some(destination) => destination.staging().to_owned(),
-                None if role == Role::Rows && may_stream && matches!(site.kind, SiteKind::Local { streams: true }) => {
+                None if let Some(prefix) = self
+                    .objects
+                    .get(&role)
+                    .filter(|object| object.is_folder() && !matches!(role, Role::Rejects(_))) =>
+                {
+                    targets.insert(role, Target::Parts(prefix.url.clone()));
+                    continue;
+                }
+                None if role == Role::Rows
+                    && !self.objects.contains_key(&role)
+                    && may_stream
+                    && matches!(site.kind, SiteKind::Local { streams: true }) =>
+                {
                     targets.insert(role, Target::Stream);
                     continue;
                 }
@@ -124,22 +160,22 @@ impl Placement {
     }
 
     /// Publishes the outputs that have a place here, side files first, and hands over the rest.
-    pub fn publish(
-        self,
-        site: &Site,
-        handle: &JobHandle,
-        mut deliveries: BTreeMap<Role, Delivery>,
-    ) -> Result<Handover> {
-        let moves = self
-            .destinations
-            .iter()
-            .map(|(role, destination)| destination.assemble(&deliveries.remove(role).unwrap_or_default()));
-        let commit = Commit { moves: moves.collect::<Result<_>>()?, kept: deliveries.into_iter().collect() };
+    pub fn publish(self, site: &Site, handle: &JobHandle, deliveries: BTreeMap<Role, Delivery>) -> Result<Handover> {
+        let mut commit = Commit { steps: Vec::new(), kept: Vec::new() };
+        for (role, delivery) in deliveries {
+            match (self.destinations.get(&role), self.objects.get(&role)) {
+                (Some(file), _) => commit.steps.push(Publication::File(file.assemble(&delivery)?)),
+                (_, Some(object)) => {
+                    commit.steps.push(Publication::Objects(object.assemble(&site.store, &delivery, &handle.control)?))
+                }
+                _ => commit.kept.push((role, delivery)),
+            }
+        }
         handle.control.check()?;
         if let Some(shared) = site.shared() {
             shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
         }
-        commit.carry_out()?;
+        commit.carry_out(&site.store, &mut handle.uploads.lock())?;
         Ok(Handover {
             _pieces: self.held.filter(|_| !commit.kept.is_empty()),
             deliveries: commit.kept.into_iter().collect(),
@@ -158,7 +194,11 @@ impl Run<'_> {
                     .get(&role)
                     .into_iter()
                     .flatten()
-                    .map(|piece| StagedPiece { path: folder.join(&piece.name), bytes: piece.bytes })
+                    .map(|piece| StagedPiece {
+                        path: folder.join(&piece.name),
+                        bytes: piece.bytes,
+                        upload: piece.upload.clone(),
+                    })
                     .collect()
             };
             let delivery = if let Role::Rejects(own_table) = role {
@@ -170,7 +210,7 @@ impl Run<'_> {
                 write_rejects(&self.site.store, tables, Compression::of_file(name), &mut out)?;
                 let bytes = out.flush().and_then(|()| path.metadata()).cannot("write", name)?.len();
                 Delivery {
-                    pieces: vec![StagedPiece { path, bytes }],
+                    pieces: vec![StagedPiece { path, bytes, upload: None }],
                     extension: "csv".to_owned(),
                     ..Delivery::default()
                 }

@@ -177,6 +177,7 @@ impl Run<'_> {
                     Update::Progress(task, bytes) => meter.advance(task, bytes),
                     Update::Accepted(accepted) => fresh.push(accepted),
                     Update::AttemptEnded(record) => self.handle.record(record),
+                    Update::UploadBegun(upload) => self.handle.control.announce(upload),
                     Update::Retry => self.handle.report(|report| report.task_retries += 1),
                     Update::Stalled(now) => stalled = now,
                     Update::Ended(result) => ended = Some(result),

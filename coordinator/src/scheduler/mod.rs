@@ -261,7 +261,7 @@ impl Scheduler {
                 }
             }
             Some(
-                FailureKind::Usage | FailureKind::InputChanged | FailureKind::TableTooLarge | FailureKind::UnknownField,
+                FailureKind::Usage | FailureKind::Unavailable | FailureKind::TableTooLarge | FailureKind::UnknownField,
             ) => {
                 self.fail(task.job, Cause::Attempt(id));
             }

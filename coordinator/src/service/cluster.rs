@@ -55,6 +55,25 @@ impl Cluster for Service {
             store.read_in_chunks(&file, CHUNK_BYTES, |data, _| send(v1::FetchBroadcastResponse { data: data.into() }))
         })))
     }
+
+    async fn read_range(
+        &self,
+        request: Request<v1::ReadRangeRequest>,
+    ) -> Result<Response<v1::ReadRangeResponse>, Status> {
+        let v1::ReadRangeRequest { file, start, end } = request.into_inner();
+        let file = unpack(&file)?;
+        let data = self.blocking(move |service| service.registry.site.store.relay_read(&file, start..end)).await?;
+        Ok(Response::new(v1::ReadRangeResponse { data: data.into() }))
+    }
+
+    async fn write_piece(
+        &self,
+        request: Request<v1::WritePieceRequest>,
+    ) -> Result<Response<v1::WritePieceResponse>, Status> {
+        let v1::WritePieceRequest { path, offset, data } = request.into_inner();
+        self.blocking(move |service| service.registry.site.store.relay_write(&path, offset, &data)).await?;
+        Ok(Response::new(v1::WritePieceResponse {}))
+    }
 }
 
 /// A worker that listens on every interface is reached at the address that it called from.

@@ -4,7 +4,7 @@ mod cluster;
 mod files;
 mod jobs;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -26,17 +26,22 @@ use crate::job::{Shared, Site, SiteKind};
 use crate::journal::Journal;
 use crate::registry::Registry;
 use crate::scheduler::Policy;
+use crate::web;
 
 const UPLOAD_CACHE_BYTES: u64 = 20 << 30;
 /// A client has this long between uploading a file and submitting the job that needs it.
 const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
+const USUAL_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7071);
 const MOST_FAILURES_OF_A_TASK: u32 = 8;
 
 pub struct Settings {
     pub data_root: PathBuf,
     pub state_dir: Option<PathBuf>,
+    pub s3_prefixes: Vec<String>,
     pub listen: SocketAddr,
+    /// Where to serve the web page. `None` for the usual place, if that is free.
+    pub http: Option<SocketAddr>,
     pub token: Token,
     pub identity: Option<Identity>,
     pub plaintext: bool,
@@ -50,8 +55,16 @@ struct Service {
 
 /// Serves until `stop` is cancelled.
 pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
-    let store = Store::confined_to(&settings.data_root)?;
+    let store = Store::confined_to(&settings.data_root, &settings.s3_prefixes)?;
     let listener = Listener::bind(settings.listen, settings.identity.as_ref(), settings.plaintext)?;
+    let web_listener =
+        match Listener::bind(settings.http.unwrap_or(USUAL_HTTP), settings.identity.as_ref(), settings.plaintext) {
+            Err(failure) if settings.http.is_none() => {
+                tracing::warn!("no web page: {failure}; choose an address with --http");
+                None
+            }
+            bound => Some(bound?.with_http1()),
+        };
     let private = store.path(PRIVATE_FOLDER);
     let (journal, uploads) =
         (Journal::open(settings.state_dir.as_deref())?, ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES));
@@ -70,7 +83,14 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
     let service = Service { registry };
 
     tracing::info!(address = %listener.address, "listening");
+    let page = web::router(service.registry.clone(), settings.token.clone(), settings.identity.is_some())?;
+    let serve_page = async {
+        let listener = web_listener?;
+        tracing::info!(address = %listener.address, "web page");
+        Some(listener.serve(page.into()).await)
+    };
     let served = tokio::select! {
+        Some(served) = serve_page => served,
         served = listener.serve(service.routes(&settings.token)?) => served,
         () = service.tidy_forever() => Ok(()),
         () = stop.cancelled() => Ok(()),

@@ -3,6 +3,7 @@
 
 mod compress;
 mod layout;
+mod objects;
 mod publish;
 mod rejects;
 mod sinks;
@@ -10,6 +11,8 @@ mod writer;
 
 pub use compress::compress;
 pub(crate) use layout::Layout;
+pub use objects::{Completion, ObjectDestination};
+pub(crate) use publish::part_name;
 pub use publish::{Delivery, Destination, Move, StagedPiece, Stream};
 pub use rejects::write_rejects;
 pub(crate) use sinks::OpenSinks;

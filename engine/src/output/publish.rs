@@ -14,11 +14,11 @@ use parquet::errors::ParquetError;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use tenon_model::{Cannot, Failure, Result};
+use tenon_model::{Cannot, Failure, Result, Upload};
 
 use crate::format::parquet::concatenate;
 use crate::scratch::Scratch;
-use crate::store::real_path;
+use crate::store::{S3_PREFIX, real_path};
 
 /// The finished pieces of one output, in order. Each is a whole file in itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Delivery {
 pub struct StagedPiece {
     pub path: PathBuf,
     pub bytes: u64,
+    /// It is in S3, and not at `path`.
+    pub upload: Option<Upload>,
 }
 
 impl StagedPiece {
@@ -133,8 +135,14 @@ impl Destination {
 
     /// Refuses outputs of which one is, or lies inside, another. Each is a name and the path that it leads to.
     pub fn check_distinct(outputs: &[(&str, PathBuf)]) -> Result<()> {
-        let real =
-            outputs.iter().map(|(name, path)| real_path(path).cannot("write", name)).collect::<Result<Vec<_>>>()?;
+        let real = outputs
+            .iter()
+            .map(
+                |(name, path)| {
+                    if name.starts_with(S3_PREFIX) { Ok(path.clone()) } else { real_path(path).cannot("write", name) }
+                },
+            )
+            .collect::<Result<Vec<_>>>()?;
         for (outer, inner) in (0..real.len()).flat_map(|outer| (0..real.len()).map(move |inner| (outer, inner))) {
             if outer != inner && real[inner].starts_with(&real[outer]) {
                 let (inner, outer) = (outputs[inner].0, outputs[outer].0);
@@ -199,10 +207,8 @@ impl Destination {
     fn gather_parts(&self, delivery: &Delivery) -> io::Result<()> {
         let ready = self.ready_path();
         fs::create_dir_all(&ready)?;
-        // Names must sort in the order of the rows.
-        let digits = delivery.pieces.len().to_string().len().max(5);
         for number in 0..delivery.pieces.len().max(1) {
-            let part = ready.join(format!("part-{number:0digits$}.{}", delivery.extension));
+            let part = ready.join(part_name(number, delivery.pieces.len(), &delivery.extension));
             match delivery.pieces.get(number) {
                 Some(piece) => drop(piece.move_to(&part)?),
                 None => fs::write(&part, &delivery.empty)?,
@@ -262,14 +268,24 @@ impl Move {
     }
 }
 
+/// Names must sort in the order of the rows, however many of them there are.
+pub fn part_name(number: usize, out_of: usize, extension: &str) -> String {
+    let digits = out_of.to_string().len().max(5);
+    format!("part-{number:0digits$}.{extension}")
+}
+
+pub fn is_written_by_a_job(name: &str) -> bool {
+    // Hadoop keeps the checksum of each file beside it.
+    let checked = name.strip_prefix('.').and_then(|name| name.strip_suffix(".crc")).unwrap_or(name);
+    checked.starts_with("part-") && !checked.contains('/') || checked == "_SUCCESS"
+}
+
 /// The name of something in `folder` that no job has put there.
 fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        // Hadoop keeps the checksum of each file beside it.
-        let checked = name.strip_prefix('.').and_then(|name| name.strip_suffix(".crc")).unwrap_or(&name);
-        if !entry.file_type()?.is_file() || !(checked.starts_with("part-") || checked == "_SUCCESS") {
+        if !entry.file_type()?.is_file() || !is_written_by_a_job(&name) {
             return Ok(Some(name));
         }
     }

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use parquet::file::writer::SerializedFileWriter;
 use tenon_model::{Cannot, Failure, Piece, Result, Role, Sink, SinkFormat, Target, Task};
 
-use super::publish::Stream;
 use crate::buffer::Buffer;
 use crate::format::parquet::{Encoded, GroupEncoder, Shape};
-use crate::store::{PieceWriter, Store};
+use crate::run::Context;
+use crate::store::PieceWriter;
 
 /// A piece of records can be split about this finely.
 const FRAME_INDEX_STEP: u64 = 1 << 20;
@@ -18,8 +18,7 @@ const FRAME_INDEX_STEP: u64 = 1 << 20;
 pub struct OpenSinks<'a> {
     sinks: Vec<OpenSink<'a>>,
     task: &'a Task,
-    store: &'a Store,
-    stream: Option<&'a Stream>,
+    context: &'a Context<'a>,
     pub(super) group_bytes: usize,
 }
 
@@ -56,7 +55,7 @@ struct GroupFile {
 pub(super) struct FullGroup(u64, Buffer);
 
 impl<'a> OpenSinks<'a> {
-    pub fn new(task: &'a Task, store: &'a Store, stream: Option<&'a Stream>, group_bytes: usize) -> Result<Self> {
+    pub fn new(task: &'a Task, context: &'a Context<'a>) -> Result<Self> {
         let open = |(&role, plan): (&Role, &'a Sink)| {
             let shape = match &plan.format {
                 SinkFormat::Parquet { codec, borrowed } => {
@@ -70,9 +69,8 @@ impl<'a> OpenSinks<'a> {
         Ok(OpenSinks {
             sinks: task.work.sinks.iter().map(open).collect::<Result<_>>()?,
             task,
-            store,
-            stream,
-            group_bytes,
+            context,
+            group_bytes: context.budget.group_bytes,
         })
     }
 
@@ -99,7 +97,7 @@ impl<'a> OpenSinks<'a> {
     pub(super) fn write(&self, index: usize, bytes: &[u8]) -> Result<()> {
         let OpenSink { plan, bytes: piece, .. } = &self.sinks[index];
         if plan.target == Target::Stream {
-            return self.stream.expect("only a local run plans a stream").write(&plan.empty, bytes);
+            return self.context.stream.expect("only a local run plans a stream").write(&plan.empty, bytes);
         }
         let mut piece = piece.lock();
         let (piece, frame_starts) = match &mut *piece {
@@ -168,7 +166,7 @@ impl<'a> OpenSinks<'a> {
                 open = closed.map_err(|error| self.unwritable(index, &error))?.map(|piece| (piece, Vec::new()));
             }
             if let Some((piece, frame_starts)) = open {
-                pieces.insert(sink.role, Piece { frame_starts, ..piece.finish().cannot("write", &sink.plan.name)? });
+                pieces.insert(sink.role, Piece { frame_starts, ..piece.finish()? });
             }
         }
         Ok(pieces)
@@ -179,7 +177,7 @@ impl<'a> OpenSinks<'a> {
     }
 
     fn create(&self, index: usize) -> Result<PieceWriter> {
-        self.store.create_piece(self.plan(index), self.task, index).cannot("write", &self.plan(index).name)
+        self.context.store.create_piece(self.plan(index), self.task, index, self.context.control)
     }
 
     fn unwritable(&self, index: usize, error: &parquet::errors::ParquetError) -> Failure {

@@ -133,7 +133,8 @@ impl Partitioner<'_> {
 /// Frames of files on this machine. Only one file is open at a time.
 pub struct StoredFrames {
     waiting: std::vec::IntoIter<(Arc<ShuffleFile>, Vec<Frame>)>,
-    current: Option<(File, Option<AttemptId>, std::vec::IntoIter<Frame>)>,
+    current: Option<(Arc<ShuffleFile>, std::vec::IntoIter<Frame>)>,
+    open: Option<File>,
 }
 
 impl StoredFrames {
@@ -142,23 +143,29 @@ impl StoredFrames {
     }
 
     pub(crate) fn new(frames: Vec<(Arc<ShuffleFile>, Vec<Frame>)>) -> Self {
-        StoredFrames { waiting: frames.into_iter(), current: None }
+        StoredFrames { waiting: frames.into_iter(), current: None, open: None }
+    }
+
+    /// Gives up the open file until the next frame is read.
+    pub fn close(&mut self) {
+        self.open = None;
     }
 }
 
 impl Frames for StoredFrames {
     fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
         loop {
-            if let Some((file, maker, frames)) = &mut self.current
+            if let Some((file, frames)) = &mut self.current
                 && let Some(frame) = frames.next()
             {
-                let room = out.append_room(frame.len as usize);
-                file.read_exact_at(room, frame.offset).map_err(|error| lost(*maker, error))?;
-                return Ok(Some(*maker));
+                let open = self.open.take().map_or_else(|| File::open(&file.path), Ok);
+                let read = open.and_then(|open| {
+                    self.open.insert(open).read_exact_at(out.append_room(frame.len as usize), frame.offset)
+                });
+                return read.map(|()| Some(file.maker)).map_err(|error| lost(file.maker, error));
             }
-            let Some((file, frames)) = self.waiting.find(|(_, frames)| !frames.is_empty()) else { return Ok(None) };
-            let opened = File::open(&file.path).map_err(|error| lost(file.maker, error))?;
-            self.current = Some((opened, file.maker, frames.into_iter()));
+            let Some((file, frames)) = self.waiting.next() else { return Ok(None) };
+            (self.current, self.open) = (Some((file, frames.into_iter())), None);
         }
     }
 }

@@ -94,7 +94,7 @@ pub fn status_of(failure: Failure) -> Status {
     let code = match failure.kind {
         FailureKind::Usage => Code::InvalidArgument,
         FailureKind::Data => Code::DataLoss,
-        FailureKind::InputChanged => Code::Aborted,
+        FailureKind::Unavailable => Code::Aborted,
         FailureKind::Cancelled => Code::Cancelled,
         _ => Code::Internal,
     };
@@ -106,7 +106,7 @@ pub fn failure_of(status: &Status, peer: &str) -> Failure {
     match (status.code(), status.source()) {
         (_, Some(cause)) => Failure::io(format!("cannot reach {peer}: {}", explain(cause))),
         (Code::InvalidArgument | Code::NotFound | Code::AlreadyExists, _) => Failure::usage(status.message()),
-        (Code::Aborted, _) => Failure::new(FailureKind::InputChanged, status.message()),
+        (Code::Aborted, _) => Failure::new(FailureKind::Unavailable, status.message()),
         _ => Failure::io(format!("{peer}: {}", status.message())),
     }
 }

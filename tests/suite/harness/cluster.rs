@@ -59,7 +59,7 @@ impl Cluster {
 
     pub fn start_in(mut folder: Folder, options: &str, workers: usize) -> Cluster {
         std::fs::create_dir_all(folder.path("root")).unwrap();
-        let line = format!("tenon coordinator --data-root root {options}");
+        let line = format!("tenon coordinator --data-root root --http 127.0.0.1:0 {options}");
         let coordinator = Process::start(&folder, "coordinator", &format!("{line} --listen 127.0.0.1:0"));
         let address = wait_for("the coordinator", || logged_address(&folder, "coordinator.log", "listening"));
         let scheme = if options.contains("--tls-cert") { "https" } else { "http" };

@@ -1,0 +1,195 @@
+//! Files that are a network away: in S3, or on the coordinator's disk. Latency is hidden by reading ahead and by
+//! sending several parts at once.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tenon_model::{Failure, Result, StoredFile, Upload};
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+
+const BLOCK_BYTES: u64 = 4 << 20;
+const MOST_BLOCKS: usize = 12;
+const MOST_BLOCKS_AHEAD: u32 = 4;
+/// A file that is only glanced at gets just the bytes asked for.
+const EXACT_READS: u32 = 4;
+const FIRST_PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 3;
+
+pub type Reply<T> = BoxFuture<'static, Result<T>>;
+
+pub trait FarStore: Send + Sync {
+    /// Fails if the file is no longer what was pinned.
+    fn read(&self, file: &StoredFile, range: Range<u64>) -> Reply<Bytes>;
+    /// Starts a file, and returns the id of its upload if it has one.
+    fn begin(&self, path: &str) -> Reply<String>;
+    /// Sends part `index`, which starts at `offset`, and returns its tag.
+    fn put(&self, upload: &Upload, index: usize, offset: u64, bytes: Bytes) -> Reply<String>;
+    fn abort(&self, upload: &Upload) -> Reply<()>;
+}
+
+/// Its own threads, so that signing and encrypting never hold up a heartbeat.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .thread_name("far-store")
+        .enable_all()
+        .build()
+        .expect("a few threads can be started")
+});
+
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(future)
+}
+
+async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(Failure::io)?
+}
+
+pub struct FarFile {
+    store: Arc<dyn FarStore>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    /// Longest unused first.
+    blocks: VecDeque<Block>,
+    reads: u32,
+}
+
+struct Block {
+    number: u64,
+    /// How many blocks were read in a row before it.
+    streak: u32,
+    bytes: Shared<Reply<Bytes>>,
+}
+
+impl FarFile {
+    pub fn new(store: Arc<dyn FarStore>) -> Self {
+        FarFile { store, cache: Mutex::default() }
+    }
+
+    pub fn read_exact_at(&self, file: &StoredFile, mut out: &mut [u8], mut offset: u64) -> Result<()> {
+        while !out.is_empty() {
+            let (start, bytes) = self.fetch(file, offset, out.len() as u64);
+            let bytes = wait(bytes)?;
+            let there = bytes.get((offset - start) as usize..).filter(|there| !there.is_empty());
+            let there = there.ok_or_else(|| Failure::io(format!("cannot read {}: it ends early", file.name)))?;
+            let count = there.len().min(out.len());
+            out[..count].copy_from_slice(&there[..count]);
+            (out, offset) = (&mut out[count..], offset + count as u64);
+        }
+        Ok(())
+    }
+
+    /// Some bytes that include `offset`, and where they start.
+    fn fetch(&self, file: &StoredFile, offset: u64, wanted: u64) -> (u64, Shared<Reply<Bytes>>) {
+        let request = |range: Range<u64>| joined(RUNTIME.spawn(self.store.read(file, range))).boxed().shared();
+        let (cache, number) = (&mut *self.cache.lock(), offset / BLOCK_BYTES);
+        cache.reads = cache.reads.saturating_add(1);
+        if cache.reads <= EXACT_READS && file.size > BLOCK_BYTES / 16 {
+            return (offset, request(offset..offset + wanted));
+        }
+        let streak = cache.blocks.iter().find(|block| block.number + 1 == number).map_or(0, |before| before.streak + 1);
+        let blocks = (number..=number + u64::from(streak.min(MOST_BLOCKS_AHEAD))).rev();
+        for number in blocks.filter(|number| *number * BLOCK_BYTES <= offset || *number * BLOCK_BYTES < file.size) {
+            let known = cache
+                .blocks
+                .iter()
+                .position(|block| block.number == number)
+                .and_then(|index| cache.blocks.remove(index));
+            let bytes = known.map_or_else(
+                || request(number * BLOCK_BYTES..file.size.min((number + 1) * BLOCK_BYTES)),
+                |block| block.bytes,
+            );
+            cache.blocks.push_back(Block { number, streak, bytes });
+        }
+        // A long streak is a file being read from end to end, which will not look back.
+        cache.blocks.retain(|block| streak <= MOST_BLOCKS_AHEAD || block.number + 2 != number);
+        cache.blocks.drain(..cache.blocks.len().saturating_sub(MOST_BLOCKS));
+        (number * BLOCK_BYTES, cache.blocks[cache.blocks.len() - 1].bytes.clone())
+    }
+}
+
+/// A file on its way out. Unless it is finished, its upload is aborted.
+pub struct FarWriter {
+    store: Arc<dyn FarStore>,
+    upload: Option<Upload>,
+    part: Vec<u8>,
+    sent: u64,
+    in_flight: VecDeque<JoinHandle<Result<String>>>,
+    tags: Vec<String>,
+}
+
+impl FarWriter {
+    pub fn begin(store: Arc<dyn FarStore>, path: String) -> Result<(Self, Upload)> {
+        let upload = Upload { id: wait(store.begin(&path))?, path, tags: Vec::new() };
+        Ok((
+            FarWriter {
+                store,
+                upload: Some(upload.clone()),
+                part: Vec::new(),
+                sent: 0,
+                in_flight: VecDeque::new(),
+                tags: Vec::new(),
+            },
+            upload,
+        ))
+    }
+
+    /// Returns how many of the bytes it has taken.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize> {
+        // S3 takes 10,000 parts, so they must grow for a very large file.
+        let part_bytes = FIRST_PART_BYTES << ((self.tags.len() + self.in_flight.len()) / 1000);
+        let count = bytes.len().min(part_bytes - self.part.len());
+        self.part.reserve_exact(if self.part.is_empty() { part_bytes } else { 0 });
+        self.part.extend_from_slice(&bytes[..count]);
+        if self.part.len() == part_bytes {
+            self.send_part(PARTS_IN_FLIGHT)?;
+        }
+        Ok(count)
+    }
+
+    /// The upload with all its parts. It is not completed, so nobody can see the file yet.
+    pub fn finish(mut self) -> Result<Upload> {
+        if self.part.is_empty() && self.sent > 0 { self.await_parts(0) } else { self.send_part(0) }?;
+        Ok(Upload { tags: std::mem::take(&mut self.tags), ..self.upload.take().unwrap_or_default() })
+    }
+
+    fn send_part(&mut self, most_in_flight: usize) -> Result<()> {
+        let (part, index) = (Bytes::from(std::mem::take(&mut self.part)), self.tags.len() + self.in_flight.len());
+        let offset = self.sent;
+        self.sent += part.len() as u64;
+        self.in_flight
+            .extend(self.upload.as_ref().map(|upload| RUNTIME.spawn(self.store.put(upload, index, offset, part))));
+        self.await_parts(most_in_flight)
+    }
+
+    fn await_parts(&mut self, most_in_flight: usize) -> Result<()> {
+        while self.in_flight.len() > most_in_flight
+            && let Some(oldest) = self.in_flight.pop_front()
+        {
+            self.tags.push(wait(joined(oldest))?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for FarWriter {
+    fn drop(&mut self) {
+        self.in_flight.iter().for_each(JoinHandle::abort);
+        if let Some(upload) = &self.upload {
+            abort_briefly(self.store.abort(upload));
+        }
+    }
+}
+
+/// Tidying up must not wait for a store that is down.
+pub fn abort_briefly(abort: Reply<()>) {
+    let _ = wait(async { tokio::time::timeout(std::time::Duration::from_secs(2), abort).await });
+}

@@ -1,0 +1,116 @@
+//! An input that is being read, and a piece that is being written, wherever they are.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tenon_model::{Cannot, Piece, Result, StoredFile};
+
+use super::changed;
+use super::far::{FarFile, FarWriter};
+
+pub fn modified(metadata: &Metadata) -> i128 {
+    i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec())
+}
+
+pub(super) enum Place<Far> {
+    Near(File),
+    Far(Far),
+}
+
+pub struct OpenFile {
+    place: Place<FarFile>,
+    pinned: StoredFile,
+    streamed: AtomicU64,
+}
+
+impl OpenFile {
+    pub(super) fn new(place: Place<FarFile>, pinned: &StoredFile) -> Result<Self> {
+        let open = OpenFile { place, pinned: pinned.clone(), streamed: AtomicU64::new(0) };
+        open.check_unchanged().map(|()| open)
+    }
+
+    pub fn read_exact_at(&self, out: &mut [u8], offset: u64) -> Result<()> {
+        match &self.place {
+            Place::Near(file) => file
+                .read_exact_at(out, offset)
+                .cannot("read", &self.pinned.name)
+                .or_else(|failure| self.check_unchanged().and(Err(failure))),
+            Place::Far(file) => file.read_exact_at(&self.pinned, out, offset),
+        }
+    }
+
+    /// A far store checks this with every read.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let (StoredFile { name, size, modified: pinned_time, .. }, Place::Near(file)) = (&self.pinned, &self.place)
+        else {
+            return Ok(());
+        };
+        let now = file.metadata().cannot("read", name)?;
+        if now.len() == *size && pinned_time.is_none_or(|time| time == modified(&now)) {
+            Ok(())
+        } else {
+            Err(changed(name))
+        }
+    }
+
+    /// Reads from the start, and checks at the end that the file has not changed. Errors wrap a `Failure`.
+    pub fn into_reader(self: Arc<Self>) -> impl Read + Send {
+        Sequential(self)
+    }
+
+    /// How far `into_reader` has come.
+    pub fn streamed(&self) -> u64 {
+        self.streamed.load(Relaxed)
+    }
+}
+
+struct Sequential(Arc<OpenFile>);
+
+impl Read for Sequential {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let (file, offset) = (&self.0, self.0.streamed());
+        let count = (file.pinned.size - offset).min(out.len() as u64) as usize;
+        let read = if count == 0 { file.check_unchanged() } else { file.read_exact_at(&mut out[..count], offset) };
+        read.map_err(io::Error::other)?;
+        file.streamed.store(offset + count as u64, Relaxed);
+        Ok(count)
+    }
+}
+
+pub struct PieceWriter {
+    pub(super) place: Place<FarWriter>,
+    pub(super) name: String,
+    pub(super) written: u64,
+}
+
+impl PieceWriter {
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn finish(self) -> Result<Piece> {
+        let upload = match self.place {
+            Place::Near(_) => None,
+            Place::Far(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
+        };
+        Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload })
+    }
+}
+
+impl Write for PieceWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = match &mut self.place {
+            Place::Near(file) => file.write(bytes)?,
+            Place::Far(writer) => writer.write(bytes).map_err(io::Error::other)?,
+        };
+        self.written += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

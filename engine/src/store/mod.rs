@@ -1,0 +1,331 @@
+//! Where inputs are found and pieces are put: on a file system, in S3, or through the coordinator.
+//!
+//! A local run may use any path. On a cluster, paths stay under the data root and the S3 prefixes that the
+//! coordinator was started with.
+
+mod far;
+mod file;
+mod s3;
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use tenon_model::{
+    Cannot, Failure, FailureKind, MAX_FILES, Position, Result, Sink, StoredFile, Target, Task, Upload, grouped,
+};
+
+use self::far::{FarFile, FarWriter, abort_briefly};
+pub use self::far::{FarStore, Reply, wait};
+pub use self::file::{OpenFile, PieceWriter};
+use self::file::{Place, modified};
+use self::s3::S3;
+pub use self::s3::S3_PREFIX;
+use crate::output::part_name;
+use crate::pipeline::Control;
+use crate::scratch::Scratch;
+
+/// The folder of the data root where the coordinator keeps uploads and outputs that wait for their client.
+pub const PRIVATE_FOLDER: &str = ".tenon";
+pub const CLUSTER_PREFIX: &str = "cluster:";
+const GLOB_MARKS: [char; 3] = ['*', '?', '['];
+const PIECE_PREFIX: &str = "piece-";
+
+#[derive(Clone, Default)]
+pub struct Store {
+    /// Canonical. No path that a user gives can lead out of it.
+    root: Option<PathBuf>,
+    /// With a root, the only places in S3 that users' paths may lead to.
+    s3_prefixes: Vec<String>,
+    s3: Arc<S3>,
+    /// Stands in for the root.
+    relay: Option<Arc<dyn FarStore>>,
+}
+
+impl Store {
+    pub fn unconfined() -> Self {
+        Store::default()
+    }
+
+    pub fn confined_to(root: &Path, s3_prefixes: &[String]) -> Result<Self> {
+        if let Some(prefix) =
+            s3_prefixes.iter().find(|prefix| !prefix.starts_with(S3_PREFIX) || s3::parse(prefix).is_err())
+        {
+            return Err(Failure::usage(format!("{prefix} is not of the form s3://bucket/prefix")));
+        }
+        let root = root.canonicalize().cannot("use the data root", root.display())?;
+        Ok(Store { root: Some(root), s3_prefixes: s3_prefixes.to_vec(), ..Store::default() })
+    }
+
+    pub fn relayed(relay: Arc<dyn FarStore>) -> Self {
+        Store { relay: Some(relay), ..Store::default() }
+    }
+
+    pub(crate) fn s3(&self) -> &S3 {
+        &self.s3
+    }
+
+    /// The store of a path from a plan, unless it is on this machine.
+    fn far(&self, planned: &str) -> Option<Arc<dyn FarStore>> {
+        if planned.starts_with(S3_PREFIX) {
+            Some(self.s3.clone())
+        } else {
+            self.relay.clone().filter(|_| Path::new(planned).is_relative())
+        }
+    }
+
+    /// Where a path from a plan is on this machine.
+    pub fn path(&self, planned: &str) -> PathBuf {
+        self.root.as_ref().map_or_else(|| planned.into(), |root| root.join(planned))
+    }
+
+    /// How a plan refers to `path`. Workers may have the data root mounted elsewhere.
+    pub fn planned(&self, path: &Path) -> Result<String> {
+        let relative = self.root.as_ref().and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path);
+        let text = relative.to_str().map(str::to_owned);
+        text.ok_or_else(|| Failure::usage(format!("the name {} is not valid UTF-8; rename it", path.display())))
+    }
+
+    /// The place that a user's path leads to, which need not exist.
+    pub fn resolve(&self, given: &str) -> Result<PathBuf> {
+        let Some(root) = &self.root else { return Ok(given.into()) };
+        let relative = Path::new(given.strip_prefix(CLUSTER_PREFIX).unwrap_or(given).trim_start_matches('/'));
+        let climbs = relative.components().any(|part| part == Component::ParentDir);
+        let real = real_path(&root.join(relative)).cannot("resolve", given)?;
+        if climbs
+            || !real.starts_with(root)
+            || real.starts_with(root.join(PRIVATE_FOLDER))
+            || real.ancestors().any(Scratch::is_one)
+        {
+            return Err(Failure::usage(format!("{given} is outside the cluster's data root")));
+        }
+        Ok(real)
+    }
+
+    /// Checks that a user's path may be used, and returns what it has in common with any that overlaps it.
+    pub fn claim(&self, given: &str) -> Result<PathBuf> {
+        if !given.starts_with(S3_PREFIX) {
+            return self.resolve(given);
+        }
+        s3::parse(given)?;
+        if self.root.is_some() && !self.s3_prefixes.iter().any(|prefix| Path::new(given).starts_with(prefix)) {
+            return Err(Failure::usage(format!(
+                "{given} is outside the prefixes that the coordinator was started with (--s3-prefix)"
+            )));
+        }
+        Ok(given.into())
+    }
+
+    /// The files of a file, a folder or a glob, in name order.
+    pub fn list(&self, given: &str) -> Result<Vec<StoredFile>> {
+        let mut files = if given.starts_with(S3_PREFIX) {
+            self.claim(given).and_then(|_| self.s3.list(given))?
+        } else {
+            self.list_near(given)?
+        };
+        files.sort_by(|a, b| Path::new(&a.name).cmp(Path::new(&b.name)));
+        files.dedup_by(|a, b| a.name == b.name);
+        if files.is_empty() {
+            return Err(Failure::io(format!("{given} holds no files (names that start with _ or . are skipped)")));
+        }
+        Ok(files)
+    }
+
+    fn list_near(&self, given: &str) -> Result<Vec<StoredFile>> {
+        let path = self.resolve(given)?;
+        let mut files = Vec::new();
+        if given.contains(GLOB_MARKS) && !path.exists() {
+            let root = self.root.as_ref().map(|root| glob::Pattern::escape(&root.to_string_lossy()) + "/");
+            let pattern = root.unwrap_or_default() + &self.planned(&path)?;
+            let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+            let matches =
+                glob::glob_with(&pattern, options).map_err(|error| Failure::usage(format!("{given}: {error}")))?;
+            let literal_depth =
+                path.components().take_while(|part| !part.as_os_str().to_string_lossy().contains(GLOB_MARKS)).count();
+            for found in matches {
+                let found = found.map_err(io::Error::from).cannot("list", given)?;
+                if !found.iter().skip(literal_depth).any(is_hidden) {
+                    self.collect(&found, &mut Vec::new(), &mut files)?;
+                }
+            }
+        } else {
+            self.collect(&path, &mut Vec::new(), &mut files)?;
+        }
+        Ok(files)
+    }
+
+    fn collect(&self, path: &Path, ancestors: &mut Vec<(u64, u64)>, files: &mut Vec<StoredFile>) -> Result<()> {
+        let prefix = if self.root.is_some() { CLUSTER_PREFIX } else { "" };
+        let name = format!("{prefix}{}", self.planned(path)?);
+        let real = self.resolve(&name)?;
+        let metadata = fs::metadata(&real).cannot("read", &name)?;
+        if metadata.is_file() {
+            if files.len() == MAX_FILES {
+                let limit = grouped(MAX_FILES as u64);
+                return Err(Failure::usage(format!(
+                    "a table may have {limit} files, and {name} is one more; merge some"
+                )));
+            }
+            files.push(pin(name, self.planned(&real)?, &metadata)?);
+            return Ok(());
+        }
+        if !metadata.is_dir() || ancestors.contains(&(metadata.dev(), metadata.ino())) {
+            return Err(Failure::io(format!(
+                "cannot read {name}: it is a pipe, a device or a link to a folder above it"
+            )));
+        }
+        ancestors.push((metadata.dev(), metadata.ino()));
+        for entry in fs::read_dir(&real).cannot("list", &name)? {
+            let entry_name = entry.cannot("list", &name)?.file_name();
+            if !is_hidden(&entry_name) {
+                self.collect(&path.join(entry_name), ancestors, files)?;
+            }
+        }
+        ancestors.pop();
+        Ok(())
+    }
+
+    /// Pins a file that Tenon itself has put at `path`, for a user who knows it as `name`.
+    pub fn pin_copy(&self, name: &str, path: &Path) -> Result<StoredFile> {
+        let metadata = fs::metadata(path).cannot("read the copy of", name)?;
+        Ok(StoredFile { modified: None, ..pin(name.to_owned(), self.planned(path)?, &metadata)? })
+    }
+
+    /// Starts an attempt's piece for its sink number `index`.
+    pub(crate) fn create_piece(
+        &self,
+        sink: &Sink,
+        task: &Task,
+        index: usize,
+        control: &Control,
+    ) -> Result<PieceWriter> {
+        let name = format!("{PIECE_PREFIX}{}-{index}", task.attempt);
+        let path = match &sink.target {
+            Target::Pieces(folder) => format!("{folder}/{name}"),
+            Target::Parts(prefix) => {
+                return self
+                    .create_object(format!("{prefix}{}", part_name(task.number, 0, &sink.format.extension())), control);
+            }
+            Target::Stream => unreachable!("a stream has no pieces"),
+        };
+        let place = match self.far(&path) {
+            Some(relay) => Place::Far(FarWriter::begin(relay, path)?.0),
+            None => Place::Near(File::create_new(self.path(&path)).cannot("write", &sink.name)?),
+        };
+        Ok(PieceWriter { place, name, written: 0 })
+    }
+
+    pub(crate) fn create_object(&self, url: String, control: &Control) -> Result<PieceWriter> {
+        let (writer, upload) = FarWriter::begin(self.s3.clone(), url.clone())?;
+        control.announce(upload);
+        Ok(PieceWriter { place: Place::Far(writer), name: url, written: 0 })
+    }
+
+    pub fn abort(&self, upload: &Upload) {
+        abort_briefly(self.s3.abort(upload));
+    }
+
+    pub fn open(&self, file: &StoredFile) -> Result<OpenFile> {
+        let place = match self.far(&file.path) {
+            Some(store) => Place::Far(FarFile::new(store)),
+            None => Place::Near(File::open(self.path(&file.path)).cannot("read", &file.name)?),
+        };
+        OpenFile::new(place, file)
+    }
+
+    /// Reads for a worker that has no data root. Its path is checked as a user's would be.
+    pub fn relay_read(&self, file: &StoredFile, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
+        const LONGEST_READ: u64 = 256 << 20;
+        if range.is_empty() || range.end > file.size || range.end - range.start > LONGEST_READ {
+            return Err(Failure::usage("the range is empty, too long or past the end of the file"));
+        }
+        let open = self.open(&StoredFile { path: self.planned(&self.within_root(&file.path)?)?, ..file.clone() })?;
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        open.read_exact_at(&mut bytes, range.start).and_then(|()| open.check_unchanged()).map(|()| bytes)
+    }
+
+    /// Writes for a worker that has no data root: only pieces, and only in the folder of a job.
+    pub fn relay_write(&self, planned: &str, offset: u64, bytes: &[u8]) -> Result<()> {
+        let path = self.within_root(planned)?;
+        if !path.parent().is_some_and(Scratch::is_one)
+            || !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PIECE_PREFIX.as_bytes()))
+        {
+            return Err(Failure::io(format!("{planned} is not a piece of a running job")));
+        }
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .and_then(|file| file.write_all_at(bytes, offset))
+            .cannot("write", planned)
+    }
+
+    fn within_root(&self, planned: &str) -> Result<PathBuf> {
+        let real = real_path(&self.path(planned))
+            .ok()
+            .filter(|real| self.root.as_ref().is_some_and(|root| real.starts_with(root)));
+        real.ok_or_else(|| Failure::usage(format!("{planned} is outside the cluster's data root")))
+    }
+
+    /// The BLAKE3 hash of a file's content, in hex.
+    pub fn digest(&self, file: &StoredFile) -> Result<String> {
+        let mut hasher = blake3::Hasher::new();
+        self.read_in_chunks(file, 256 << 10, |chunk, _| {
+            hasher.update(&chunk);
+            Ok(())
+        })?;
+        Ok(hasher.finalize().to_string())
+    }
+
+    /// Hands over a file's bytes, and says which are the last. An empty file gives one empty chunk.
+    pub fn read_in_chunks(
+        &self,
+        file: &StoredFile,
+        chunk_bytes: usize,
+        mut take: impl FnMut(Vec<u8>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let open = self.open(file)?;
+        for offset in (0..file.size.max(1)).step_by(chunk_bytes) {
+            let mut chunk = vec![0; (file.size - offset).min(chunk_bytes as u64) as usize];
+            open.read_exact_at(&mut chunk, offset)?;
+            let last = offset + chunk.len() as u64 == file.size;
+            if last {
+                open.check_unchanged()?;
+            }
+            take(chunk, last)?;
+        }
+        Ok(())
+    }
+}
+
+/// `path` with every link followed, as far as it exists.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Err(error), Some(parent), Some(name)) if error.kind() == ErrorKind::NotFound => {
+            let parent = real_path(if parent.as_os_str().is_empty() { Path::new(".") } else { parent })?;
+            match fs::read_link(parent.join(name)) {
+                Ok(target) => real_path(&parent.join(target)),
+                Err(_) => Ok(parent.join(name)),
+            }
+        }
+        (real, ..) => real,
+    }
+}
+
+fn is_hidden(name: &std::ffi::OsStr) -> bool {
+    matches!(name.as_encoded_bytes(), [b'_' | b'.', ..])
+}
+
+fn pin(name: String, path: String, metadata: &Metadata) -> Result<StoredFile> {
+    if metadata.len() > Position::MAX_OFFSET {
+        return Err(Failure::usage(format!("{name} is larger than 16 TiB, the limit for a file; split it")));
+    }
+    Ok(StoredFile { name, path, size: metadata.len(), modified: Some(modified(metadata)), etag: None, digest: None })
+}
+
+fn changed(name: &str) -> Failure {
+    Failure::new(FailureKind::Unavailable, format!("{name} changed while the job was reading it; run the job again"))
+}
