@@ -47,6 +47,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         coordinator,
         listen: args.listen,
         advertise: args.advertise,
+        health_listen: args.health_listen,
         plaintext: args.server.plaintext,
     };
     let store = match &args.data_root {

@@ -5,8 +5,9 @@ import shutil
 import statistics
 from pathlib import Path
 
+from .costs import COSTS
 from .data import WORK
-from .measure import Bench, Timing, size
+from .measure import TEMP, Bench, Timing, size
 from .peers import PEERS
 from .workloads import SUITES, WORKLOADS
 
@@ -25,7 +26,8 @@ def notes(bench: Bench, tenon: Timing, peers: dict[str, Timing | None], earlier:
         floor = bench.floor(tenon.output_bytes).seconds
         found.append(f"{tenon.seconds / floor:.2f}x a bare {work.floor} ({floor:.3g} s)")
     if work.output.endswith(".parquet") and (ran := [timing for timing in peers.values() if timing]):
-        found.append(f"output {tenon.output_bytes / min(ran, key=lambda timing: timing.seconds).output_bytes:.0%} of the fastest peer's")
+        fastest = min(ran, key=lambda timing: timing.seconds)
+        found.append(f"output {tenon.output_bytes / fastest.output_bytes:.0%} of the fastest peer's")
     if report.get("shuffle_bytes") and not work.query:
         found.append(f"shuffled {report['shuffle_bytes'] / size(bench.inputs[0]):.0%} of the left side's bytes")
     if len(tasks := report.get("reduce_task_bytes", [])) > 1:
@@ -35,13 +37,13 @@ def notes(bench: Bench, tenon: Timing, peers: dict[str, Timing | None], earlier:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("names", nargs="*", default=["core"], help=f"workloads, or suites: {', '.join(SUITES)}")
+    parser.add_argument("names", nargs="*", default=["core"], help=f"workloads, or: {', '.join([*SUITES, *COSTS])}")
     parser.add_argument("--peers", default=",".join(PEERS[:4]), help=f"of {', '.join(PEERS)}; empty for none")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
     parser.add_argument("--disk", action="store_true", help="write to disk and count the sync, instead of to memory")
     options = parser.parse_args()
     names = [name for given in options.names for name in SUITES.get(given, [given])]
-    if unknown := set(names) - set(WORKLOADS):
+    if unknown := set(names) - {*WORKLOADS, *COSTS}:
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
     peers = [peer for peer in options.peers.split(",") if peer]
     on_disk = options.disk or not MEMORY_FOLDER.is_dir()
@@ -51,6 +53,11 @@ def main() -> None:
     ratios, lines = [], []
     try:
         for name in names:
+            if name in COSTS:
+                for folder in out, TEMP:
+                    folder.mkdir(parents=True, exist_ok=True)
+                print(COSTS[name](out, options.runs), flush=True)
+                continue
             bench = Bench(name, out, options.runs, on_disk)
             tenon = timings[name] = bench.tenon()
             able = [peer for peer in peers if not bench.work.query or peer not in bench.work.query.not_for]
@@ -58,7 +65,8 @@ def main() -> None:
             ratio = min((timing.seconds / tenon.seconds for timing in others.values() if timing), default=None)
             ratios += [ratio] if ratio else []
             cells = [name, cell(tenon), *(cell(others[peer]) if peer in others else "" for peer in peers)]
-            lines.append(f"| {' | '.join(cells)} | {f'{ratio:.1f}x' if ratio else ''} | {'; '.join(notes(bench, tenon, others, timings))} |")
+            cells += [f"{ratio:.1f}x" if ratio else "", "; ".join(notes(bench, tenon, others, timings))]
+            lines.append(f"| {' | '.join(cells)} |")
             if len(lines) == 1:
                 print(f"| {' | '.join(['workload', 'tenon', *peers])} | lead | notes |\n|{' --- |' * (len(peers) + 4)}")
             print(lines[-1], flush=True)

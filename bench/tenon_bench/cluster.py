@@ -40,7 +40,9 @@ class Cluster:
 
     def peak_memory(self) -> int:
         """The sum of each process's peak, in bytes."""
-        lines = (line for process in self.processes for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+        lines = (
+            line for process in self.processes for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        )
         return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
@@ -51,12 +53,14 @@ def free_address() -> str:
 
 
 @contextlib.contextmanager
-def start(workers: int, data_root: Path, temp: Path) -> Iterator[Cluster]:
+def start(workers: int, data_root: Path, temp: Path, options: list[list[str]] | None = None) -> Iterator[Cluster]:
+    """`options` are further ones for each worker."""
     address = free_address()
     environment = {**os.environ, "TENON_TOKEN": secrets.token_hex(16), "TENON_COORDINATOR": f"http://{address}"}
     cluster = Cluster(environment, [])
     with tempfile.TemporaryDirectory(dir=temp) as state:
-        commands = [["coordinator", "--listen", address]] + workers * [["worker", "--threads", "1", "--temp-dir", str(temp)]]
+        commands = [["coordinator", "--listen", address, "--http", "127.0.0.1:0"]]
+        commands += [["worker", "--threads", "1", "--temp-dir", str(temp), *own] for own in options or workers * [[]]]
         servers = {**environment, "TENON_LOG": "error", "TENON_DATA_ROOT": str(data_root), "TENON_STATE_DIR": state}
         try:
             cluster.processes += [subprocess.Popen([TENON, *command], env=servers) for command in commands]

@@ -54,12 +54,24 @@ DERIVED: dict[str, tuple[str, str]] = {
     ),
     "uuid-left.csv": ("SELECT md5((hash(i) % 2200000)::VARCHAR)::UUID AS id, i AS n FROM range(6000000) t(i)", ""),
     "uuid-right.csv": ("SELECT md5(i::VARCHAR)::UUID AS id, 'u' || i AS name FROM range(2000000) t(i)", ""),
-    "long-left.csv": (f"SELECT {LONG_KEY.format(*2 * ['hash(i) % 500000'])} AS url, i AS n FROM range(4000000) t(i)", ""),
+    "long-left.csv": (
+        f"SELECT {LONG_KEY.format(*2 * ['hash(i) % 500000'])} AS url, i AS n FROM range(4000000) t(i)",
+        "",
+    ),
     "long-right.csv": (f"SELECT {LONG_KEY.format('i', 'i')} AS url, i % 97 AS rank FROM range(500000) t(i)", ""),
-    "chinese-left.csv": (f"SELECT {chinese('hash(i) % 100000', 5)} AS 名称, {chinese('i', 20)} AS 备注 FROM range(4000000) t(i)", ""),
-    "chinese-right.csv": (f"SELECT {chinese('i::UBIGINT', 5)} AS 名称, {chinese('i + 7', 8)} AS 地址 FROM range(100000) t(i)", ""),
+    "chinese-left.csv": (
+        f"SELECT {chinese('hash(i) % 100000', 5)} AS 名称, {chinese('i', 20)} AS 备注 FROM range(4000000) t(i)",
+        "",
+    ),
+    "chinese-right.csv": (
+        f"SELECT {chinese('i::UBIGINT', 5)} AS 名称, {chinese('i + 7', 8)} AS 地址 FROM range(100000) t(i)",
+        "",
+    ),
     "wide.csv": (wide(), ""),
-    "line-breaks.csv": (f"SELECT * REPLACE (replace(l_comment, ' ', chr(10)) AS l_comment) FROM {text('lineitem.csv')}", ""),
+    "line-breaks.csv": (
+        f"SELECT * REPLACE (replace(l_comment, ' ', chr(10)) AS l_comment) FROM {text('lineitem.csv')}",
+        "",
+    ),
     "many-left.csv": ("SELECT hash(i) % 200000 AS k, 'l' || i AS a FROM range(2000000) t(i)", ""),
     "many-right.csv": ("SELECT hash(i, 1) % 200000 AS k, 'r' || i AS b FROM range(2000000) t(i)", ""),
     "ten-left.csv": ("SELECT i AS k, 'l' || i AS a FROM range(10) t(i)", ""),

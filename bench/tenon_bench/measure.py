@@ -71,7 +71,14 @@ class Bench:
         if work.query:
             arguments = [argument.format(*inputs) for argument in work.query.arguments.split()]
         else:
-            arguments = ["join", *inputs, "--how", work.how, "--on", ",".join(f"{left}={right}" for left, right in work.on)]
+            arguments = [
+                "join",
+                *inputs,
+                "--how",
+                work.how,
+                "--on",
+                ",".join(f"{left}={right}" for left, right in work.on),
+            ]
         arguments += [option.format(out=self.out) for option in work.options]
         arguments += ["--select", ",".join(work.select)] if work.select else []
         arguments += ["--ignore-case"] if work.ignore_case else []

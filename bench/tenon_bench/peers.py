@@ -50,14 +50,18 @@ def columns(name: str) -> list[str]:
     if kind(name) == "parquet":
         return list(polars.read_parquet_schema(path))
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", newline="") as file:
-        return list(json.loads(next(file))) if kind(name) == "json" else next(csv.reader(file, delimiter=delimiter(name)))
+        return (
+            list(json.loads(next(file))) if kind(name) == "json" else next(csv.reader(file, delimiter=delimiter(name)))
+        )
 
 
 def output_columns(work: Workload) -> list[tuple[str, str, str]]:
     """The side, the name and the output name of each column that Tenon writes."""
     left = [("l", name, name) for name in columns(work.left)]
     taken, keys = {name for _, name, _ in left}, {right for _, right in work.on}
-    right = [("r", name, f"{name}_right" if name in taken else name) for name in columns(work.right) if name not in keys]
+    right = [
+        ("r", name, f"{name}_right" if name in taken else name) for name in columns(work.right) if name not in keys
+    ]
     every = left if work.how in ("semi", "anti") else left + right
     return [next(column for column in every if column[2] == name) for name in work.select] or every
 
@@ -68,17 +72,22 @@ def sql(work: Workload, sources: list[str], one_sided: str = "LEFT ") -> str:
     left, right = sources
     keys = dict(work.on) if work.how in ("right", "full") else {}
     shown = [
-        f'coalesce(l."{name}", r."{keys[name]}") AS "{label}"' if side == "l" and name in keys else f'{side}."{name}" AS "{label}"'
+        f'coalesce(l."{name}", r."{keys[name]}") AS "{label}"'
+        if side == "l" and name in keys
+        else f'{side}."{name}" AS "{label}"'
         for side, name, label in output_columns(work)
     ]
     compare = 'lower(l."{}") = lower(r."{}")' if work.ignore_case else 'l."{}" = r."{}"'
     how = (one_sided if work.how in ("semi", "anti") else "") + work.how.upper()
-    return f"SELECT {', '.join(shown)} FROM {left} l {how} JOIN {right} r ON {' AND '.join(compare.format(*pair) for pair in work.on)}"
+    condition = " AND ".join(compare.format(*pair) for pair in work.on)
+    return f"SELECT {', '.join(shown)} FROM {left} l {how} JOIN {right} r ON {condition}"
 
 
 def duckdb_query(work: Workload, typed: bool) -> str:
     def source(name: str) -> str:
-        return f"read_csv('{pattern(name)}', all_varchar = {not typed})" if kind(name) == "csv" else f"'{pattern(name)}'"
+        return (
+            f"read_csv('{pattern(name)}', all_varchar = {not typed})" if kind(name) == "csv" else f"'{pattern(name)}'"
+        )
 
     return sql(work, [source(name) for name in work.inputs], one_sided="")
 
@@ -87,7 +96,9 @@ def duckdb_job(work: Workload, typed: bool, output: Path) -> Callable[[], object
     import duckdb
 
     settings = {"preserve_insertion_order": "false", "temp_directory": str(data.WORK / "temp")}
-    connection = duckdb.connect(config={**settings, **({"memory_limit": work.memory_limit} if work.memory_limit else {})})
+    connection = duckdb.connect(
+        config={**settings, **({"memory_limit": work.memory_limit} if work.memory_limit else {})}
+    )
     connection.execute("SET enable_progress_bar = false")
     query = f"COPY ({duckdb_query(work, typed)}) TO '{output}'"
     return lambda: connection.execute(query)
@@ -108,7 +119,9 @@ def polars_job(work: Workload, typed: bool, output: Path) -> Callable[[], object
     settings: dict[str, Any] = {"maintain_order": bool(work.query and work.query.ordered_by), "engine": "streaming"}
 
     def join(left: polars.LazyFrame, right: polars.LazyFrame) -> polars.LazyFrame:
-        return left.join(right, left_on=keys(0), right_on=keys(1), how=how, coalesce=not work.ignore_case).select(labels)
+        return left.join(right, left_on=keys(0), right_on=keys(1), how=how, coalesce=not work.ignore_case).select(
+            labels
+        )
 
     def run() -> None:
         rows = (work.query.polars if work.query else join)(*map(scan, work.inputs))
@@ -131,9 +144,13 @@ def clickhouse_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
         return f"file('{pattern(name)}', {formats[kind(name)]}{structure})"
 
     connection = session.Session()
-    connection.query("SET join_use_nulls = 1, format_csv_null_representation = '', input_format_csv_trim_whitespaces = 0")
+    connection.query(
+        "SET join_use_nulls = 1, format_csv_null_representation = '', input_format_csv_trim_whitespaces = 0"
+    )
     connection.query("SET output_format_parquet_compression_method = 'snappy'")
-    query = f"INSERT INTO FUNCTION file('{output}', {formats[kind(output)]}) {sql(work, list(map(source, work.inputs)))}"
+    query = (
+        f"INSERT INTO FUNCTION file('{output}', {formats[kind(output)]}) {sql(work, list(map(source, work.inputs)))}"
+    )
     return lambda: connection.query(query)
 
 
@@ -142,7 +159,9 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
     import pyarrow
 
     config = datafusion.SessionConfig().set("datafusion.execution.parquet.compression", "snappy")
-    context = datafusion.SessionContext(config.set("datafusion.catalog.newlines_in_values", str("line-breaks" in work.left).lower()))
+    context = datafusion.SessionContext(
+        config.set("datafusion.catalog.newlines_in_values", str("line-breaks" in work.left).lower())
+    )
     tables = [f"t{index}" for index in range(len(work.inputs))]
     query = f"COPY ({sql(work, tables)}) TO '{output}' STORED AS {kind(output)}"
 
@@ -151,7 +170,9 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
             path = data.path(name)
             options: dict[str, Any] = {"file_extension": first_file(name).suffix}
             if kind(name) == "csv":
-                options["schema"] = None if typed else pyarrow.schema([(column, pyarrow.string()) for column in columns(name)])
+                options["schema"] = (
+                    None if typed else pyarrow.schema([(column, pyarrow.string()) for column in columns(name)])
+                )
                 options["file_compression_type"] = "gzip" if name.endswith(".gz") else None
             getattr(context, f"register_{kind(name)}")(table, str(path), **options)
         context.sql(query).collect()
@@ -162,15 +183,27 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
 def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
     from pyspark.sql import SparkSession
 
-    settings = {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1", "ui.enabled": "false", "driver.memory": "8g"}
-    settings |= {"sql.shuffle.partitions": "8", "ui.showConsoleProgress": "false", "log.level": "OFF", "sql.ansi.doubleQuotedIdentifiers": "true"}
+    settings = {
+        "driver.host": "127.0.0.1",
+        "driver.bindAddress": "127.0.0.1",
+        "ui.enabled": "false",
+        "driver.memory": "8g",
+    }
+    settings |= {
+        "sql.shuffle.partitions": "8",
+        "ui.showConsoleProgress": "false",
+        "log.level": "OFF",
+        "sql.ansi.doubleQuotedIdentifiers": "true",
+    }
     builder = SparkSession.builder.master("local[*]")
     spark = builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
 
     def run() -> None:
         for table, name in zip("ab", work.inputs, strict=True):
             spark.read.csv(pattern(name), header=True, inferSchema=typed).createOrReplaceTempView(table)
-        spark.sql(sql(work, ["a", "b"])).write.csv(str(output), header=True, ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False)
+        spark.sql(sql(work, ["a", "b"])).write.csv(
+            str(output), header=True, ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False
+        )
 
     return run
 

@@ -43,7 +43,7 @@ class Workload:
     floor: str | None = None
     # Some inputs hold text such as NA among numbers, which a peer's guessed types would not survive.
     only_text: bool = False
-    # How Tenon is called, if not by its command with paths: "pipes", "grpc" or "s3".
+    # How Tenon is called, if not by its command with paths: "pipes" or "grpc".
     through: str | None = None
     # For what is not a join of two tables. Then `on` and `how` are not used, and `right` may be empty.
     query: Query | None = None
@@ -58,7 +58,9 @@ BIG_BIG = Workload("lineitem.csv", "orders.csv", (("l_orderkey", "o_orderkey"),)
 NARROW = Workload("narrow-left.csv", "narrow-right.csv", (("id", "id"),), "left")
 LEFT = replace(LOOKUP, right="most-suppliers.csv", how="left", peers=(), floor=None)
 PLANES = Workload("flights.csv", "planes.csv", (("tailnum", "tailnum"),), "left", only_text=True)
-WEATHER = Workload("flights.csv", "weather.csv", (("origin", "origin"), ("time_hour", "time_hour")), "full", only_text=True)
+WEATHER = Workload(
+    "flights.csv", "weather.csv", (("origin", "origin"), ("time_hour", "time_hour")), "full", only_text=True
+)
 SHUFFLE = ("--strategy", "shuffle")
 EVEN = replace(NARROW, workers=2, options=(*SHUFFLE, "--partitions", "16"), output="out/", peers=())
 
@@ -67,13 +69,19 @@ TINY = Workload("ten-left.csv", "ten-right.csv", (("k", "k"),), peers=())
 
 TOP_ONE = Query(
     "group {0} --by l_orderkey --sort-by l_extendedprice:desc --head 1",
-    """SELECT * FROM {0} t QUALIFY row_number() OVER (PARTITION BY l_orderkey ORDER BY l_extendedprice DESC, l_linenumber) = 1""",
-    lambda items: items.filter(pl.int_range(pl.len()).over("l_orderkey") == pl.col("l_extendedprice").arg_max().over("l_orderkey")),
+    "SELECT * FROM {0} t"
+    " QUALIFY row_number() OVER (PARTITION BY l_orderkey ORDER BY l_extendedprice DESC, l_linenumber) = 1",
+    lambda items: items.filter(
+        pl.int_range(pl.len()).over("l_orderkey") == pl.col("l_extendedprice").arg_max().over("l_orderkey")
+    ),
 )
 TOTALS = Query(
     "group {0} --by l_suppkey --agg count():n,sum(l_quantity):units,max(l_extendedprice):top",
-    "SELECT l_suppkey, count(*) AS n, sum(l_quantity) AS units, max(l_extendedprice) AS top FROM {0} t GROUP BY l_suppkey",
-    lambda items: items.group_by("l_suppkey").agg(n=pl.len(), units=pl.sum("l_quantity"), top=pl.max("l_extendedprice")),
+    "SELECT l_suppkey, count(*) AS n, sum(l_quantity) AS units, max(l_extendedprice) AS top"
+    " FROM {0} t GROUP BY l_suppkey",
+    lambda items: items.group_by("l_suppkey").agg(
+        n=pl.len(), units=pl.sum("l_quantity"), top=pl.max("l_extendedprice")
+    ),
 )
 SORTED = Query(
     "group {0} --order-by l_shipdate,l_partkey",
@@ -83,12 +91,19 @@ SORTED = Query(
 )
 AS_OF = Query(
     "join {0} {1} --on l_suppkey=supplier --asof l_shipdate=since --how left",
-    "SELECT l.*, r.since, r.price FROM {0} l ASOF LEFT JOIN {1} r ON l.l_suppkey = r.supplier AND l.l_shipdate >= r.since",
-    lambda items, prices: items.with_columns(pl.col("l_shipdate").str.to_date())
-    .sort("l_shipdate")
-    .join_asof(
-        prices.with_columns(pl.col("since").str.to_date()).sort("since"),
-        left_on="l_shipdate", right_on="since", by_left="l_suppkey", by_right="supplier", check_sortedness=False,
+    "SELECT l.*, r.since, r.price"
+    " FROM {0} l ASOF LEFT JOIN {1} r ON l.l_suppkey = r.supplier AND l.l_shipdate >= r.since",
+    lambda items, prices: (
+        items.with_columns(pl.col("l_shipdate").str.to_date())
+        .sort("l_shipdate")
+        .join_asof(
+            prices.with_columns(pl.col("since").str.to_date()).sort("since"),
+            left_on="l_shipdate",
+            right_on="since",
+            by_left="l_suppkey",
+            by_right="supplier",
+            check_sortedness=False,
+        )
     ),
     not_for=("datafusion",),
 )
@@ -98,10 +113,12 @@ STAR = Query(
     f" --select {','.join(STAR_COLUMNS)}",
     f"SELECT {', '.join(STAR_COLUMNS)} FROM {{0}} l JOIN {{1}} o ON l_orderkey = o_orderkey"
     " JOIN {2} p ON l_partkey = p_partkey JOIN {3} s ON l_suppkey = s_suppkey",
-    lambda items, orders, parts, suppliers: items.join(orders, left_on="l_orderkey", right_on="o_orderkey")
-    .join(parts, left_on="l_partkey", right_on="p_partkey")
-    .join(suppliers, left_on="l_suppkey", right_on="s_suppkey")
-    .select(STAR_COLUMNS),
+    lambda items, orders, parts, suppliers: (
+        items.join(orders, left_on="l_orderkey", right_on="o_orderkey")
+        .join(parts, left_on="l_partkey", right_on="p_partkey")
+        .join(suppliers, left_on="l_suppkey", right_on="s_suppkey")
+        .select(STAR_COLUMNS)
+    ),
     more=("part.csv", "supplier.csv"),
 )
 
@@ -109,9 +126,13 @@ SUITES: dict[str, dict[str, Workload]] = {
     "core": {
         "lookup": LOOKUP,
         "big-big": BIG_BIG,
-        "composite": Workload("lineitem.csv", "partsupp.csv", (("l_partkey", "ps_partkey"), ("l_suppkey", "ps_suppkey"))),
+        "composite": Workload(
+            "lineitem.csv", "partsupp.csv", (("l_partkey", "ps_partkey"), ("l_suppkey", "ps_suppkey"))
+        ),
         "narrow": NARROW,
-        "project": Workload("lineitem.csv", "part.csv", (("l_partkey", "p_partkey"),), select=("l_orderkey", "l_quantity", "p_name")),
+        "project": Workload(
+            "lineitem.csv", "part.csv", (("l_partkey", "p_partkey"),), select=("l_orderkey", "l_quantity", "p_name")
+        ),
         "anti": Workload("lineitem.csv", "most-parts.csv", (("l_partkey", "p_partkey"),), "anti"),
     },
     "reading": {
@@ -119,7 +140,9 @@ SUITES: dict[str, dict[str, Workload]] = {
         "gzip": replace(LOOKUP, left="lineitem.csv.gz", floor="decompress"),
         "key-rule": Workload("lineitem-named.csv", "suppliers-upper.csv", (("name", "s_name"),), ignore_case=True),
         "left": LEFT,
-        "left-checked": replace(LEFT, options=("--validate", "m:1", "--unmatched-left", "{out}/lost.csv"), baseline="left"),
+        "left-checked": replace(
+            LEFT, options=("--validate", "m:1", "--unmatched-left", "{out}/lost.csv"), baseline="left"
+        ),
         "flights-planes": PLANES,
         "flights-weather": WEATHER,
     },
@@ -167,12 +190,22 @@ SUITES: dict[str, dict[str, Workload]] = {
     },
     "scale": {
         "scale-1": replace(BIG_BIG, memory_limit="512MiB", peers=(), floor="copy"),
-        "scale-10": Workload("sf10/lineitem.csv", "sf10/orders.csv", BIG_BIG.on, memory_limit="512MiB", peers=(), baseline="scale-1", floor="copy"),
+        "scale-10": Workload(
+            "sf10/lineitem.csv",
+            "sf10/orders.csv",
+            BIG_BIG.on,
+            memory_limit="512MiB",
+            peers=(),
+            baseline="scale-1",
+            floor="copy",
+        ),
     },
     "cluster": {
         "lookup-local-parts": replace(LOOKUP, output="out/", peers=(), floor=None),
         "lookup-1-worker": replace(LOOKUP, workers=1, output="out/", peers=(), floor=None),
-        "lookup-2-workers": replace(LOOKUP, workers=2, output="out/", peers=(), floor=None, baseline="lookup-local-parts"),
+        "lookup-2-workers": replace(
+            LOOKUP, workers=2, output="out/", peers=(), floor=None, baseline="lookup-local-parts"
+        ),
         "lookup-grpc": replace(LOOKUP, workers=2, output="out/", peers=(), floor=None, through="grpc"),
         "lookup-shuffled": replace(LOOKUP, workers=2, options=SHUFFLE, output="out/", floor=None),
         "big-big-shuffled": replace(BIG_BIG, workers=2, options=SHUFFLE, output="out/"),

@@ -158,6 +158,9 @@ pub struct WorkerArgs {
     /// Where other workers reach this one [default: where it listens, or the address it connects from]
     #[arg(long, value_name = "HOST:PORT", env = "TENON_ADVERTISE")]
     pub advertise: Option<String>,
+    /// Also answer gRPC health checks here, without TLS
+    #[arg(long, value_name = "IP:PORT", env = "TENON_HEALTH_LISTEN")]
+    pub health_listen: Option<SocketAddr>,
     /// Run the commands of --reducer, which lets anyone with the token run anything here
     #[arg(long, env = "TENON_ALLOW_REDUCERS", value_parser = BoolishValueParser::new())]
     pub allow_reducers: bool,

@@ -1,1 +1,51 @@
+//! Parquet, JSON Lines and compressed output.
 
+use crate::harness::{Folder, table};
+
+#[test]
+fn json_keeps_numbers_and_nested_values_and_a_late_field() {
+    let mut lines = r#"{"k":1,"v":1.50,"n":{"a":[1e3,null]}}"#.to_owned() + "\n";
+    lines += &"{\"k\":0}\n".repeat(200_000);
+    let folder = Folder::with(&[("a.jsonl", &(lines + "{\"k\":1,\"late\":\"\"}\n")), ("b.csv", "k,b\n1,007\n")]);
+    folder.run("tenon join a.jsonl b.csv --on k -o out.jsonl").ok();
+    let out = folder.read("out.jsonl");
+    let rows: Vec<&str> = out.lines().collect();
+    assert!(rows[0].starts_with(r#"{"k":1,"v":1.50,"n":{"a":[1e3,null]},"#) && rows[0].ends_with(r#""b":"007"}"#));
+    assert!(rows.len() == 2 && rows[1].contains(r#""late":"""#), "{out}");
+}
+
+#[test]
+fn folders_named_key_equals_value_give_columns() {
+    let folder = Folder::with(&[("a.csv", "k\n1\n"), ("b.csv", "k,b\n1,x\n")]);
+    for day in ["01", "02"] {
+        folder.run(&format!("mkdir -p t/day={day}; tenon join a.csv b.csv --on k -o t/day={day}/p.parquet")).ok();
+    }
+    folder.joins("a.csv t --on k", "k,b,day\n1,x,01\n1,x,02\n");
+}
+
+#[test]
+fn a_cut_off_or_damaged_parquet_file_is_a_clear_error() {
+    let folder = Folder::with(&[("a.csv", &table("k,v", 500, |row| format!("{row},value {row}")))]);
+    folder.run("tenon group a.csv --order-by k -o a.parquet").ok();
+    let whole = std::fs::read(folder.path("a.parquet")).unwrap();
+    folder.write("cut.parquet", &whole[..whole.len() - 9]);
+    folder.run("tenon join cut.parquet a.csv --on k -o out.csv").fails(3, &["cut.parquet"]);
+    for at in (0..whole.len()).step_by(whole.len() / 60) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0xff;
+        folder.write("bad.parquet", damaged);
+        let ran = folder.run("tenon join bad.parquet a.csv --on k --output-format csv");
+        assert!(ran.code == 0 || ran.stderr.contains("bad.parquet"), "byte {at}: {}", ran.stderr);
+        assert!(!ran.stderr.contains("panicked"), "byte {at}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn text_is_compressed_by_extension() {
+    let folder = Folder::with(&[("a.csv", "k,a\n1,x\n2,y\n"), ("b.csv", "k\n1\n2\n")]);
+    for (extension, magic) in [("gz", &b"\x1f\x8b"[..]), ("zst", b"\x28\xb5\x2f\xfd"), ("bz2", b"BZh")] {
+        folder.run(&format!("tenon join a.csv b.csv --on k --split-size 4 -o out.csv.{extension}")).ok();
+        assert!(std::fs::read(folder.path(&format!("out.csv.{extension}"))).unwrap().starts_with(magic));
+        folder.joins(&format!("out.csv.{extension} b.csv --on k"), "k,a\n1,x\n2,y\n");
+    }
+}

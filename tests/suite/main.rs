@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod docs;
 mod faults;
 mod formats;
 mod grouping;
@@ -10,5 +11,7 @@ mod joining;
 mod limits;
 mod more_joins;
 mod outputs;
+mod outside;
 mod property;
 mod reading;
+mod serving;

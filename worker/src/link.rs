@@ -35,13 +35,16 @@ pub struct Membership {
     pub authority: Option<String>,
     pub listen: SocketAddr,
     pub advertise: Option<String>,
+    /// Serves health alone, without TLS, since probes cannot check a self-signed certificate.
+    pub health_listen: Option<SocketAddr>,
     pub identity: Option<Identity>,
     pub plaintext: bool,
 }
 
 /// Works until it is refused, or until `drain` is cancelled and the coordinator has no more need of it.
 pub async fn run(resources: Resources, membership: Membership, drain: CancellationToken) -> Result<()> {
-    let Membership { coordinator, token, authority, listen, advertise, identity, plaintext } = membership;
+    let Membership { coordinator, token, authority, listen, advertise, health_listen, identity, plaintext } =
+        membership;
     // The coordinator hands this certificate to the other workers, so TLS between them needs no set-up.
     let makes_its_own = identity.is_none() && coordinator.uses_tls();
     let own = makes_its_own.then(|| Identity::self_signed(&[SELF_SIGNED_NAME.to_owned()])).transpose()?;
@@ -74,11 +77,16 @@ pub async fn run(resources: Resources, membership: Membership, drain: Cancellati
     };
 
     let (health, health_service) = tonic_health::server::health_reporter();
-    let routes = Routes::new(health_service)
+    let probes = async {
+        let Some(address) = health_listen else { return std::future::pending().await };
+        Listener::bind(address, None, true)?.serve(Routes::new(health_service.clone())).await
+    };
+    let routes = Routes::new(health_service.clone())
         .add_service(ShuffleServer::with_interceptor(ShuffleService::new(worker.clone()), token.guard()));
     let link = Link { worker, coordinator, token, health, drain };
     tokio::select! {
         served = listener.serve(routes) => served,
+        served = probes => served,
         left = link.stay_attached() => left,
     }
 }

@@ -251,6 +251,8 @@ impl Scheduler {
                 let job = self.jobs.get_mut(&task.job).expect("the attempt was wanted");
                 let holders: Vec<WorkerId> =
                     job.stages.iter_mut().flat_map(|stage| stage.lose(|_, attempt| lost.contains(&attempt))).collect();
+                // Finding out about a bad disk one file at a time would use up the reader's attempts.
+                job.stages.iter_mut().for_each(|stage| drop(stage.lose(|holder, _| holders.contains(&holder))));
                 // If another attempt has reported the loss already, this task is not to blame for meeting it too.
                 if let Some(&holder) = holders.first() {
                     self.pool.strike(holder, self.now);

@@ -10,13 +10,13 @@ use crate::buffer::Buffer;
 use crate::group::Sorter;
 use crate::key::read_instant;
 use crate::pipeline::{Crew, Ticket, Turnstile};
-use crate::record::{Record, Span, hash_key, locate_fields};
+use crate::record::{Block, Record, Span, hash_key, locate_fields};
 use crate::table::{Slot, Table};
 
 /// Whether a right record lies behind a left one, rather than ahead of it.
 #[inline]
 fn is_behind(as_of: AsOf, right: u128, left: u128) -> bool {
-    right < left || right == left && as_of.direction != Direction::Forward
+    (right < left) | (right == left) & (as_of.direction != Direction::Forward)
 }
 
 /// Chooses between the last record behind and the first ahead, each given with its time.
@@ -44,10 +44,39 @@ pub fn nearest_in_table(as_of: AsOf, table: &Table, slot: Slot, instant: &[u8], 
             (&only.0[..], &only.1[..])
         }
     };
-    let first_ahead = times.partition_point(|&right| is_behind(as_of, right, left));
+    pick(as_of, times, times.partition_point(|&right| is_behind(as_of, right, left)), left).map(|at| rows[at] as usize)
+}
+
+/// Which of `times` is chosen, given the first that lies ahead.
+#[inline(always)]
+fn pick(as_of: AsOf, times: &[u128], first_ahead: usize, left: u128) -> Option<usize> {
     let candidate = |index: usize| times.get(index).map(|&time| (time, index));
     choose(as_of, left, first_ahead.checked_sub(1).and_then(candidate), candidate(first_ahead))
-        .map(|index| rows[index] as usize)
+}
+
+/// Has each candidate that leads to many rows lead to the nearest instead. Every step of a binary search waits
+/// for memory, so a batch of searches goes in step and waits once.
+pub fn narrow_candidates(as_of: AsOf, table: &Table, block: &Block, field: usize, candidates: &mut [Slot]) {
+    const BATCH: usize = 64;
+    let mut searches = Vec::with_capacity(BATCH);
+    for (first, batch) in (0..).step_by(BATCH).zip(candidates.chunks_mut(BATCH)) {
+        for (index, slot) in (first..).zip(batch) {
+            if let Some((times, rows)) = table.timeline(*slot) {
+                searches.push((slot, times, rows, read_instant(block.record(index).field(field)), 0));
+            }
+        }
+        let longest = searches.iter().map(|(_, times, ..)| times.len()).max().unwrap_or(1);
+        for step in (0..=longest.ilog2()).rev().map(|bit| 1 << bit) {
+            for (_, times, _, left, behind) in &mut searches {
+                let further = times.len().min(*behind + step);
+                *behind =
+                    std::hint::select_unpredictable(is_behind(as_of, times[further - 1], *left), further, *behind);
+            }
+        }
+        for (slot, times, rows, left, behind) in searches.drain(..) {
+            *slot = pick(as_of, times, behind, left).map_or(*slot, |at| slot.leading_to(rows[at]));
+        }
+    }
 }
 
 /// A right record that may still be chosen.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use tenon_model::{Account, Join, Marks, Repeats, Result, Side, Sides, Tally};
 
-use super::as_of::nearest_in_table;
+use super::as_of::{narrow_candidates, nearest_in_table};
 use crate::output::{Layout, OpenSinks, Writer};
 use crate::pipeline::{Crew, Source, Ticket, Turnstile};
 use crate::record::{Block, Record, Span};
-use crate::table::{LOOKAHEAD, Slot, Table};
+use crate::table::{LOOKAHEAD, RUN_LOOKAHEAD, Slot, Table};
 
 /// Records go on to the next link in blocks of about this size.
 const FORWARDED_BYTES: usize = 256 << 10;
@@ -161,9 +161,13 @@ impl<'a> Joiner<'a> {
         let mut matched = 0;
         self.begin_block(side, block, lane);
         table.find_candidates(&block.hashes, candidates);
+        if let Some((as_of, field)) = as_of {
+            narrow_candidates(as_of, table, block, field, candidates);
+        }
         for (index, (hash, record)) in block.records().enumerate() {
             if let Some(&ahead) = candidates.get(index + LOOKAHEAD) {
                 table.prefetch_candidate(ahead);
+                table.prefetch_run(candidates[index + LOOKAHEAD / 4]);
             }
             let slot = record.key().and_then(|key| table.confirm(candidates[index], hash, key));
             let partners = match as_of {
@@ -207,14 +211,12 @@ impl<'a> Joiner<'a> {
         lane: &mut Lane,
         ticket: &Ticket,
     ) -> Result<()> {
-        const AHEAD: usize = 8;
         if !layout.has_sink() && self.next.is_none() {
             lane.writer.rows_written += offsets.len() as u64;
             return Ok(());
         }
-        offsets.iter().take(AHEAD).for_each(|&offset| table.prefetch_row(offset as usize));
         for (index, &offset) in offsets.iter().enumerate() {
-            if let Some(&ahead) = offsets.get(index + AHEAD) {
+            if let Some(&ahead) = offsets.get(index + RUN_LOOKAHEAD) {
                 table.prefetch_row(ahead as usize);
             }
             let partner = table.entry(offset as usize, spans).record;

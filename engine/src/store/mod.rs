@@ -205,8 +205,10 @@ impl Store {
         let path = match &sink.target {
             Target::Pieces(folder) => format!("{folder}/{name}"),
             Target::Parts(prefix) => {
-                return self
-                    .create_object(format!("{prefix}{}", part_name(task.number, 0, &sink.format.extension())), control);
+                return self.create_object(
+                    format!("{prefix}{}", part_name(task.number, 0, &sink.format.extension())),
+                    control,
+                );
             }
             Target::Stream => unreachable!("a stream has no pieces"),
         };

@@ -21,6 +21,8 @@ const ROW_NUMBER_BYTES: usize = 4;
 const CACHE_LINE: usize = 64;
 /// How many records ahead a probe asks for memory: enough to keep the memory system busy.
 pub const LOOKAHEAD: usize = 24;
+/// The same among the rows of one key.
+pub const RUN_LOOKAHEAD: usize = 12;
 
 pub struct Table {
     arena: MmapMut,
@@ -75,7 +77,7 @@ impl Slot {
         (self.0 & (Self::RUN - 1)) as usize
     }
 
-    fn leading_to(self, place: u64) -> Slot {
+    pub fn leading_to(self, place: u64) -> Slot {
         Slot(self.0 >> Self::TAG_SHIFT << Self::TAG_SHIFT | place)
     }
 }
@@ -136,8 +138,18 @@ impl Table {
     pub fn prefetch_candidate(&self, candidate: Slot) {
         if candidate.is_run() {
             prefetch(&self.runs, candidate.offset());
+            prefetch(&self.runs, candidate.offset() + CACHE_LINE / size_of::<u64>());
         } else {
             self.prefetch_row(candidate.offset());
+        }
+    }
+
+    /// The second step, once `prefetch_candidate` has brought a run in: its first rows.
+    #[inline(always)]
+    pub fn prefetch_run(&self, candidate: Slot) {
+        if candidate.is_run() {
+            let rows = &self.runs[candidate.offset() + 1..][..self.runs[candidate.offset()] as usize];
+            rows.iter().take(1 + RUN_LOOKAHEAD).for_each(|&row| self.prefetch_row(row as usize));
         }
     }
 

@@ -52,9 +52,12 @@ impl Cluster {
     pub const TOKEN: &str = "a-token-for-tests";
 
     pub fn start(workers: usize) -> Cluster {
-        let mut folder = Folder::new();
+        Cluster::with_token(Folder::new(), "", workers)
+    }
+
+    pub fn with_token(mut folder: Folder, options: &str, workers: usize) -> Cluster {
         folder.env.push(("TENON_TOKEN", Self::TOKEN.to_owned()));
-        Cluster::start_in(folder, "", workers)
+        Cluster::start_in(folder, options, workers)
     }
 
     pub fn start_in(mut folder: Folder, options: &str, workers: usize) -> Cluster {
@@ -108,7 +111,7 @@ impl Cluster {
         wait_for("an address", || logged_address(&self.folder, &format!("{name}.log"), event))
     }
 
-    fn ask(&self, line: &str) -> Option<Value> {
+    pub fn ask(&self, line: &str) -> Option<Value> {
         serde_json::from_str(&self.run(line).stdout).ok()
     }
 }

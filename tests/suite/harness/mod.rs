@@ -42,6 +42,14 @@ impl Folder {
         folder
     }
 
+    /// With the project's `examples/` in `place`, and the project's folder in `$PROJECT`.
+    pub fn with_examples(place: &str) -> Folder {
+        let mut folder = Folder::new();
+        folder.env.push(("PROJECT", env!("CARGO_MANIFEST_DIR").to_owned()));
+        folder.run(&format!(r#"mkdir -p {place} && cp -R "$PROJECT/examples" {place}"#)).ok();
+        folder
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -175,4 +183,9 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(3));
     }
+}
+
+/// A loopback port that nothing listens on, for a server that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

@@ -80,15 +80,14 @@ pub fn to_array(
         let rows = cells.map(|cell| if cell.is_null() { null.row(0) } else { parser.parse(cell.of(bytes)) });
         return Ok(converter.convert_rows(rows)?.remove(0));
     }
+    let offsets = OffsetBuffer::<i32>::from_lengths(cells.clone().map(|cell| cell.len as usize));
     let mut values = Buffer::default();
-    values.append_room(cells.clone().map(|cell| cell.len as usize).sum());
+    values.append_room(offsets[count] as usize);
     values.clear();
-    cells
-        .clone()
-        .filter(|cell| !cell.is_null())
-        .for_each(|cell| values.extend_from_front(&bytes[cell.start as usize..], cell.len as usize));
-    let (offsets, values) =
-        (OffsetBuffer::from_lengths(cells.map(|cell| cell.len as usize)), ArrowBuffer::from_vec(values.into_vec()));
+    for cell in cells {
+        values.extend_from_front(bytes.get(cell.start as usize..).unwrap_or_default(), cell.len as usize);
+    }
+    let values = ArrowBuffer::from_vec(values.into_vec());
     Ok(match kind {
         DataType::Utf8 => std::sync::Arc::new(StringArray::try_new(offsets, values, nulls)?),
         _ => std::sync::Arc::new(BinaryArray::try_new(offsets, values, nulls)?),

@@ -19,6 +19,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use tenon_model::Codec;
 
 use super::cells::to_array;
@@ -108,7 +109,8 @@ pub struct Encoded {
 
 enum Chunk {
     Made(Box<ArrowColumnChunk>),
-    Copied(Arc<RowGroup>, usize),
+    /// A leaf of the input, and the output column that it becomes.
+    Copied(Arc<RowGroup>, usize, ColumnDescPtr),
 }
 
 impl<'a> GroupEncoder<'a> {
@@ -174,7 +176,10 @@ impl<'a> GroupEncoder<'a> {
                     && pairs()
                         .all(|(ours, theirs)| self.can_copy(ours, lender.file.groups()[lender.index].column(theirs)))
                 {
-                    pairs().for_each(|(ours, theirs)| copied[ours] = Some(Chunk::Copied(lender.clone(), theirs)));
+                    pairs().for_each(|(ours, theirs)| {
+                        let column = shape.metadata.parquet_schema().column(ours);
+                        copied[ours] = Some(Chunk::Copied(lender.clone(), theirs, column));
+                    });
                 } else {
                     guarded(&lender.file.name, || self.take_rows(column, lender, field))?;
                 }
@@ -194,7 +199,7 @@ impl<'a> GroupEncoder<'a> {
             == std::mem::discriminant(&chunk.compression());
         let has_sane_offsets =
             chunk.dictionary_page_offset().is_none_or(|offset| 0 < offset && offset < chunk.data_page_offset());
-        same_codec && has_sane_offsets && *ours == *theirs
+        same_codec && has_sane_offsets && page_layout(&ours) == page_layout(theirs)
     }
 
     /// Decodes a borrowed column, and writes the rows of it that were asked for.
@@ -240,16 +245,32 @@ impl Encoded {
         for chunk in self.chunks {
             match chunk {
                 Chunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
-                Chunk::Copied(from, leaf) => {
-                    group.append_column(
-                        &from.file.bytes,
-                        as_it_is(from.file.groups()[from.index].column(leaf), self.rows),
-                    )?;
+                Chunk::Copied(from, leaf, column) => {
+                    let chunk = relabel(from.file.groups()[from.index].column(leaf), column)?;
+                    group.append_column(&from.file.bytes, as_it_is(&chunk, self.rows))?;
                 }
             }
         }
         group.close().map(drop)
     }
+}
+
+/// All that gives a column's pages their meaning. Its name and its id do not.
+fn page_layout(column: &ColumnDescriptor) -> impl PartialEq {
+    let values = (column.physical_type(), column.type_length(), column.type_precision(), column.type_scale());
+    (values, column.converted_type(), column.logical_type_ref(), column.max_def_level(), column.max_rep_level())
+}
+
+fn relabel(chunk: &ColumnChunkMetaData, column: ColumnDescPtr) -> Result<ColumnChunkMetaData> {
+    let builder = ColumnChunkMetaData::builder(column)
+        .set_compression(chunk.compression())
+        .set_encodings_mask(*chunk.encodings_mask())
+        .set_num_values(chunk.num_values())
+        .set_total_compressed_size(chunk.compressed_size())
+        .set_total_uncompressed_size(chunk.uncompressed_size())
+        .set_data_page_offset(chunk.data_page_offset())
+        .set_dictionary_page_offset(chunk.dictionary_page_offset());
+    chunk.statistics().into_iter().cloned().fold(builder, |builder, found| builder.set_statistics(found)).build()
 }
 
 fn as_it_is(chunk: &ColumnChunkMetaData, rows_written: u64) -> ColumnCloseResult {

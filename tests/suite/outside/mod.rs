@@ -1,0 +1,90 @@
+//! Tests that need other programs. They are ignored unless asked for; `.ci/run` installs the programs and asks.
+
+mod compose;
+mod helm;
+mod proxy;
+mod s3;
+
+use crate::harness::{Cluster, Folder, table};
+
+const JOINED_LINES: usize = 4;
+
+#[test]
+#[ignore = "needs pyarrow, DuckDB and Polars; .ci/run runs it"]
+fn parquet_agrees_with_other_tools() {
+    Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/parquet_peers.py""#).ok();
+}
+
+#[test]
+#[ignore = "needs grpcurl and grpcio-tools; .ci/run runs it"]
+fn the_api_examples_submit_watch_and_cancel() {
+    let python = r#"mkdir stubs && python3 -m grpc_tools.protoc -I "$PROJECT/proto" --python_out=stubs \
+        --grpc_python_out=stubs "$PROJECT"/proto/tenon/v1/*.proto && PYTHONPATH=stubs python3 root/examples/api/client.py"#;
+    for client in [python, "root/examples/api/grpcurl.sh"] {
+        let cluster = Cluster::with_token(Folder::with_examples("root"), "", 1);
+        let states = cluster.run(client).ok();
+        assert!(states.starts_with("JOB_STATE_SUCCEEDED"), "{states}");
+        assert_eq!(cluster.read("root/joined.csv").lines().count(), JOINED_LINES);
+        // So small a job may be done before it is cancelled.
+        let state = if cluster.path("root/unwanted.csv").exists() { "SUCCEEDED" } else { "CANCELLED" };
+        assert_eq!(states.lines().nth(1).unwrap(), format!("JOB_STATE_{state}"));
+    }
+}
+
+#[test]
+#[ignore = "needs grpcurl; .ci/run runs it"]
+fn no_service_answers_without_the_token() {
+    let cluster = Cluster::with_token(Folder::with_examples("root"), "", 1);
+    let call = |server: &str, method: &str| {
+        let protos = r#"-import-path "$PROJECT/proto" -proto tenon/v1/jobs.proto -proto tenon/v1/files.proto -proto tenon/v1/cluster.proto"#;
+        cluster.run(&format!("grpcurl -plaintext {protos} {server} {method}"))
+    };
+    let servers = ["coordinator", "worker1"].map(|name| cluster.address_of(name, "listening"));
+    let services = call("", "list").ok();
+    let methods: String = services.lines().map(|service| call("list", service).ok()).collect();
+    assert!(methods.lines().count() > 10);
+    for method in methods.lines() {
+        let answers = servers.each_ref().map(|server| call(server, method).stderr);
+        assert!(answers.iter().any(|answer| answer.contains("Unauthenticated")), "{method}: {answers:?}");
+        let is_refusal = |answer: &String| answer.contains("Unauthenticated") || answer.contains("Unimplemented");
+        assert!(answers.iter().all(is_refusal), "{method}: {answers:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium, Playwright and promtool; .ci/run runs it"]
+fn the_page_works_in_a_browser_and_the_metrics_are_well_formed() {
+    let cluster = Cluster::with_token(Folder::with_examples("."), "", 2);
+    cluster.write("root/orders.csv", table("order,product", 60_000, |row| format!("{row},{:04}", row * 7 % 5000)));
+    cluster.write("root/products.csv", table("id,name", 5000, |row| format!("{row},product {row}")));
+    cluster.write("root/<b>bad.csv", "id,name\n1,a\n2,b,c\n");
+    let join = "tenon join cluster:orders.csv --on product=id --how left";
+    cluster.run(&format!("{join} cluster:products.csv --strategy shuffle --split-size 64KiB --partitions 12")).ok();
+    cluster.run(&format!("{join} 'cluster:<b>bad.csv'")).fails(3, &["line 3"]);
+    let page = format!("http://{}", cluster.address_of("coordinator", "web page"));
+    cluster
+        .run(&format!(r#"python3 "$PROJECT/tests/suite/outside/browse.py" {page} {}"#, env!("CARGO_TARGET_TMPDIR")))
+        .ok();
+    let metrics = cluster.run(&format!(r#"curl -fsS --oauth2-bearer "$TENON_TOKEN" {page}/metrics"#)).ok();
+    assert!(metrics.contains("tenon_workers"), "{metrics}");
+    cluster.run_with_input("promtool check metrics", metrics.as_bytes()).ok();
+}
+
+#[test]
+#[ignore = "needs maturin, and builds a release; .ci/run runs it"]
+fn every_way_of_installing_gives_a_working_command() {
+    let folder = Folder::with_examples(".");
+    let (project, place) = (env!("CARGO_MANIFEST_DIR"), folder.path(""));
+    // Building needs the caller's own environment. All three share one target folder.
+    let install = r#"cargo install --quiet --locked --path "$0" --root "$1/path" &&
+           maturin build --quiet --release --out "$1/wheels" && python3 -m venv "$1/wheel" &&
+           "$1/wheel/bin/pip" install --quiet --no-index "$1"/wheels/*.whl &&
+           cargo install --quiet --locked --git "file://$0" tenon --target-dir "$0/target" --root "$1/git""#;
+    let mut command = std::process::Command::new("bash");
+    assert!(command.args(["-c", install, project]).arg(&place).current_dir(project).status().unwrap().success());
+    for way in ["path", "wheel", "git"] {
+        let rows =
+            folder.run(&format!("{way}/bin/tenon join examples/orders.csv examples/products.csv --on product=id"));
+        assert_eq!(rows.ok().lines().count(), JOINED_LINES);
+    }
+}
