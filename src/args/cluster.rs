@@ -206,7 +206,7 @@ pub struct HealthArgs {
     /// Where the coordinator or the worker listens
     url: String,
     /// The certificate that vouches for an https:// server [default: the system's]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "TENON_TLS_CA")]
     tls_ca: Option<PathBuf>,
 }
 

@@ -45,12 +45,12 @@ pub trait Rows {
         None::<fn(usize) -> Span>
     }
 
-    /// A field that can be copied to an output of the rows' own dialect.
+    /// A field that can be copied to an output of the rows' own form.
     fn raw(&self, _row: usize, _column: usize) -> Option<&[u8]> {
         None
     }
 
-    fn has_dialect(&self, _dialect: &Dialect) -> bool {
+    fn has_form(&self, _form: &Form) -> bool {
         false
     }
 }
@@ -291,8 +291,7 @@ impl<'a> Assembler<'a> {
         {
             return self.kept.iter().zip(places).for_each(|(&row, at)| out.spans[at] = span_of(row as usize));
         }
-        let same_dialect = |part: &Part| !matches!(part, Part::Cell { form, .. } if !matches!(form, Form::Text(dialect) if rows.has_dialect(dialect)));
-        let copies_fields = segment.iter().all(same_dialect);
+        let copies_fields = segment.iter().all(|part| !matches!(part, Part::Cell { form, .. } if !rows.has_form(form)));
         for (nth, at) in (0..self.kept.len()).zip(places) {
             let span = self.make_segment(rows, self.kept[nth] as usize, index, copies_fields, Span::NULL, out);
             out.spans[at] = span.unwrap_or_default();

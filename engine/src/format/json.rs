@@ -7,7 +7,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use tenon_model::{Failure, FailureKind, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
+use tenon_model::{Failure, FailureKind, Form, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
 
 use super::text::{Origin, record_too_long};
 use super::{Assembler, Assembly, Rows, Value};
@@ -176,6 +176,15 @@ impl Rows for JsonRows<'_> {
             }
             bare => Value::Bare(bare),
         }
+    }
+
+    #[inline(always)]
+    fn raw(&self, row: usize, column: usize) -> Option<&[u8]> {
+        Some(self.values[row * self.width + column].of(self.text.as_bytes())).filter(|source| !source.is_empty())
+    }
+
+    fn has_form(&self, form: &Form) -> bool {
+        *form == Form::Json
     }
 
     fn position(&self, row: usize) -> Position {

@@ -124,22 +124,11 @@ impl Table {
         repeats.sort_unstable();
 
         counts.null_key = null_keys.into_inner();
-        let lines_per_row = (arena_bytes / rows.max(1)).div_ceil(CACHE_LINE).min(4) + 1;
+        let row_reach = (arena_bytes / rows.max(1) + CACHE_LINE / 4).min(4 * CACHE_LINE);
         let (runs, superseded, fields) = (Vec::new(), Vec::new(), scan.fields());
         let (instants, instant_field) = (Vec::new(), scan.instant_field().unwrap_or(0));
-        let mut table = Table {
-            arena,
-            slots,
-            runs,
-            instants,
-            instant_field,
-            chunks,
-            superseded,
-            fields,
-            rows,
-            counts,
-            lines_per_row,
-        };
+        let mut table =
+            Table { arena, slots, runs, instants, instant_field, chunks, superseded, fields, rows, counts, row_reach };
         table.resolve_repeats(&repeats, join.repeats, scan)?;
         Ok(Built::Table(Box::new(table)))
     }

@@ -40,7 +40,8 @@ pub struct Table {
     pub rows: usize,
     /// All but `matched` and `unmatched`.
     pub counts: Counts,
-    lines_per_row: usize,
+    /// How far past its start a row is likely to be read.
+    row_reach: usize,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -155,9 +156,8 @@ impl Table {
 
     #[inline(always)]
     pub fn prefetch_row(&self, offset: usize) {
-        for line in 0..self.lines_per_row {
-            prefetch(&self.arena, offset + line * CACHE_LINE);
-        }
+        (0..self.row_reach).step_by(CACHE_LINE).for_each(|step| prefetch(&self.arena, offset + step));
+        prefetch(&self.arena, offset + self.row_reach);
     }
 
     /// The slot of `key`, given what `find_candidates` made of its hash.

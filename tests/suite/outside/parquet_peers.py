@@ -56,3 +56,23 @@ for (writer, write), how, strategy in itertools.product(WRITERS.items(), ("left"
             got, given = rows[name], table[name]
             assert got.type == given.type, (case, name, got.type, given.type)
             assert got.equals(given) or got.to_pylist() == given.to_pylist(), (case, name)
+
+# Enough rows for many pages, for dictionaries that overflow or are given up, and for statistics that can be wrong.
+large = duckdb.sql("""
+    SELECT i AS k, (i % 7 - 3)::INT AS few, CASE WHEN i > 70000 THEN -i // 3 END AS late, NULL::TEXT AS nothing,
+        (hash(i) % 90000 / 100 - 400)::DECIMAL(9, 2) AS price, (i - 999)::DECIMAL(18, 3) AS wide,
+        DATE '1969-01-01' + (i % 2000)::INT AS day, nullif(repeat('é', i % 11) || repeat(chr(0), i % 3), 'é') AS word,
+        'a long and common beginning ' || hash(i // 2) % 50000 AS url, repeat('x', 300 * (i = 5)::INT) AS long
+    FROM range(200000) t(i)""").to_arrow_table()
+pq.write_table(large, "large.parquet", store_decimal_as_integer=True)
+subprocess.run(["tenon", "group", "large.parquet", "--order-by", "k", "-o", "sorted.parquet", "-q"], check=True)
+assert pq.read_table("sorted.parquet").equals(large)
+assert pl.read_parquet("sorted.parquet").equals(pl.from_arrow(large))
+assert duckdb.sql("FROM 'sorted.parquet'").to_arrow_table().equals(large)
+file = pq.ParquetFile("sorted.parquet")
+for group in range(file.num_row_groups):
+    for index, column in enumerate(file.read_row_group(group).columns):
+        stated, values = file.metadata.row_group(group).column(index).statistics, column.drop_null().to_pylist()
+        assert stated.null_count == column.null_count
+        if values and "x" * 300 not in values:
+            assert (stated.min, stated.max) == (min(values), max(values)), (group, index)

@@ -5,6 +5,7 @@
 
 mod cells;
 mod file;
+mod flat;
 mod plain;
 mod read;
 mod schema;

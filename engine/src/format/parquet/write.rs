@@ -24,12 +24,13 @@ use tenon_model::Codec;
 
 use super::cells::to_array;
 use super::file::guarded;
+use super::flat::FlatColumn;
 use super::read::RowGroup;
 use crate::record::{Span, locate_fields};
 
 const BATCH_ROWS: usize = 4096;
 /// A column with more distinct values than fit in this gains little from a dictionary, and is slow to build one.
-const DICTIONARY_BYTES: usize = 256 << 10;
+pub const DICTIONARY_BYTES: usize = 256 << 10;
 
 /// What all threads share of one Parquet output.
 pub struct Shape {
@@ -95,6 +96,8 @@ impl Shape {
 pub struct GroupEncoder<'a> {
     shape: &'a Shape,
     writers: Vec<ArrowColumnWriter>,
+    /// For each leaf, what takes the place of its writer.
+    flat: Vec<Option<FlatColumn>>,
     /// The borrowed row of each row so far, in rising order.
     numbers: Vec<u32>,
     rows: usize,
@@ -109,14 +112,22 @@ pub struct Encoded {
 
 enum Chunk {
     Made(Box<ArrowColumnChunk>),
+    Flat(Box<(Bytes, ColumnChunkMetaData)>),
     /// A leaf of the input, and the output column that it becomes.
     Copied(Arc<RowGroup>, usize, ColumnDescPtr),
 }
 
 impl<'a> GroupEncoder<'a> {
     pub fn new(shape: &'a Shape) -> Result<Self> {
+        let leaves = shape.metadata.parquet_schema();
+        let flat = leaves.columns().iter().enumerate().map(|(index, leaf)| {
+            let column = Some(leaves.get_column_root_idx(index)).filter(|&column| shape.borrowed[column].is_none())?;
+            let compression = shape.properties.compression(leaf.path());
+            FlatColumn::new(leaf.clone(), shape.schema().field(column).data_type(), compression)
+        });
         Ok(GroupEncoder {
             shape,
+            flat: flat.collect(),
             writers: shape.factory.create_column_writers(0)?,
             numbers: Vec::new(),
             rows: 0,
@@ -129,7 +140,8 @@ impl<'a> GroupEncoder<'a> {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        4 * self.numbers.len() + self.writers.iter().map(ArrowColumnWriter::memory_size).sum::<usize>()
+        let flat = self.flat.iter().flatten().map(FlatColumn::memory_bytes).sum::<usize>();
+        4 * self.numbers.len() + flat + self.writers.iter().map(ArrowColumnWriter::memory_size).sum::<usize>()
     }
 
     /// Each row is its borrowed row's number if columns are borrowed, then a cell for each other column.
@@ -155,7 +167,11 @@ impl<'a> GroupEncoder<'a> {
                 );
             }
             for (cell, &column) in (skipped..).zip(&own) {
-                self.write(column, &to_array(shape.schema().field(column).data_type(), rows, column_cells(cell))?)?;
+                let kind = shape.schema().field(column).data_type();
+                match &mut self.flat[shape.leaves(column)] {
+                    [Some(flat)] => flat.add(rows, column_cells(cell))?,
+                    _ => self.write(column, &to_array(kind, rows, column_cells(cell))?)?,
+                }
             }
             self.rows += count;
         }
@@ -185,11 +201,11 @@ impl<'a> GroupEncoder<'a> {
                 }
             }
         }
-        let chunks = self
-            .writers
-            .into_iter()
-            .zip(copied)
-            .map(|(writer, copied)| copied.map_or_else(|| writer.close().map(Box::new).map(Chunk::Made), Ok));
+        let chunks = self.writers.into_iter().zip(self.flat).zip(copied).map(|choices| match choices {
+            (_, Some(copied)) => Ok(copied),
+            ((_, Some(flat)), None) => flat.close().map(Box::new).map(Chunk::Flat),
+            ((writer, None), None) => writer.close().map(Box::new).map(Chunk::Made),
+        });
         Ok(Encoded { chunks: chunks.collect::<Result<_>>().map_err(tenon_model::Failure::io)?, rows: self.rows as u64 })
     }
 
@@ -245,6 +261,7 @@ impl Encoded {
         for chunk in self.chunks {
             match chunk {
                 Chunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
+                Chunk::Flat(chunk) => group.append_column(&chunk.0, as_it_is(&chunk.1, self.rows))?,
                 Chunk::Copied(from, leaf, column) => {
                     let chunk = relabel(from.file.groups()[from.index].column(leaf), column)?;
                     group.append_column(&from.file.bytes, as_it_is(&chunk, self.rows))?;

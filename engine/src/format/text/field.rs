@@ -7,11 +7,16 @@ use super::syntax::{Syntax, is_line_end};
 use crate::buffer::Buffer;
 
 /// The value of a well-formed field: a part of `field` where possible, otherwise built in `scratch`.
-#[inline]
+#[inline(always)]
 pub fn value_of<'a>(field: &'a [u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    if let Some(inset) = value_inset(field, syntax) {
-        return &field[inset..field.len() - inset];
+    match value_inset(field, syntax) {
+        Some(inset) => &field[inset..field.len() - inset],
+        None => unescape(field, syntax, scratch),
     }
+}
+
+#[inline(never)]
+fn unescape<'a>(field: &[u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     let quote = syntax.dialect.quoting.quote().filter(|_| is_quoted(field, syntax));
     let mut rest = if quote.is_some() { &field[1..field.len() - 1] } else { field };
     scratch.clear();

@@ -3,7 +3,7 @@
 //! Where the output can take a row's bytes as they are, a segment is just a span of the block.
 
 use tenon_model::{
-    BadRows, Dialect, Failure, HIVE_NULL, InputFile, MAX_RECORD_BYTES, Position, Quoting, Result, Scan, counted,
+    BadRows, Dialect, Failure, Form, HIVE_NULL, InputFile, MAX_RECORD_BYTES, Position, Quoting, Result, Scan, counted,
 };
 
 use super::field::{has_stray_quote, value_inset, value_of};
@@ -134,7 +134,7 @@ impl Rows for Grid<'_> {
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Span> {
         let field = self.field_of(first);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
-        (self.copyable && in_order && self.has_dialect(dialect)).then_some(move |row: usize| {
+        (self.copyable && in_order && self.syntax.copies_to(dialect)).then_some(move |row: usize| {
             self.span(self.start_of(self.rows[row], field), self.end_of(self.rows[row], field + count - 1))
         })
     }
@@ -145,8 +145,14 @@ impl Rows for Grid<'_> {
     }
 
     /// With a longer delimiter, the end of a field and the start of the delimiter after it could form another.
-    fn has_dialect(&self, dialect: &Dialect) -> bool {
-        self.syntax.dialect == dialect && dialect.delimiter.len() == 1
+    fn has_form(&self, form: &Form) -> bool {
+        matches!(form, Form::Text(dialect) if self.syntax.copies_to(dialect))
+    }
+}
+
+impl Syntax<'_> {
+    fn copies_to(&self, dialect: &Dialect) -> bool {
+        self.dialect == dialect && dialect.delimiter.len() == 1
     }
 }
 
