@@ -1,6 +1,7 @@
 //! The jobs that a coordinator knows: those under way, and a bounded history.
 
 use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ pub struct Registry {
 
 struct Entry {
     handle: Arc<JobHandle>,
+    /// Tells a retry from another request with the same id.
+    fingerprint: u64,
     /// Until the job ends: the outputs that no other job may write, and the uploads that must stay.
     claims: Vec<PathBuf>,
     uploads: Vec<String>,
@@ -47,6 +50,10 @@ impl Entry {
     fn is_finished(&self) -> bool {
         self.handle.status.borrow().state != JobState::Running
     }
+}
+
+fn fingerprint(request: &v1::SubmitJobRequest) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(prost::Message::encode_to_vec(request))
 }
 
 impl Registry {
@@ -70,7 +77,7 @@ impl Registry {
             folders.into_iter().filter_map(|(purpose, path)| Some((purpose, Scratch::adopt(&path)?))).collect();
         let Some(status) = status else {
             let spec = JobSpec::try_from(request.clone())?;
-            let handle = self.enter(id, request.request_id, &spec, self.claims_of(&spec).unwrap_or_default());
+            let handle = self.enter(id, &request, &spec, self.claims_of(&spec).unwrap_or_default());
             (*handle.adopted.lock(), *handle.uploads.lock()) = (adopted, uploads);
             tracing::info!(job = %id, "job resumes");
             self.site.dispatcher.expect(id);
@@ -86,7 +93,10 @@ impl Registry {
             handle.status.send_replace(status);
         }
         let handover = commit.map(|commit| (Instant::now(), Arc::new(commit.into_handover(&mut adopted))));
-        self.jobs.lock().insert(id, Entry { handle, claims: Vec::new(), uploads: Vec::new(), handover });
+        self.jobs.lock().insert(
+            id,
+            Entry { handle, fingerprint: fingerprint(&request), claims: Vec::new(), uploads: Vec::new(), handover },
+        );
         Ok(())
     }
 
@@ -96,11 +106,15 @@ impl Registry {
         let claims = planner::check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
         let _admission = self.admission.lock();
         let jobs = self.jobs.lock();
-        let mut statuses = jobs.values().map(|job| job.handle.status.borrow());
-        if let Some(earlier) =
-            statuses.find(|job| !request.request_id.is_empty() && job.request_id == request.request_id)
-        {
-            return Ok(earlier.clone());
+        let mut with_same_id =
+            jobs.iter().filter(|(_, job)| job.handle.status.borrow().request_id == request.request_id);
+        if let Some((id, earlier)) = with_same_id.next().filter(|_| !request.request_id.is_empty()) {
+            return match earlier.fingerprint == fingerprint(&request) {
+                true => Ok(earlier.handle.status.borrow().clone()),
+                false => Err(Status::already_exists(format!(
+                    "the request id belongs to job {id}, which is a different job; choose another"
+                ))),
+            };
         }
         if jobs.values().filter(|job| !job.is_finished()).count() >= MOST_UNFINISHED {
             return Err(Status::resource_exhausted(format!(
@@ -115,11 +129,10 @@ impl Registry {
             )));
         }
         let id = JobId(jobs.last_key_value().map_or(1, |(last, _)| last.0 + 1));
-        drop(statuses);
         drop(jobs);
 
         self.shared.journal.add_job(id, &request).map_err(status_of)?;
-        let handle = self.enter(id, request.request_id, &spec, claims);
+        let handle = self.enter(id, &request, &spec, claims);
         let status = handle.status.borrow().clone();
         tracing::info!(job = %id, title = ?status.title, "job submitted");
         self.runtime.spawn(self.clone().run(spec, handle, Duration::ZERO));
@@ -132,13 +145,14 @@ impl Registry {
         published.map(|output| self.site.store.claim(output.name())).collect()
     }
 
-    fn enter(&self, id: JobId, request_id: String, spec: &JobSpec, claims: Vec<PathBuf>) -> Arc<JobHandle> {
+    fn enter(&self, id: JobId, request: &v1::SubmitJobRequest, spec: &JobSpec, claims: Vec<PathBuf>) -> Arc<JobHandle> {
+        let (request_id, fingerprint) = (request.request_id.clone(), fingerprint(request));
         let handle =
             Arc::new(JobHandle::new(JobStatus { id, request_id, title: spec.title(), ..JobStatus::default() }));
         let copies =
             spec.inputs().flat_map(|input| if let Input::Copies(copies) = input { copies.as_slice() } else { &[] });
         let uploads = copies.map(|copy| copy.id.clone()).collect();
-        self.jobs.lock().insert(id, Entry { handle: handle.clone(), claims, uploads, handover: None });
+        self.jobs.lock().insert(id, Entry { handle: handle.clone(), fingerprint, claims, uploads, handover: None });
         handle
     }
 

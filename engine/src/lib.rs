@@ -8,6 +8,8 @@ mod budget;
 mod buffer;
 mod content;
 mod format;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod group;
 mod inspect;
 mod join;

@@ -86,6 +86,8 @@ pub enum Cast {
 pub enum Derivation {
     /// The text itself.
     Text,
+    /// The same, but behind a mark if JSON would not quote it.
+    Value,
     /// Nothing, unless it is null.
     Presence,
     /// Bytes that sort as the value does, and that more can follow.

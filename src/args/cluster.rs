@@ -212,6 +212,7 @@ pub struct HealthArgs {
 
 impl HealthArgs {
     pub fn remote(&self) -> Result<Remote> {
-        Remote::new(&self.url, read_authority(self.tls_ca.as_deref())?.as_deref(), None)
+        let authority = self.tls_ca.as_deref().filter(|_| self.url.starts_with("https:"));
+        Remote::new(&self.url, read_authority(authority)?.as_deref(), None)
     }
 }

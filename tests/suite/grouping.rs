@@ -15,6 +15,13 @@ fn sums_are_exact_and_nulls_are_skipped() {
 }
 
 #[test]
+fn picked_json_values_keep_their_kind() {
+    let folder = Folder::with(&[("a.jsonl", r#"{"k":"a","v":5,"s":"5","o":{"a":true}}"#)]);
+    let group = "tenon group a.jsonl --by k --agg 'max(v):v,min(s):s,first(o):o,collect(v):all' --output-format jsonl";
+    assert_eq!(folder.run(group).ok().trim(), r#"{"k":"a","v":5,"s":"5","o":{"a":true},"all":[5]}"#);
+}
+
+#[test]
 fn a_reducer_gets_escaped_lines_and_reports_counters_and_failures() {
     let folder = Folder::with(&[("a.csv", "k,v\na,\"x\ty\nz\"\n")]);
     let echo = "cat; echo reporter:counter:rows,seen,2 >&2";

@@ -57,6 +57,8 @@ fn a_request_id_makes_one_job_and_an_output_has_one_owner_even_across_a_restart(
     assert_eq!(cluster.read("root/out.csv").lines().count(), 4);
     cluster.restart_coordinator();
     assert_eq!(cluster.job(&id)["report"]["rows_written"], 3);
+    assert_eq!(cluster.detach(&submit), id);
+    cluster.run(&format!("tenon {submit} --how left")).fails(2, &["a different job"]);
 }
 
 #[test]

@@ -193,8 +193,13 @@ impl<'a> GroupPlanner<'a> {
     fn plan_fold(&self, total_order: Recipe, row: Recipe) -> Result<GroupPlan> {
         let (aggregates, fields): (Vec<Aggregate>, Vec<Recipe>) =
             self.calls.iter().map(|call| self.aggregate(call)).collect::<Result<_>>()?;
-        let order =
-            self.keyed(0, if aggregates.contains(&Aggregate::Collect) { self.order_in_group(0) } else { Vec::new() });
+        let combines = aggregates.iter().all(|aggregate| aggregate.combines());
+        let order = match aggregates.contains(&Aggregate::Collect) {
+            // A combiner makes the order itself, once for each group instead of each row.
+            _ if combines => Vec::new(),
+            true => self.keyed(0, self.order_in_group(0)),
+            false => self.keyed(0, Vec::new()),
+        };
         let scan = self.scan(0, std::iter::once(&order).chain(&fields).map(|recipe| segment(recipe)).collect());
 
         let (key_parts, sorted_again) = (self.keys[0].len(), !total_order.is_empty());
@@ -216,8 +221,7 @@ impl<'a> GroupPlanner<'a> {
         let mut needs = Needs::default();
         let template = template_of_left(&product, &mut needs);
         let results = Scan { width: key_parts + aggregates.len(), segments: needs.segments(), ..Scan::default() };
-        let combine =
-            aggregates.iter().all(|aggregate| aggregate.combines()).then(|| Reduction::Fold(aggregates.clone()));
+        let combine = combines.then(|| Reduction::Fold(aggregates.clone()));
         let sort = Sort { fields: scan.fields(), reduction: Reduction::Fold(aggregates), results, template };
         Ok(GroupPlan { scans: vec![scan], sort, combine, in_ranges: false, sorted_again })
     }
@@ -230,7 +234,8 @@ impl<'a> GroupPlanner<'a> {
         let of = |into| Atom::derived(&term, into);
         let ranked = |rank: Recipe, value: Recipe| [rank, vec![Atom::Literal(vec![PART_SEPARATOR])], value].concat();
         // The rules say how values compare, and the winner comes out as it went in.
-        let as_it_is = Atom::derived(&Term { rules: Vec::new(), ..term.clone() }, Derivation::Text);
+        let as_it_is = Atom::derived(&Term { rules: Vec::new(), ..term.clone() }, Derivation::Value);
+        let value = || if term.rules.is_empty() { as_it_is.clone() } else { of(Derivation::Text) };
         let by_value = || {
             ranked(
                 vec![of(Derivation::Order { descending: false })],
@@ -240,7 +245,7 @@ impl<'a> GroupPlanner<'a> {
                     .collect(),
             )
         };
-        let by_place = || ranked(self.order_in_group(0), vec![of(Derivation::Text)]);
+        let by_place = || ranked(self.order_in_group(0), vec![value()]);
         Ok(match call.function {
             Function::Count => (Aggregate::Count, vec![of(Derivation::Presence)]),
             Function::Sum => (Aggregate::Sum, vec![of(Derivation::Sum)]),
@@ -250,7 +255,7 @@ impl<'a> GroupPlanner<'a> {
             Function::First => (Aggregate::Lowest, by_place()),
             Function::Last => (Aggregate::Highest, by_place()),
             Function::CountDistinct => (Aggregate::CountDistinct, vec![of(Derivation::Text)]),
-            Function::Collect => (Aggregate::Collect, vec![of(Derivation::Text)]),
+            Function::Collect => (Aggregate::Collect, vec![value()]),
         })
     }
 

@@ -154,6 +154,12 @@ impl Syntax {
         let expression = parser.expression(&['=', '!', '<', '>', '('], 0)?;
         let comparison = COMPARISONS.into_iter().find(|(sign, _)| parser.take(sign));
         let (_, passes) = comparison.ok_or_else(|| parser.error("expected one of = != < <= > >=, then a value"))?;
+        let rest = parser.rest.trim_start();
+        let has_another = [" and ", " or "].iter().any(|word| rest.to_ascii_lowercase().contains(word))
+            && rest.contains(['=', '<', '>']);
+        if rest.starts_with(['=', '<', '>']) || has_another && !rest.starts_with(['"', '\'']) {
+            return Err(parser.error("expected one comparison; repeat the option for more, or put the value in quotes"));
+        }
         let literal = match parser.quoted_text('\'')? {
             None => parser.quoted_text('"')?.unwrap_or_else(|| parser.bare_text(&[])),
             Some(literal) => literal,

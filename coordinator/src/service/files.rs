@@ -55,7 +55,11 @@ impl Files for Service {
             (request.get_ref().plain_role().map_err(status_of)?, request.into_inner());
         let handover =
             self.registry.handover(JobId(job_id)).filter(|handover| handover.deliveries().contains_key(&role));
-        let handover = handover.ok_or_else(|| Status::not_found(format!("job {job_id} keeps no such output")))?;
+        let handover = handover.ok_or_else(|| {
+            Status::not_found(format!(
+                "the output of job {job_id} has been collected or has expired; to run it again, use a new request id"
+            ))
+        })?;
         Ok(Response::new(stream_from_thread(move |send| send_delivery(&handover.deliveries()[&role], as_parts, send))))
     }
 

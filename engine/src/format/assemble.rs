@@ -8,7 +8,7 @@ use tenon_model::{
 };
 
 use super::text::Unwritable;
-use super::value::Value;
+use super::value::{BARE_MARK, Value};
 use crate::buffer::Buffer;
 use crate::key::{Collation, Expected, RuleChain, Sum, instant, instant_bytes, write_key};
 use crate::record::{Block, Reject, Span, write_cell};
@@ -334,8 +334,11 @@ impl<'a> Assembler<'a> {
                 }
                 Part::Derived { column, into, .. } => {
                     let (rules, collation) = derived.next().expect("each derived part has its rules");
-                    let value = compared(scan, rows.value(row, *column, &mut self.scratch));
-                    let value = value.map(|value| rules.apply(value, rows.empty_is_null())).transpose();
+                    let value = rows.value(row, *column, &mut self.scratch);
+                    if *into == Derivation::Value && matches!(value, Value::Bare(_)) {
+                        out.made.push(BARE_MARK);
+                    }
+                    let value = compared(scan, value).map(|value| rules.apply(value, rows.empty_is_null())).transpose();
                     value
                         .and_then(|value| derive(value.flatten(), *into, *collation, out.made))
                         .map_err(|expected| (*column, expected))?;
@@ -362,7 +365,7 @@ fn compared<'v>(scan: &Scan, value: Value<'v>) -> Option<&'v [u8]> {
 fn derive(value: Option<&[u8]>, into: Derivation, collation: Collation, out: &mut Buffer) -> Result<(), Expected> {
     match (value, into) {
         (None, _) => out.extend(into.null()),
-        (Some(text), Derivation::Text) => out.extend(text),
+        (Some(text), Derivation::Text | Derivation::Value) => out.extend(text),
         (Some(_), Derivation::Presence) => {}
         (Some(text), Derivation::Order { descending }) => collation.write(text, descending, out),
         (Some(text), Derivation::Instant) => out.extend(&instant_bytes(instant(text)?)),

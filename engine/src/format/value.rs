@@ -14,7 +14,15 @@ pub enum Value<'a> {
     Bare(&'a [u8]),
 }
 
+/// Stands before a stored value that is bare. UTF-8 never holds this byte.
+pub const BARE_MARK: u8 = 0xFD;
+
 impl<'a> Value<'a> {
+    /// Reads what `Derivation::Value` has stored.
+    pub fn from_marked(stored: &'a [u8]) -> Self {
+        stored.strip_prefix(&[BARE_MARK]).map_or(Value::Text(stored), Value::Bare)
+    }
+
     #[inline(always)]
     pub fn text(self) -> Option<&'a [u8]> {
         match self {

@@ -2,13 +2,13 @@
 //! results are the same thing.
 
 use tenon_model::{
-    Aggregate, Failure, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan, Traffic, key_parts,
+    Aggregate, Failure, Form, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan, Traffic, key_parts,
     show_key,
 };
 
 use super::sorter::Sorter;
 use crate::buffer::Buffer;
-use crate::format::{Assembler, Assembly, Rows, Value, write_json_string};
+use crate::format::{Assembler, Assembly, Rows, Value};
 use crate::key::{Sum, TOO_LARGE};
 use crate::record::{Block, Record, Span};
 
@@ -157,7 +157,7 @@ impl<'a> Folder<'a> {
                 }
                 (State::Bytes(items), _) if aggregate == Aggregate::Collect => {
                     self.item.clear();
-                    write_json_string(field, &mut self.item);
+                    Value::from_marked(field).write(&Form::Json, &mut self.item);
                     items.push(b',');
                     items.extend_from_slice(&self.item);
                     if items.len() > MAX_RECORD_BYTES {
@@ -224,7 +224,7 @@ impl Rows for Results<'_> {
         let span = self.values[row * self.width + column];
         match (column + self.aggregates.len()).checked_sub(self.width).map(|index| self.aggregates[index]) {
             _ if span.is_null() => Value::Null,
-            None | Some(Aggregate::Lowest | Aggregate::Highest) => Value::Text(span.of(&self.text)),
+            None | Some(Aggregate::Lowest | Aggregate::Highest) => Value::from_marked(span.of(&self.text)),
             Some(_) => Value::Bare(span.of(&self.text)),
         }
     }

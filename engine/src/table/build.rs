@@ -124,7 +124,7 @@ impl Table {
         repeats.sort_unstable();
 
         counts.null_key = null_keys.into_inner();
-        let row_reach = (arena_bytes / rows.max(1) + CACHE_LINE / 4).min(4 * CACHE_LINE);
+        let row_reach = (arena_bytes / rows.max(1) + CACHE_LINE / 2).min(4 * CACHE_LINE);
         let (runs, superseded, fields) = (Vec::new(), Vec::new(), scan.fields());
         let (instants, instant_field) = (Vec::new(), scan.instant_field().unwrap_or(0));
         let mut table =

@@ -76,3 +76,13 @@ for group in range(file.num_row_groups):
         assert stated.null_count == column.null_count
         if values and "x" * 300 not in values:
             assert (stated.min, stated.max) == (min(values), max(values)), (group, index)
+
+# In text, a value inside a list, a struct or a map is spelled as it would be in a column of its own.
+nested = {
+    "list": pa.array([[float("nan"), 1.5, None]]),
+    "struct": pa.array([{"b": b"hi\xff"}]),
+    "map": pa.array([[(1, "a")]], pa.map_(pa.int32(), pa.string())),
+}
+pq.write_table(pa.table({"k": [1], **nested}), "nested.parquet")
+line = subprocess.check_output(["tenon", "group", "nested.parquet", "--by", "k", "--output-format", "jsonl", "-q"])
+assert line.strip() == rb'{"k":1,"list":["NaN",1.5,null],"struct":{"b":"hi\\xFF"},"map":{"1":"a"}}', line

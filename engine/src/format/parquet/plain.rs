@@ -1,18 +1,18 @@
 //! The plain text of typed values: what keys compare as, and what text formats get.
 
 use std::fmt::Write;
-use std::sync::Arc;
+use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, BinaryArray};
 use arrow_buffer::NullBuffer;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_json::writer::{EncoderOptions, make_encoder};
-use arrow_schema::{ArrowError, DataType, Field};
+use arrow_schema::{ArrowError, DataType};
+use tenon_model::Form;
 
 use crate::buffer::Buffer;
-use crate::format::Value;
+use crate::format::{Value, write_json_string};
 use crate::key::{write_day, write_scaled};
 
 /// A column as text.
@@ -59,14 +59,29 @@ impl Plain {
             DataType::Binary => {
                 spell(array, Quoted::Always, |row, out| write_bytes(array.as_binary::<i32>().value(row), out))
             }
-            kind if kind.is_nested() => {
-                let (field, options) =
-                    (Arc::new(Field::new("", kind.clone(), true)), EncoderOptions::default().with_explicit_nulls(true));
-                let (mut encoder, mut json) = (make_encoder(&field, array, &options)?, Vec::new());
+            DataType::List(_) => {
+                let list = array.as_list::<i32>();
+                let items = Plain::of(list.values(), false)?;
                 spell(array, Quoted::Never, |row, out| {
-                    json.clear();
-                    encoder.encode(row, &mut json);
-                    out.extend(&json);
+                    write_json_items(b"[]", members(list.offsets(), row), out, |item, out| items.write_json(item, out));
+                })
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let (keys, values) = (Plain::of(map.keys(), false)?, Plain::of(map.values(), false)?);
+                spell(array, Quoted::Never, |row, out| {
+                    write_json_items(b"{}", members(map.offsets(), row), out, |entry, out| {
+                        values.write_json_field(keys.get(entry).text().unwrap_or_default(), entry, out);
+                    });
+                })
+            }
+            DataType::Struct(fields) => {
+                let columns = array.as_struct().columns().iter().map(|column| Plain::of(column, false));
+                let columns = columns.collect::<Result<Vec<_>, _>>()?;
+                spell(array, Quoted::Never, |row, out| {
+                    write_json_items(b"{}", 0..fields.len(), out, |field, out| {
+                        columns[field].write_json_field(fields[field].name().as_bytes(), row, out);
+                    });
                 })
             }
             kind => {
@@ -102,6 +117,31 @@ impl Plain {
             _ => Value::Null,
         }
     }
+
+    fn write_json(&self, row: usize, out: &mut Buffer) {
+        self.get(row).write(&Form::Json, out);
+    }
+
+    fn write_json_field(&self, name: &[u8], row: usize, out: &mut Buffer) {
+        write_json_string(name, out);
+        out.push(b':');
+        self.write_json(row, out);
+    }
+}
+
+fn members(offsets: &[i32], row: usize) -> Range<usize> {
+    offsets[row] as usize..offsets[row + 1] as usize
+}
+
+fn write_json_items(brackets: &[u8; 2], items: Range<usize>, out: &mut Buffer, write: impl Fn(usize, &mut Buffer)) {
+    out.push(brackets[0]);
+    for item in items.clone() {
+        if item > items.start {
+            out.push(b',');
+        }
+        write(item, out);
+    }
+    out.push(brackets[1]);
 }
 
 #[inline(always)]

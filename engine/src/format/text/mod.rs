@@ -1,6 +1,6 @@
 //! Text in lines, and delimited text above all: finding its records and fields, and writing values so that they read back the same.
 
-mod boundary;
+pub(crate) mod boundary;
 mod field;
 mod lines;
 mod records;

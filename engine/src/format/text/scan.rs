@@ -88,7 +88,7 @@ impl Fields {
         Row { first_field: first_field as u32, fields: width as u32, ..row }
     }
 
-    pub(super) fn scan_plainly(&mut self, text: &[u8], syntax: &Syntax) {
+    pub(crate) fn scan_plainly(&mut self, text: &[u8], syntax: &Syntax) {
         self.ends.clear();
         self.lines = 0;
         self.has_quotes = true;
