@@ -5,6 +5,8 @@ import shutil
 import statistics
 from pathlib import Path
 
+from . import chart
+from .cluster import PROJECT
 from .costs import COSTS
 from .data import WORK
 from .measure import TEMP, Bench, Timing, size
@@ -41,6 +43,7 @@ def main() -> None:
     parser.add_argument("--peers", default=",".join(PEERS[:4]), help=f"of {', '.join(PEERS)}; empty for none")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
     parser.add_argument("--disk", action="store_true", help="write to disk and count the sync, instead of to memory")
+    parser.add_argument("--chart", type=Path, help="also draw the times as SVG, at this path from the project's folder")
     options = parser.parse_args()
     names = [name for given in options.names for name in SUITES.get(given, [given])]
     if unknown := set(names) - {*WORKLOADS, *COSTS}:
@@ -50,7 +53,7 @@ def main() -> None:
     out = (WORK if on_disk else MEMORY_FOLDER) / "tenon-bench-output"
 
     timings: dict[str, Timing] = {}
-    ratios, lines = [], []
+    ratios, lines, bars = [], [], {}
     try:
         for name in names:
             if name in COSTS:
@@ -64,6 +67,7 @@ def main() -> None:
             others = bench.peers([peer for peer in able if bench.work.peers is None or peer in bench.work.peers])
             ratio = min((timing.seconds / tenon.seconds for timing in others.values() if timing), default=None)
             ratios += [ratio] if ratio else []
+            bars[name] = {tool: timing.seconds for tool, timing in {"tenon": tenon, **others}.items() if timing}
             cells = [name, cell(tenon), *(cell(others[peer]) if peer in others else "" for peer in peers)]
             cells += [f"{ratio:.1f}x" if ratio else "", "; ".join(notes(bench, tenon, others, timings))]
             lines.append(f"| {' | '.join(cells)} |")
@@ -72,6 +76,8 @@ def main() -> None:
             print(lines[-1], flush=True)
     finally:
         shutil.rmtree(out, ignore_errors=True)
+    if options.chart:
+        (PROJECT / options.chart).write_text(chart.draw(bars))
     if ratios:
         print(f"\nLead over the fastest peer, geometric mean: {statistics.geometric_mean(ratios):.1f}x")
 

@@ -15,7 +15,8 @@ pub const TARGETS: [Target; 3] = [("text", text), ("keys", keys), ("frames", fra
 /// The vector scanner agrees with the plain one, and a cut at a boundary changes no field.
 fn text(data: &[u8]) {
     let [choice, cut, text @ ..] = data else { return };
-    let (choice, text) = (usize::from(*choice), [text, b"\n"].concat());
+    // Readers scan only what they have found to be UTF-8.
+    let (choice, text) = (usize::from(*choice), (String::from_utf8_lossy(text) + "\n").into_owned().into_bytes());
     let dialect = Dialect {
         delimiter: [",", "\t", "||", "é"][choice % 4].into(),
         quoting: [Quoting::Strict(b'"'), Quoting::WithinLine(b'"'), Quoting::None][choice / 4 % 3],

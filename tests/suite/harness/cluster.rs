@@ -116,6 +116,14 @@ impl Cluster {
     }
 }
 
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.run("tenon workers; tail -n 15 *.log").stdout);
+        }
+    }
+}
+
 impl Deref for Cluster {
     type Target = Folder;
 
