@@ -90,6 +90,9 @@ impl Client {
 
     /// The request's id makes it safe to repeat.
     pub async fn submit(&self, request: v1::SubmitJobRequest) -> Result<JobStatus> {
+        // Only after one answer is a coordinator waited for, and it may die between starting the job and saying so.
+        self.workers().await?;
+        self.note_answer();
         self.job(Ok(self
             .patiently(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner().job))
             .await?))
