@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import cluster
+from . import cluster, data
 from .measure import TEMP, Bench
 
 DELAY = 0.020
@@ -123,7 +123,7 @@ def s3(out: Path, runs: int) -> str:
     bench, address, secret = Bench("lookup", out, runs, sync=False), cluster.free_address(), secrets.token_hex(16)
     keys = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL": f"http://{address}"}
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    with tempfile.TemporaryDirectory(dir=out.parent) as folder, contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory(dir=data.WORK) as folder, contextlib.ExitStack() as stack:
         command = [str(cluster.PROJECT / "bench/s3-server"), folder, re.sub(".*:", "", address), "bench", secret]
         server = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL))
         stack.callback(server.kill)
@@ -140,13 +140,9 @@ def s3(out: Path, runs: int) -> str:
         for path, key in zip(bench.inputs, inputs, strict=True):
             fs.copy_files(str(path), key, destination_filesystem=store)
         join = ["join", *(f"s3://{key}" for key in inputs), "--on", "l_suppkey=s_suppkey", "-q", "--overwrite"]
-        environment = {**os.environ, **keys}
-        as_parts = seconds(lambda: tenon(environment, *join, "-o", "s3://bench/parts/"), runs)
-        as_one = seconds(lambda: tenon(environment, *join, "-o", "s3://bench/out.csv"), runs)
-        (out / "parts").mkdir(exist_ok=True)
-        for name in "parts", "out.csv":
-            fs.copy_files(f"bench/{name}", str(out / name), source_filesystem=store)
-            bench.reference.check(out / name, False, "Tenon")
+        joined = seconds(lambda: tenon({**os.environ, **keys}, *join, "-o", "s3://bench/out.csv"), runs)
+        fs.copy_files("bench/out.csv", str(out / "out.csv"), source_filesystem=store)
+        bench.reference.check(out / "out.csv", False, "Tenon")
 
         def transfer() -> None:
             for key in inputs:
@@ -156,8 +152,7 @@ def s3(out: Path, runs: int) -> str:
             fs.copy_files(str(out / "out.csv"), "bench/copy.csv", destination_filesystem=store)
 
         bare = seconds(transfer, runs)
-    ratios = f"{as_parts / bare:.2f}x as part files and {as_one / bare:.2f}x as one object"
-    return f"lookup from and to S3, against the {bare:.1f} s of just downloading and uploading: {ratios}"
+    return f"lookup from and to S3: {joined:.1f} s, {joined / bare:.2f}x just downloading and uploading ({bare:.1f} s)"
 
 
 COSTS = {"tiny-tasks": tiny_tasks, "failures": failures, "delay": delay, "s3": s3}

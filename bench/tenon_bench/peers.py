@@ -6,6 +6,7 @@ usage: python -m tenon_bench.peers WORKLOAD PEER MODE OUTPUT
 import csv
 import gzip
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -182,6 +183,8 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
 
 def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
     from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 
     settings = {
         "driver.host": "127.0.0.1",
