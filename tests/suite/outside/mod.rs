@@ -79,7 +79,9 @@ fn every_way_of_installing_gives_a_working_command() {
     let install = r#"cargo install --quiet --locked --path "$0" --root "$1/path" &&
            maturin build --quiet --release --out "$1/wheels" && python3 -m venv "$1/wheel" &&
            "$1/wheel/bin/pip" install --quiet --no-index "$1"/wheels/*.whl &&
-           cargo install --quiet --locked --git "file://$0" tenon --target-dir "$0/target" --root "$1/git""#;
+           git init --quiet "$1/repo" && git --git-dir "$1/repo/.git" --work-tree "$0" add --all &&
+           git -C "$1/repo" -c user.name=test -c user.email=test@localhost commit --quiet --message copy &&
+           cargo install --quiet --locked --git "file://$1/repo" tenon --target-dir "$0/target" --root "$1/git""#;
     let mut command = std::process::Command::new("bash");
     assert!(command.args(["-c", install, project]).arg(&place).current_dir(project).status().unwrap().success());
     for way in ["path", "wheel", "git"] {
