@@ -94,6 +94,13 @@ pub fn copy_front(source: &[u8], count: usize, target: &mut [u8]) {
     }
 }
 
+/// The first 16 bytes, with zeros in the place of any that are missing.
+#[inline(always)]
+pub fn padded_front(bytes: &[u8]) -> [u8; 16] {
+    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+    bytes.first_chunk().copied().unwrap_or_else(padded)
+}
+
 impl std::fmt::Write for Buffer {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.extend(text.as_bytes());

@@ -6,6 +6,7 @@ use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction,
 
 use super::combine::{PartialFold, PartialHead};
 use crate::budget::Budget;
+use crate::buffer::padded_front;
 use crate::output::{OpenSinks, Writer};
 use crate::pipeline::{Crew, Source, Turnstile};
 use crate::record::{Block, Record};
@@ -108,6 +109,5 @@ impl<'a> Router<'a> {
 
 #[inline(always)]
 fn front(bytes: &[u8]) -> u128 {
-    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
-    u128::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
+    u128::from_be_bytes(padded_front(bytes))
 }

@@ -90,7 +90,7 @@ pub fn home(hash: u64, slots: usize) -> usize {
 }
 
 #[inline(always)]
-fn next_index(index: usize, slots: usize) -> usize {
+pub fn next_index(index: usize, slots: usize) -> usize {
     if index + 1 == slots { 0 } else { index + 1 }
 }
 

@@ -1,7 +1,7 @@
 //! Encodes strings and signed integers, the commonest columns, straight from their cells into Snappy pages.
 //!
 //! The library's writer takes all other columns. It would need these gathered into arrays first, and then compares
-//! each value three times, for its dictionary and its statistics, which doubles the cost of writing.
+//! each value three times, for its dictionary and its statistics, which takes about half as long again.
 
 use arrow_schema::DataType;
 use bytes::Bytes;
@@ -15,9 +15,9 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::write::DICTIONARY_BYTES;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, padded_front};
 use crate::record::{Span, hash_key};
-use crate::table::{LOOKAHEAD, home, prefetch};
+use crate::table::{LOOKAHEAD, home, next_index, prefetch};
 
 const PAGE_BYTES: usize = 256 << 10;
 const PAGE_ROWS: usize = 32 << 10;
@@ -86,8 +86,7 @@ impl<'a> Cell<'a> {
     fn new<const WIDTH: usize>(bytes: &'a [u8], span: Span) -> Self {
         // A decimal's span is wider than its column, and starts with the bytes that matter.
         let (from, len) = (&bytes[span.start as usize..], if WIDTH == STRING { span.len as usize } else { WIDTH });
-        let front = from.first_chunk().copied();
-        let front = front.unwrap_or_else(|| std::array::from_fn(|at| *from.get(at).unwrap_or(&0)));
+        let front = padded_front(from);
         let rank = match WIDTH {
             STRING => u128::from_be_bytes(front) & !u128::MAX.unbounded_shr(8 * len.min(16) as u32),
             _ => (u128::from_le_bytes(front) << (128 - 8 * WIDTH)) ^ (1 << 127),
@@ -193,7 +192,7 @@ impl FlatColumn {
             } else if len == Slot::EMPTY.len {
                 return Err(at);
             }
-            at = (at + 1) & (self.slots.len() - 1);
+            at = next_index(at, self.slots.len());
         }
     }
 
