@@ -52,6 +52,20 @@ fn no_service_answers_without_the_token() {
 }
 
 #[test]
+#[ignore = "needs grpcurl; .ci/run runs it"]
+fn a_worker_of_another_version_is_refused() {
+    let cluster = Cluster::with_token(Folder::with_examples("root"), "", 0);
+    let refusal = cluster.run(&format!(
+        r#"grpcurl -plaintext -import-path "$PROJECT/proto" -proto tenon/v1/cluster.proto \
+            -H "authorization: Bearer $TENON_TOKEN" -d '{{"version": "0.0.0"}}' {} tenon.v1.Cluster/Attach"#,
+        cluster.address_of("coordinator", "listening")
+    ));
+    assert!(refusal.stderr.contains("FailedPrecondition"), "{}", refusal.stderr);
+    assert!(refusal.stderr.contains("0.0.0") && refusal.stderr.contains("run one version everywhere"));
+    cluster.wait_for_workers(0);
+}
+
+#[test]
 #[ignore = "needs Chromium, Playwright and promtool; .ci/run runs it"]
 fn the_page_works_in_a_browser_and_the_metrics_are_well_formed() {
     let cluster = Cluster::with_token(Folder::with_examples("."), "", 2);
