@@ -7,7 +7,9 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_engine::{CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, temp_failure};
+use tenon_engine::{
+    CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, temp_failure, widen_pipe,
+};
 use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
 
 const STANDARD: &str = "-";
@@ -69,7 +71,8 @@ pub async fn spool_pipes(spec: &mut JobSpec, temp: &TempFolder) -> Result<()> {
             } else {
                 File::open(&path)
             };
-            std::io::copy(&mut pipe.cannot("read", &name)?, &mut copy).map_err(|error| temp_failure(&folder, &error))
+            std::io::copy(&mut pipe.inspect(widen_pipe).cannot("read", &name)?, &mut copy)
+                .map_err(|error| temp_failure(&folder, &error))
         }));
     }
     for copy in copies {

@@ -1,6 +1,5 @@
 """What a cluster costs besides the join itself: tasks, failures, distance and S3."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -10,13 +9,13 @@ import signal
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import cluster, data
+from .delay import proxy
 from .measure import TEMP, Bench
 
 DELAY = 0.020
@@ -68,36 +67,6 @@ def failures(out: Path, _runs: int) -> str:
 
     killed, frozen = until_retry(signal.SIGKILL), until_retry(signal.SIGSTOP)
     return f"a killed worker's task is queued again after {killed:.2f} s, and a frozen one's after {frozen:.1f} s"
-
-
-@contextlib.contextmanager
-def proxy(target: str, delay: float) -> Iterator[str]:
-    """Yields an address that leads to `target`, and adds `delay` to each round trip."""
-
-    async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(ConnectionError):
-            while chunk := await source.read(4 << 20):
-                await queues[sink].put((loop.time() + delay / 2, chunk))
-        await queues[sink].put((0, b""))
-
-    async def deliver(sink: asyncio.StreamWriter) -> None:
-        while (item := await queues[sink].get())[1]:
-            await asyncio.sleep(item[0] - loop.time())
-            sink.write(item[1])
-        sink.close()
-
-    async def connect(client_in: asyncio.StreamReader, client_out: asyncio.StreamWriter) -> None:
-        server_in, server_out = await asyncio.open_connection(*target.split(":"), limit=4 << 20)
-        queues[client_out], queues[server_out] = asyncio.Queue(), asyncio.Queue()
-        carriers = carry(client_in, server_out), carry(server_in, client_out)
-        await asyncio.gather(*carriers, deliver(client_out), deliver(server_out))
-
-    queues: dict[asyncio.StreamWriter, asyncio.Queue[tuple[float, bytes]]] = {}
-    loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(asyncio.start_server(connect, "127.0.0.1", 0))
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    loop.call_soon_threadsafe(server.close)
 
 
 def delay(out: Path, runs: int) -> str:

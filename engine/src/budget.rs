@@ -6,7 +6,9 @@
 const THREAD_BYTES: u64 = 4 << 20;
 const LARGEST_GROUP: u64 = 32 << 20;
 const LARGEST_FRAME: u64 = 128 << 10;
+const LARGEST_DISK_FRAME: u64 = 1 << 20;
 const SMALLEST_USEFUL_FRAME: u64 = 16 << 10;
+const FEWEST_CACHED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
@@ -15,6 +17,9 @@ pub struct Budget {
     pub bytes: u64,
     /// The size of a block of Parquet, and of the rows that become a row group.
     pub group_bytes: usize,
+    /// How much of a shuffle file goes through the page cache.
+    #[serde(skip)]
+    pub cached_bytes: u64,
 }
 
 impl Budget {
@@ -25,6 +30,7 @@ impl Budget {
             threads,
             bytes: memory_limit - (threads as u64 * THREAD_BYTES).min(memory_limit / 2),
             group_bytes: 1 << 20,
+            cached_bytes: memory_limit.max(FEWEST_CACHED_BYTES),
         }
     }
 
@@ -35,6 +41,11 @@ impl Budget {
         let shares = GROUPS_PER_THREAD * self.threads as u64;
         let group_bytes = (self.bytes / 2 / shares).clamp(1, LARGEST_GROUP);
         if columnar { Budget { group_bytes: group_bytes as usize, ..self.less(shares * group_bytes) } } else { self }
+    }
+
+    /// The shuffle of a very large input would only push that input out of the page cache, and then itself.
+    pub fn for_input(self, bytes: u64) -> Self {
+        if bytes > self.cached_bytes { Budget { cached_bytes: 0, ..self } } else { self }
     }
 
     pub fn less(self, bytes: u64) -> Self {
@@ -49,6 +60,13 @@ impl Budget {
     /// The size at which a thread writes out its buffer for a partition.
     pub fn frame_bytes(self, partitions: usize) -> usize {
         (self.bytes_for_frames() / partitions as u64).clamp(1, LARGEST_FRAME) as usize
+    }
+
+    /// The same once frames go straight to the disk, where reading each back will be a request of its own.
+    pub fn disk_frame_bytes(self, partitions: usize) -> usize {
+        // Each thread of a reducer holds a few.
+        let largest = self.bytes / (self.threads * (2 * partitions).max(128)) as u64;
+        (largest.min(LARGEST_DISK_FRAME) as usize).max(self.frame_bytes(partitions))
     }
 
     /// The most partitions that can be written in frames of a useful size.

@@ -2,8 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-/// A value no longer than this is copied with one fixed-size move instead of a call to `memcpy`.
-pub const SHORT: usize = 32;
+use crate::short::{Literal, Padded, SHORT};
 
 /// Like `Vec<u8>`, but its spare room is initialised, so that reads can land in it and copies can overshoot.
 #[derive(Default)]
@@ -42,15 +41,32 @@ impl Buffer {
         self.append_room(bytes.len()).copy_from_slice(bytes);
     }
 
-    /// Appends `source[..count]`. Faster than `extend` when `source` goes on beyond that.
+    /// Like `extend`, but faster for a short value.
     #[inline(always)]
-    pub fn extend_from_front(&mut self, source: &[u8], count: usize) {
-        self.reserve(count);
-        copy_front(source, count, &mut self.bytes[self.len..]);
-        self.len += count;
+    pub fn append(&mut self, value: Padded) {
+        let start = self.len;
+        self.reserve(value.len());
+        value.copy_to(&mut self.bytes[start..]);
+        self.len = start + value.len();
     }
 
-    /// The content, followed by arbitrary bytes that `extend_from_front` may read.
+    /// For a literal that is often empty.
+    #[inline(always)]
+    pub(crate) fn append_any(&mut self, literal: &Literal) {
+        if !literal.get().is_empty() {
+            self.append(literal.get());
+        }
+    }
+
+    /// Appends the lowest `count` bytes of `word`, lowest first.
+    #[inline(always)]
+    pub fn append_word(&mut self, word: u64, count: usize) {
+        let end = self.len + count;
+        self.extend(&word.to_le_bytes());
+        self.truncate(end);
+    }
+
+    /// The content, followed by at least `SHORT` arbitrary bytes.
     #[inline]
     pub fn padded(&self) -> &[u8] {
         &self.bytes
@@ -83,22 +99,6 @@ impl Buffer {
         self.bytes.reserve_exact(capacity - self.bytes.len());
         self.bytes.resize(capacity, 0);
     }
-}
-
-/// Copies `source[..count]` to the front of `target`, and may overwrite up to `SHORT` bytes of it in all.
-#[inline(always)]
-pub fn copy_front(source: &[u8], count: usize, target: &mut [u8]) {
-    match (source.first_chunk::<SHORT>(), target.first_chunk_mut::<SHORT>()) {
-        (Some(source), Some(target)) if count <= SHORT => *target = *source,
-        _ => target[..count].copy_from_slice(&source[..count]),
-    }
-}
-
-/// The first 16 bytes, with zeros in the place of any that are missing.
-#[inline(always)]
-pub fn padded_front(bytes: &[u8]) -> [u8; 16] {
-    let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
-    bytes.first_chunk().copied().unwrap_or_else(padded)
 }
 
 impl std::fmt::Write for Buffer {

@@ -29,7 +29,7 @@ fn text(data: &[u8]) {
     assert_eq!((vector.ends(), &vector.faults), (plain.ends(), &plain.faults));
     for row in plain.rows(&text, 1).filter(|_| plain.faults.is_empty()) {
         let first = &text[row.start as usize..plain.ends()[row.first_field as usize] as usize];
-        assert!(value_of(first, &syntax, &mut Vec::new()).len() <= first.len());
+        assert!(value_of(first.into(), &syntax, &mut Vec::new()).len() <= first.len());
     }
 
     let front = &text[..usize::from(*cut).min(text.len())];
@@ -47,7 +47,7 @@ fn keys(data: &[u8]) {
     let Some((value, argument)) = str::from_utf8(data).ok().and_then(|text| text.split_once('\n')) else { return };
     let (number, date) = (Rule::Number { decimal_mark: b'.' }, Rule::Date { format: None, standard: true });
     let apply = |rules: &[Rule], value: &str| {
-        let result = RuleChain::new(rules).ok()?.apply(value.as_bytes(), true).ok()??.to_vec();
+        let result = RuleChain::new(rules).ok()?.apply(value.as_bytes().into(), true).ok()??.to_vec();
         Some(String::from_utf8(result).expect("a rule gives text"))
     };
     for rule in [&number, &date].map(std::slice::from_ref) {

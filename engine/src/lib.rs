@@ -14,12 +14,14 @@ mod group;
 mod inspect;
 mod join;
 mod key;
+mod memory;
 mod output;
 mod pipeline;
 mod record;
 mod run;
 mod sample;
 mod scratch;
+mod short;
 mod shuffle;
 mod store;
 mod table;
@@ -33,7 +35,8 @@ pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_
 pub use join::{NearMiss, filter_words, find_near_misses};
 pub use key::{RuleChain, tolerance};
 pub use output::{
-    Completion, Delivery, Destination, Move, ObjectDestination, StagedPiece, Stream, compress, write_rejects,
+    Completion, Delivery, Destination, Move, ObjectDestination, StagedPiece, Stream, compress, widen_pipe,
+    write_rejects,
 };
 pub use pipeline::{Control, Crew};
 pub use run::{Context, Supplies};

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use tenon_model::{Counts, Position};
 use twox_hash::XxHash3_64;
 
-use crate::buffer::{Buffer, SHORT, copy_front};
+use crate::buffer::Buffer;
 use crate::format::parquet::RowGroup;
+use crate::short::{Padded, SHORT};
 
 const LONG_MARKER: u8 = 0xFF;
 const NULL_MARKER: u8 = 0xFE;
@@ -44,6 +45,11 @@ impl Span {
     pub fn of(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start as usize..][..self.len as usize]
     }
+
+    #[inline(always)]
+    pub fn padded_in(self, bytes: &[u8]) -> Padded<'_> {
+        Padded::new(&bytes[self.start as usize..], self.len as usize)
+    }
 }
 
 /// One record, wherever it lies. Field 0 is the key.
@@ -71,9 +77,8 @@ impl<'a> Record<'a> {
     }
 
     #[inline(always)]
-    pub fn append_field(self, field: usize, out: &mut Buffer) {
-        let span = self.spans[field];
-        out.extend_from_front(&self.bytes[span.start as usize..], span.len as usize);
+    pub fn padded(self, field: usize) -> Padded<'a> {
+        self.spans[field].padded_in(self.bytes)
     }
 
     #[inline(always)]
@@ -107,7 +112,7 @@ impl<'a> Record<'a> {
                 target[at + 1..at + 5].copy_from_slice(&span.len.to_le_bytes());
                 at += 5;
             }
-            copy_front(&self.bytes[span.start as usize..], span.len as usize, &mut target[at..]);
+            span.padded_in(self.bytes).copy_to(&mut target[at..]);
             at += span.len as usize;
         }
         at
@@ -116,16 +121,10 @@ impl<'a> Record<'a> {
 
 /// Appends one field in its stored form.
 #[inline(always)]
-pub fn write_cell(value: Option<&[u8]>, out: &mut Buffer) {
+pub fn write_cell(value: Option<Padded>, out: &mut Buffer) {
     let Some(value) = value else { return out.push(NULL_MARKER) };
     write_length(value.len(), out);
-    match value.len() {
-        // The widths of numbers, which the compiler can then copy without a call.
-        4 => out.extend(&value[..4]),
-        8 => out.extend(&value[..8]),
-        16 => out.extend(&value[..16]),
-        _ => out.extend(value),
-    }
+    out.append(value);
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use tenon_model::{
 };
 
 use crate::budget::Budget;
-use crate::format::{Reading, SplitSource};
+use crate::format::Reading;
 use crate::group::{SortTask, scatter};
 use crate::join::{Joiner, Pass, exchange, reduce};
 use crate::output::{OpenSinks, Stream, Writer};
@@ -39,29 +39,23 @@ pub trait Supplies: Partitions {
 impl<'a> Context<'a> {
     /// The bounds come with a failure too, which counts only if the task began at a true record boundary.
     pub fn run(&self, task: &Task, supplies: &dyn Supplies) -> (Bounds, Result<Outcome>) {
-        let nothing = Scan::default();
-        let scan = match &task.work.step {
-            Step::Probe(links) => &links[0].join.scans[links[0].join.table_side.other()],
-            Step::Exchange(join, exchange) => &join.scans[exchange.side],
-            Step::Scatter(scatter) => &scatter.scan,
-            Step::Settle(..) | Step::Reduce(..) | Step::Sort(..) => &nothing,
-        };
-        let source = self.open(scan, &task.work.splits, task.proven_start);
+        let mut bounds = Bounds::default();
         let outcome = OpenSinks::new(task, self).and_then(|sinks| {
-            let outcome = self.carry_out(task, &*source, &sinks, supplies)?;
+            let outcome = self.carry_out(task, &sinks, supplies, &mut bounds)?;
             Ok(Outcome { pieces: sinks.finish()?, ..outcome })
         });
-        (source.bounds(), outcome)
+        (bounds, outcome)
     }
 
     fn carry_out(
         &self,
         task: &Task,
-        source: &dyn Source,
         sinks: &OpenSinks,
         supplies: &dyn Supplies,
+        bounds: &mut Bounds,
     ) -> Result<Outcome> {
-        let (crew, budget, mut outcome) = (self.crew(), self.budget, Outcome::default());
+        let (crew, mut outcome) = (self.crew(), Outcome::default());
+        let reading = |scan| Reading { proven_start: task.proven_start, ..self.reading(scan, &task.work.splits) };
         let chain = |links| {
             let joins = <[Link]>::iter(links).map(|link| &link.join);
             let mut links: Vec<(&Join, Arc<Table>)> = joins.zip(supplies.tables(links)?).collect();
@@ -72,7 +66,9 @@ impl<'a> Context<'a> {
         match &task.work.step {
             Step::Probe(links) => {
                 let (joiner, table) = chain(links)?;
-                outcome.marks = joiner.probe(&table, source, crew, Pass::First, &mut outcome.tally)?;
+                let scan = &joiner.join.scans[joiner.join.table_side.other()];
+                outcome.marks = Reading { growth: joiner.growth(&table), ..reading(scan) }
+                    .feed(bounds, |source| joiner.probe(&table, source, crew, Pass::First, &mut outcome.tally))?;
             }
             Step::Settle(links, marks) => {
                 let (joiner, table) = chain(links)?;
@@ -85,39 +81,20 @@ impl<'a> Context<'a> {
                 }
             }
             Step::Exchange(join, plan) => {
-                let place = (self.temp.path()?, task.attempt);
-                shuffle_file =
-                    Some(exchange(&Joiner::new(join, sinks, true), plan, source, (crew, budget), place, &mut outcome)?);
+                let joiner = Joiner::new(join, sinks, true);
+                let run = |source: &dyn Source| exchange(self, &joiner, plan, source, task.attempt, &mut outcome);
+                shuffle_file = Some(reading(&join.scans[plan.side]).feed(bounds, run)?);
             }
             Step::Reduce(join, pairings) => {
-                reduce(
-                    &Joiner::new(join, sinks, false),
-                    pairings,
-                    supplies,
-                    (self.control, budget),
-                    self.temp,
-                    &mut outcome.tally,
-                )?;
+                reduce(self, &Joiner::new(join, sinks, false), pairings, supplies, &mut outcome.tally)?;
             }
             Step::Scatter(plan) => {
-                shuffle_file = Some(scatter(
-                    plan,
-                    (source, sinks),
-                    (crew, budget),
-                    (self.temp.path()?, task.attempt),
-                    &mut outcome,
-                )?);
+                let run = |source: &dyn Source| scatter(self, plan, source, sinks, task.attempt, &mut outcome.tally);
+                shuffle_file = Some(reading(&plan.scan).feed(bounds, run)?);
             }
             Step::Sort(plan, partitions) => {
-                let sort = SortTask {
-                    plan,
-                    input: supplies,
-                    inputs: task.producers.len(),
-                    sinks,
-                    temp: self.temp,
-                    control: self.control,
-                };
-                sort.run(partitions, budget, &mut outcome.tally)?;
+                let sort = SortTask { context: self, plan, input: supplies, inputs: task.producers.len(), sinks };
+                sort.run(partitions, &mut outcome.tally)?;
             }
         }
         if let Some(file) = shuffle_file {
@@ -131,12 +108,8 @@ impl<'a> Context<'a> {
     pub fn build_table(&self, join: &Join, files: &[Arc<InputFile>]) -> Result<Table> {
         let side = join.table_side;
         let splits: Vec<Split> = files.iter().map(Split::whole).collect();
-        match Table::build(
-            join,
-            &*self.open(&join.scans[side], &splits, None),
-            self.crew(),
-            Limit::Bytes(self.budget.bytes),
-        )? {
+        let source = self.reading(&join.scans[side], &splits).open();
+        match Table::build(join, &*source, self.crew(), Limit::Bytes(self.budget.bytes))? {
             Built::Table(table) => Ok(*table),
             Built::Refused { .. } => Err(Failure::new(
                 FailureKind::TableTooLarge,
@@ -151,7 +124,7 @@ impl<'a> Context<'a> {
     fn write_rejects(&self, scan: &Scan, files: &[Arc<InputFile>], sinks: &OpenSinks) -> Result<()> {
         let (splits, turns) = (files.iter().map(Split::whole).collect::<Vec<_>>(), Turnstile::default());
         let written = self.crew().for_each_block(
-            &*self.open(scan, &splits, None),
+            &*self.reading(scan, &splits).open(),
             || Writer::new(sinks, Some(&turns)),
             |writer, block, ticket| {
                 writer.begin_block(scan.table, block);
@@ -161,19 +134,11 @@ impl<'a> Context<'a> {
         written.map(drop)
     }
 
-    fn open<'s>(&'s self, scan: &'s Scan, splits: &'s [Split], proven_start: Option<u64>) -> Box<dyn SplitSource + 's> {
-        Reading {
-            scan,
-            splits,
-            proven_start,
-            store: self.store,
-            control: self.control,
-            block_bytes: self.budget.group_bytes,
-        }
-        .open()
+    fn reading<'s>(&'s self, scan: &'s Scan, splits: &'s [Split]) -> Reading<'s> {
+        Reading::new(scan, splits, self.store, self.control, self.budget.group_bytes)
     }
 
-    fn crew(&self) -> Crew<'a> {
+    pub(crate) fn crew(&self) -> Crew<'a> {
         Crew { threads: self.budget.threads, control: self.control }
     }
 }

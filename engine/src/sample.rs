@@ -58,8 +58,7 @@ pub fn sample(
     let mut read_all = is_small;
     for (splits, shares) in &stretches {
         let (allowance, before, decoded) = (shares * effort.bytes_each, control.bytes_read(), Mutex::new(0));
-        let block_bytes = allowance as usize;
-        let source = Reading { scan: &scan, splits, proven_start: None, store, control: &control, block_bytes }.open();
+        let source = Reading::new(&scan, splits, store, &control, allowance as usize).open();
         let read = Crew { threads: 1, control: &control }.for_each_block(
             &*source,
             || (),

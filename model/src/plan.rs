@@ -71,6 +71,8 @@ pub struct Join {
     /// Where in the tally it counts.
     pub account: usize,
     pub table_side: Side,
+    /// Roughly what a streamed row takes in its file.
+    pub streamed_row_bytes: u64,
     pub scans: Sides<Scan>,
     pub repeats: Repeats,
     /// What is written for each pair of matching records.

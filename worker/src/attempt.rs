@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table};
 use tenon_model::{
-    AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Step, Task,
-    Upload,
+    AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Split, Step,
+    Task, Upload,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -123,7 +123,8 @@ impl Attempt<'_> {
 
     fn context(&self) -> Context<'_> {
         let Worker { resources, budget, stream, tables, .. } = self.worker;
-        let budget = budget.for_work(self.task.work.columnar).less(tables.lock().bytes());
+        let input_bytes = self.task.work.splits.iter().map(Split::stored_bytes).sum();
+        let budget = budget.for_work(self.task.work.columnar).for_input(input_bytes).less(tables.lock().bytes());
         Context {
             store: &resources.store,
             temp: &resources.temp,

@@ -70,10 +70,8 @@ impl<'a> Puller<'a> {
     fn open_share(&self, share: Share) -> Result<Box<dyn Frames + 'a>> {
         let producer = self.producer(share);
         let Some(network) = self.network_for(share) else {
-            return Ok(Box::new(StoredFrames::of_partition(
-                self.worker.held_files(&producer.attempts)?,
-                share.partition,
-            )));
+            let files = self.worker.held_files(&producer.attempts)?;
+            return Ok(Box::new(StoredFrames::of_partition(files, share.partition).reading_ahead()));
         };
         let mut upcoming = self.upcoming.lock();
         let ahead = upcoming.iter().position(|(other, _)| *other == share).and_then(|index| upcoming.remove(index)?.1);

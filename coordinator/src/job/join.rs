@@ -225,6 +225,10 @@ impl Run<'_> {
         let tasks =
             tasks.map(|(pairings, bytes)| (self.work(Step::Reduce(join.clone(), pairings), sinks), bytes)).collect();
         let reads = Side::BOTH.map(|side| if side == join.table_side { table.stage } else { stream.stage });
-        self.run_reducing_stage(activity, tasks, reads.into(), sizes)
+        let earlier = self.pieces.get(&Role::Rows).map_or(0, Vec::len);
+        self.run_reducing_stage(activity, tasks, reads.into(), sizes)?;
+        // A shuffle promises no order, and the first piece of a file is the one that is not copied.
+        self.pieces.entry(Role::Rows).or_default().rotate_left(earlier);
+        Ok(())
     }
 }

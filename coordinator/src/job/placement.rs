@@ -133,7 +133,10 @@ impl Placement {
                 }
                 None => self.holding_folder(site, handle)?.to_owned(),
             };
-            let target = Target::Pieces(site.store.planned(&folder)?);
+            let is_one_piece = site.shared().is_none() && spec.tuning.split_size.is_none();
+            let is_final = role == Role::Rows
+                && self.destinations.get(&role).is_some_and(|destination| destination.is_folder() || is_one_piece);
+            let target = Target::Pieces { folder: site.store.planned(&folder)?, is_final };
             self.folders.insert(role, folder);
             match role {
                 Role::Rejects(_) => targets

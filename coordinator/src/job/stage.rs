@@ -53,7 +53,8 @@ impl Run<'_> {
 
     /// The job's sinks, but with the rows going to a later pass.
     pub(super) fn sinks_for_records(&mut self) -> Result<Arc<Sinks>> {
-        let target = Target::Pieces(self.site.store.planned(self.placement.holding_folder(self.site, self.handle)?)?);
+        let folder = self.site.store.planned(self.placement.holding_folder(self.site, self.handle)?)?;
+        let target = Target::Pieces { folder, is_final: false };
         let mut sinks = Sinks::clone(&self.sinks);
         sinks.insert(
             Role::Rows,

@@ -300,6 +300,7 @@ impl<'a> JoinPlanner<'a> {
         let join = Join {
             account: index,
             table_side: choice.table_side,
+            streamed_row_bytes: choice.streamed_row_bytes,
             scans,
             repeats,
             pair,
@@ -365,16 +366,7 @@ impl<'a> JoinPlanner<'a> {
             scans[table_side].segments = vec![vec![Part::Position]];
         }
         let (matched, unmatched) = Default::default();
-        Join {
-            account: join.account,
-            table_side,
-            scans,
-            repeats: Repeats::Refuse,
-            pair: None,
-            matched,
-            unmatched,
-            count_hits: false,
-        }
+        Join { table_side, scans, repeats: Repeats::Refuse, pair: None, matched, unmatched, count_hits: false, ..*join }
     }
 }
 

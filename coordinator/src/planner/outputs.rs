@@ -202,7 +202,7 @@ fn check_distinct(columns: &[OutputColumn]) -> Result<()> {
 /// Fixed text as a cell. `what` names it in an error.
 pub fn render(value: Option<&str>, form: &Form, what: &str) -> Result<Vec<u8>> {
     let mut cell = Buffer::default();
-    if value.map_or(Value::Null, |text| Value::Text(text.as_bytes())).write(form, &mut cell) {
+    if value.map_or(Value::Null, |text| Value::Text(text.as_bytes().into())).write(form, &mut cell) {
         return Ok(cell.into_vec());
     }
     let value = quoted(value.unwrap_or_default());

@@ -41,13 +41,20 @@ pub struct Choice {
     pub strategy: Strategy,
     pub table_side: Side,
     pub table_bytes: u64,
+    pub streamed_row_bytes: u64,
     pub reason: String,
 }
 
 impl Choice {
     /// For a plan that is only made to measure its records.
     pub fn trial() -> Choice {
-        Choice { strategy: Strategy::Shuffle, table_side: Side::Right, table_bytes: 0, reason: String::new() }
+        Choice {
+            strategy: Strategy::Shuffle,
+            table_side: Side::Right,
+            table_bytes: 0,
+            streamed_row_bytes: 0,
+            reason: String::new(),
+        }
     }
 }
 
@@ -83,7 +90,8 @@ pub fn choose(
             )
         }
     };
-    Choice { strategy, table_side: side, table_bytes: sizes[side].table_bytes, reason }
+    let streamed_row_bytes = sizes[side.other()].stored_bytes / sizes[side.other()].rows.max(1);
+    Choice { strategy, table_side: side, table_bytes: sizes[side].table_bytes, streamed_row_bytes, reason }
 }
 
 #[cfg(test)]

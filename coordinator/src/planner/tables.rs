@@ -7,7 +7,7 @@ use tenon_engine::{
     ColumnRef, Control, Crew, Effort, Inspected, Inspection, Store, Table, TableFormat, check_scan, sample,
 };
 use tenon_model::{
-    Action, Condition, Failure, InputFile, JobSpec, KeySpec, Result, Rule, Scan, Segment, Split, StoredFile,
+    Action, Condition, Failure, FileFormat, InputFile, JobSpec, KeySpec, Result, Rule, Scan, Segment, Split, StoredFile,
 };
 
 use super::strategy::Estimate;
@@ -15,6 +15,8 @@ use super::syntax::{Expression, Syntax};
 use super::{GroupPlanner, JoinPlanner};
 
 const SIZE_SAMPLE: Effort = Effort { stretches: 4, bytes_each: 64 << 10 };
+/// Each stretch of Parquet costs a whole page of every column.
+const PARQUET_SIZE_SAMPLE: Effort = Effort { stretches: 1, bytes_each: 256 << 10 };
 
 pub struct Tables<'a> {
     pub spec: &'a JobSpec,
@@ -136,7 +138,9 @@ impl<'a> Tables<'a> {
     }
 
     pub fn estimate(&self, scan: &Scan, files: &[Arc<InputFile>]) -> Estimate {
-        let sample = sample(self.store, scan, files, SIZE_SAMPLE, 0, |_| {});
+        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
+        let sample =
+            sample(self.store, scan, files, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, |_| {});
         let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
         // A sample without a row means very long ones, or a narrow filter.
         let record_bytes = if sample.rows == 0 && scan.conditions.is_empty() {

@@ -2,8 +2,10 @@
 
 mod assemble;
 pub mod carried;
+mod filter;
 pub mod json;
 pub mod parquet;
+mod segment;
 pub mod text;
 mod value;
 
@@ -25,6 +27,9 @@ pub struct Reading<'a> {
     pub control: &'a Control,
     /// How large a block may grow, where the format leaves a choice.
     pub block_bytes: usize,
+    /// About how many times its own size a block will give. Text is then cut finer, since threads can work side by
+    /// side only while what they give fits their buffers.
+    pub growth: u64,
 }
 
 pub trait SplitSource: Source {
@@ -35,6 +40,24 @@ pub trait SplitSource: Source {
 }
 
 impl<'a> Reading<'a> {
+    pub fn new(
+        scan: &'a Scan,
+        splits: &'a [Split],
+        store: &'a Store,
+        control: &'a Control,
+        block_bytes: usize,
+    ) -> Self {
+        Reading { scan, splits, proven_start: None, store, control, block_bytes, growth: 1 }
+    }
+
+    /// Hands the source to `consume`, and notes its `bounds` whether that succeeds or not.
+    pub fn feed<T>(self, bounds: &mut Bounds, consume: impl FnOnce(&dyn Source) -> T) -> T {
+        let source = self.open();
+        let consumed = consume(&*source);
+        *bounds = source.bounds();
+        consumed
+    }
+
     pub fn open(self) -> Box<dyn SplitSource + 'a> {
         match self.splits.first().map(|split| &split.file.format) {
             Some(FileFormat::Parquet(_)) => Box::new(parquet::ParquetSource::new(self)),

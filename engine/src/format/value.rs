@@ -5,13 +5,14 @@ use tenon_model::{Cast, Form};
 use super::text::write_value;
 use crate::buffer::Buffer;
 use crate::record::write_cell;
+use crate::short::Padded;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Value<'a> {
     Null,
-    Text(&'a [u8]),
+    Text(Padded<'a>),
     /// A number, a boolean or something nested, spelled as JSON spells it.
-    Bare(&'a [u8]),
+    Bare(Padded<'a>),
 }
 
 /// Stands before a stored value that is bare. UTF-8 never holds this byte.
@@ -20,15 +21,20 @@ pub const BARE_MARK: u8 = 0xFD;
 impl<'a> Value<'a> {
     /// Reads what `Derivation::Value` has stored.
     pub fn from_marked(stored: &'a [u8]) -> Self {
-        stored.strip_prefix(&[BARE_MARK]).map_or(Value::Text(stored), Value::Bare)
+        stored.strip_prefix(&[BARE_MARK]).map_or(Value::Text(stored.into()), |bare| Value::Bare(bare.into()))
     }
 
     #[inline(always)]
-    pub fn text(self) -> Option<&'a [u8]> {
+    pub fn text(self) -> Option<Padded<'a>> {
         match self {
             Value::Null => None,
             Value::Text(text) | Value::Bare(text) => Some(text),
         }
+    }
+
+    /// Its text, or nothing for null.
+    pub fn bytes(self) -> &'a [u8] {
+        self.text().map_or(&[], Padded::bytes)
     }
 
     /// Returns false if `form` cannot hold the value.
@@ -37,27 +43,27 @@ impl<'a> Value<'a> {
         match (form, self) {
             (Form::Text(dialect), _) => return write_value(self.text(), dialect, out),
             (Form::Json, Value::Null) => out.extend(b"null"),
-            (Form::Json, Value::Bare(json)) => out.extend(json),
+            (Form::Json, Value::Bare(json)) => out.append(json),
             (Form::Json, Value::Text(text)) => write_json_string(text, out),
             (Form::Binary(Cast::ToInt64), _) => {
-                let number = self.text().and_then(|text| str::from_utf8(text).ok()?.parse().ok()).map(i64::to_le_bytes);
-                write_cell(number.as_ref().map(|bytes| &bytes[..]), out);
+                let number =
+                    self.text().and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).map(i64::to_le_bytes);
+                write_cell(number.as_ref().map(|bytes| bytes[..].into()), out);
             }
             (Form::Binary(_), _) => write_cell(self.text(), out),
-            (Form::Escaped, _) => write_escaped(self.text().unwrap_or_default(), out),
+            (Form::Escaped, _) => write_escaped(self.bytes(), out),
         }
         true
     }
 }
 
-#[inline]
-pub fn write_json_string(text: &[u8], out: &mut Buffer) {
-    // No early exit, so that the compiler can vectorise it.
-    if text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        out.extend(serde_json::Value::from(String::from_utf8_lossy(text)).to_string().as_bytes());
+#[inline(always)]
+pub fn write_json_string(text: Padded, out: &mut Buffer) {
+    if text.holds(|byte| (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        out.extend(serde_json::Value::from(String::from_utf8_lossy(&text)).to_string().as_bytes());
     } else {
         out.push(b'"');
-        out.extend(text);
+        out.append(text);
         out.push(b'"');
     }
 }

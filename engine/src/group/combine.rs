@@ -28,14 +28,16 @@ impl<'a> PartialFold<'a> {
     pub fn add(&mut self, block: &Block, send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
         let width = self.aggregates.len();
         for (hash, record) in block.records() {
-            let key = record.field(0);
-            let found =
-                self.numbers.find(hash, |&number| self.groups[number as usize].1.of(&self.keys) == key).copied();
-            let number = found.unwrap_or_else(|| self.open_group(hash, key)) as usize;
+            let key = record.padded(0);
+            let found = self
+                .numbers
+                .find(hash, |&number| self.groups[number as usize].1.padded_in(self.keys.padded()) == key)
+                .copied();
+            let number = found.unwrap_or_else(|| self.open_group(hash, &key)) as usize;
             for (index, (state, &aggregate)) in
                 self.states[number * width..][..width].iter_mut().zip(self.aggregates).enumerate()
             {
-                self.bytes += state.absorb(aggregate, record.field(FIRST_AGGREGATE_FIELD + index), key)?;
+                self.bytes += state.absorb(aggregate, record.field(FIRST_AGGREGATE_FIELD + index), &key)?;
             }
         }
         if self.bytes > self.most_bytes { self.flush(send) } else { Ok(()) }
@@ -87,7 +89,7 @@ impl PartialHead {
         let record = |index: u32| block.record(index as usize);
         self.earlier.clear();
         for (index, (hash, own)) in (0..).zip(block.records()) {
-            let group = self.latest.find_mut(hash, |&other| record(other).field(0) == own.field(0));
+            let group = self.latest.find_mut(hash, |&other| record(other).padded(0) == own.padded(0));
             let earlier = group.map(|latest| std::mem::replace(latest, index));
             if earlier.is_none() {
                 self.latest.insert_unique(hash, index, |&other| block.hashes[other as usize]);

@@ -28,6 +28,15 @@ fn is_null(field: &[u8]) -> bool {
     field.last() == Some(&NULL_PART)
 }
 
+/// The first bytes nearly always decide, and comparing those takes no call.
+#[inline(always)]
+fn is_below(field: &[u8], other: &[u8]) -> bool {
+    match (field.first_chunk().copied().map(u64::from_be_bytes), other.first_chunk().copied().map(u64::from_be_bytes)) {
+        (Some(ours), Some(theirs)) if ours != theirs => ours < theirs,
+        _ => field < other,
+    }
+}
+
 impl State {
     pub fn new(aggregate: Aggregate) -> State {
         match aggregate {
@@ -50,7 +59,7 @@ impl State {
             }
             State::Bytes(best)
                 if !is_null(field)
-                    && (best.is_empty() || (field < best.as_slice()) == (aggregate == Aggregate::Lowest)) =>
+                    && (best.is_empty() || is_below(field, best) == (aggregate == Aggregate::Lowest)) =>
             {
                 let before = best.capacity();
                 field.clone_into(best);
@@ -225,7 +234,7 @@ impl Rows for Results<'_> {
         match (column + self.aggregates.len()).checked_sub(self.width).map(|index| self.aggregates[index]) {
             _ if span.is_null() => Value::Null,
             None | Some(Aggregate::Lowest | Aggregate::Highest) => Value::from_marked(span.of(&self.text)),
-            Some(_) => Value::Bare(span.of(&self.text)),
+            Some(_) => Value::Bare(span.padded_in(&self.text)),
         }
     }
 

@@ -13,11 +13,10 @@ use tenon_model::{ORDER_FIELD, Reduction, Result, Sides, Sort, Tally};
 use self::fold::Folder;
 pub(crate) use self::scatter::scatter;
 pub(crate) use self::sorter::Sorter;
-use crate::budget::Budget;
 use crate::output::{Layout, OpenSinks, Writer};
-use crate::pipeline::{Control, Crew, Ticket, Turnstile};
+use crate::pipeline::{Crew, Ticket, Turnstile};
 use crate::record::Record;
-use crate::scratch::TempFolder;
+use crate::run::Context;
 use crate::shuffle::{FrameSource, Partitions};
 
 /// The part of a thread's memory in which rows may wait for their turn.
@@ -25,17 +24,17 @@ const WAITING_SHARE: u64 = 4;
 const MOST_WAITING: u64 = 32 << 20;
 
 pub struct SortTask<'a> {
+    pub context: &'a Context<'a>,
     pub plan: &'a Sort,
     pub input: &'a dyn Partitions,
     pub inputs: usize,
     pub sinks: &'a OpenSinks<'a>,
-    pub temp: &'a TempFolder,
-    pub control: &'a Control,
 }
 
 impl SortTask<'_> {
     /// Each thread takes one partition at a time, and their rows are written in the order of the partitions.
-    pub fn run(&self, partitions: &[usize], budget: Budget, tally: &mut Tally) -> Result<()> {
+    pub fn run(&self, partitions: &[usize], tally: &mut Tally) -> Result<()> {
+        let Context { budget, temp, control, .. } = *self.context;
         let (turns, layout) = (Turnstile::default(), Layout::new(&self.plan.template, self.sinks));
         let lanes = budget.threads.min(partitions.len()).max(1);
         let waiting = (budget.divide(lanes).bytes / WAITING_SHARE).min(MOST_WAITING);
@@ -43,12 +42,12 @@ impl SortTask<'_> {
         let new_lane = || {
             let writer = Writer::new(self.sinks, Some(&turns)).buffering(waiting as usize);
             (
-                Sorter::new(self.plan.fields, ORDER_FIELD, budget.less(budget.bytes / 4), self.temp, self.control),
+                Sorter::new(self.plan.fields, ORDER_FIELD, budget.less(budget.bytes / 4), temp, control),
                 writer,
                 Tally::default(),
             )
         };
-        let states = Crew { threads: lanes, control: self.control }.for_each(
+        let states = Crew { threads: lanes, control }.for_each(
             partitions,
             new_lane,
             |(sorter, writer, tally), &partition, ticket| {
@@ -56,7 +55,7 @@ impl SortTask<'_> {
                     sorter.add_all(&FrameSource::new(
                         self.input.open(input, partition)?,
                         self.plan.fields,
-                        Some(self.control),
+                        Some(control),
                     ))?;
                 }
                 sorter.sort(&mut tally.traffic)?;
@@ -65,7 +64,7 @@ impl SortTask<'_> {
                     Reduction::Head(count) => keep_heads(sorter, *count, ticket, write)?,
                     Reduction::Fold(aggregates) => {
                         let for_distinct =
-                            || Sorter::new(1, 0, budget.divide(4 * aggregates.len().max(1)), self.temp, self.control);
+                            || Sorter::new(1, 0, budget.divide(4 * aggregates.len().max(1)), temp, control);
                         Folder::new(aggregates, &self.plan.results, for_distinct)?.fold(sorter, &mut write)?;
                     }
                     Reduction::Pipe(command) => pipe::through(command, sorter, writer, tally, ticket)?,

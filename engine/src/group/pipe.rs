@@ -79,10 +79,11 @@ fn feed(sorted: &mut Sorter, mut stdin: ChildStdin) -> Result<()> {
         let record = sorted.next()?;
         if let Some(record) = record {
             for part in key_parts(record.field(0)) {
-                (if part == [NULL_PART] { Value::Null } else { Value::Text(part) }).write(&Form::Escaped, &mut lines);
+                (if part == [NULL_PART] { Value::Null } else { Value::Text(part.into()) })
+                    .write(&Form::Escaped, &mut lines);
                 lines.push(b'\t');
             }
-            record.append_field(LINE_FIELD, &mut lines);
+            lines.append(record.padded(LINE_FIELD));
         }
         if record.is_none() || lines.len() >= PIPE_BYTES {
             match stdin.write_all(&lines) {

@@ -1,15 +1,13 @@
 //! The map side of a group or a sort.
 
-use std::path::Path;
-
-use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, Tally};
+use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Ranges, Reduction, Result, Scatter, Tally};
 
 use super::combine::{PartialFold, PartialHead};
-use crate::budget::Budget;
-use crate::buffer::padded_front;
 use crate::output::{OpenSinks, Writer};
-use crate::pipeline::{Crew, Source, Turnstile};
+use crate::pipeline::{Source, Turnstile};
 use crate::record::{Block, Record};
+use crate::run::Context;
+use crate::short::Padded;
 use crate::shuffle::{Partitioner, ShuffleFile, ShuffleWriter, partition_of};
 
 /// More partial aggregates than this would fall out of the processor's cache.
@@ -22,14 +20,16 @@ enum Combiner<'a> {
 }
 
 pub fn scatter(
+    context: &Context,
     plan: &Scatter,
-    (source, sinks): (&dyn Source, &OpenSinks),
-    (crew, budget): (Crew, Budget),
-    (folder, attempt): (&Path, AttemptId),
-    outcome: &mut Outcome,
+    source: &dyn Source,
+    sinks: &OpenSinks,
+    attempt: AttemptId,
+    tally: &mut Tally,
 ) -> Result<ShuffleFile> {
+    let (crew, budget) = (context.crew(), context.budget);
     let router = Router::new(&plan.ranges);
-    let file = ShuffleWriter::create(folder, plan.ranges.count(), budget.frame_bytes(plan.ranges.count()))?;
+    let file = ShuffleWriter::create(context.temp, plan.ranges.count(), budget)?;
     let turns = Turnstile::default();
     let new_state = || {
         let combiner = match &plan.combine {
@@ -53,21 +53,21 @@ pub fn scatter(
         }
         if sinks.is_empty() { Ok(()) } else { writer.end_block(ticket) }
     })?;
-    for (combiner, mut partitioner, _, tally) in states {
+    for (combiner, mut partitioner, _, counted) in states {
         if let Combiner::Fold(mut fold) = combiner {
             fold.flush(|hash, record| router.send(hash, record, &mut partitioner))?;
         }
         partitioner.finish()?;
-        outcome.tally.merge(tally);
+        tally.merge(counted);
     }
-    Ok(file.finish(Some(attempt)))
+    file.finish(Some(attempt))
 }
 
 /// A row that finds a group counts as matched, and one in a group of null keys as such.
 fn count_rows(block: &Block, account: usize, tally: &mut Tally) {
     let counts = &mut tally.account(account).counts.left;
-    let has_null = |key: &[u8]| key.iter().fold(false, |found, &byte| found | (byte == NULL_PART));
-    let null_keys = block.records().filter(|(_, record)| has_null(record.field(0))).count() as u64;
+    let null_keys =
+        block.records().filter(|(_, record)| record.padded(0).holds(|byte| byte == NULL_PART)).count() as u64;
     *counts += block.counts;
     counts.null_key += null_keys;
     counts.matched += block.hashes.len() as u64 - null_keys;
@@ -82,7 +82,7 @@ struct Router<'a> {
 impl<'a> Router<'a> {
     fn new(ranges: &'a Ranges) -> Self {
         let fronts = if let Ranges::Bounded(bounds) = ranges {
-            bounds.iter().map(|bound| front(bound)).collect()
+            bounds.iter().map(|bound| Padded::from(&bound[..]).front()).collect()
         } else {
             Vec::new()
         };
@@ -94,7 +94,7 @@ impl<'a> Router<'a> {
         let partition = match self.ranges {
             Ranges::Hashed(count) => partition_of(hash, 0, *count),
             Ranges::Bounded(bounds) => {
-                let (order, ours) = (record.field(ORDER_FIELD), front(record.field(ORDER_FIELD)));
+                let (order, ours) = (record.field(ORDER_FIELD), record.padded(ORDER_FIELD).front());
                 let below = self.fronts.partition_point(|&bound| bound < ours);
                 if self.fronts.get(below) == Some(&ours) {
                     below + bounds[below..].partition_point(|bound| bound.as_slice() <= order)
@@ -105,9 +105,4 @@ impl<'a> Router<'a> {
         };
         partitioner.push(partition, record)
     }
-}
-
-#[inline(always)]
-fn front(bytes: &[u8]) -> u128 {
-    u128::from_be_bytes(padded_front(bytes))
 }

@@ -8,11 +8,12 @@ use tenon_model::{Result, Traffic};
 
 use crate::budget::Budget;
 use crate::buffer::Buffer;
+use crate::memory::prefetch;
 use crate::pipeline::{Control, Crew, Source};
 use crate::record::{Record, Span, locate_fields};
 use crate::scratch::TempFolder;
+use crate::short::Padded;
 use crate::shuffle::{Frames, ShuffleFile, ShuffleWriter, StoredFrames, decode, lost};
-use crate::table::prefetch;
 
 /// Each run is an open file while it is merged.
 const MOST_RUNS_AT_ONCE: usize = 12;
@@ -139,8 +140,7 @@ impl<'a> Sorter<'a> {
     fn sort_entries(&mut self) {
         for entry in &mut self.entries {
             let (start, len) = (entry.front[0] as usize + self.common, entry.front[1] as usize - self.common);
-            let bytes = self.arena.padded()[start..].first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
-            let front = bytes & !u128::MAX.checked_shr(8 * len.min(16) as u32).unwrap_or(0);
+            let front = Padded::new(&self.arena.padded()[start..], len).front();
             entry.front = [(front >> 64) as u64, front as u64];
         }
         self.entries.sort_unstable_by_key(|entry| u128::from(entry.front[0]) << 64 | u128::from(entry.front[1]));
@@ -162,13 +162,13 @@ impl<'a> Sorter<'a> {
 
     /// Writes whatever `next` gives as one more run.
     fn write_run(&mut self) -> Result<()> {
-        let writer = ShuffleWriter::create(self.temp.path()?, 1, self.budget.frame_bytes(MOST_RUNS_AT_ONCE))?;
+        let writer = ShuffleWriter::create(self.temp, 1, self.budget.divide(MOST_RUNS_AT_ONCE))?;
         let mut partitioner = writer.partitioner();
         while let Some(record) = self.next()? {
             partitioner.push(0, record)?;
         }
         partitioner.finish()?;
-        self.runs.push(Arc::new(writer.finish(None)));
+        self.runs.push(Arc::new(writer.finish(None)?));
         self.clear();
         Ok(())
     }

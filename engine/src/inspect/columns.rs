@@ -68,7 +68,7 @@ pub fn columns_named(names: &[String], name: &str) -> Vec<usize> {
 }
 
 pub fn loosely(name: &str) -> String {
-    caseless::default_case_fold_str(name.trim())
+    if name.is_ascii() { name.trim().to_ascii_lowercase() } else { caseless::default_case_fold_str(name.trim()) }
 }
 
 fn nearest_first(names: &[String], wanted: &str) -> String {

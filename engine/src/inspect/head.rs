@@ -123,8 +123,9 @@ impl Head {
             if values.len() == MAX_COLUMNS {
                 return Err(self.locate(too_many_columns(), offset));
             }
-            values
-                .push(String::from_utf8_lossy(value_of(&self.text[start..end.at], &syntax, &mut scratch)).into_owned());
+            values.push(
+                String::from_utf8_lossy(&value_of(self.text[start..end.at].into(), &syntax, &mut scratch)).into_owned(),
+            );
             start = syntax.next_start(&self.text, end.at);
             if is_line_end(self.text[end.at]) {
                 return Ok(Some((values, start)));

@@ -66,6 +66,14 @@ impl Detective<'_> {
                 DELIMITERS.into_iter().filter(occurs).chain(absent).collect()
             }
         };
+        // It would win whatever the others gave, and a table may have a million files.
+        if let Some(expected) = self.expected.filter(|expected| delimiters.contains(expected))
+            && self.first_record_start(top, &self.options.dialect(expected)).is_some()
+            && let Some(layout) = self.read_as(self.options.dialect(expected), top)?
+            && layout.steadiness() >= STEADY
+        {
+            return Ok(Some(layout));
+        }
         let mut layouts = Vec::new();
         for delimiter in &delimiters {
             let dialect = self.options.dialect(delimiter);

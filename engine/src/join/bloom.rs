@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::table::home;
+use crate::memory::prefetch;
+use crate::table::{LOOKAHEAD, home};
 
 /// Lets through about 1% of the keys that are not in the filter.
 const BITS_PER_KEY: u64 = 12;
@@ -17,9 +18,18 @@ fn bits(hash: u64) -> u64 {
     (0..5).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63))
 }
 
+/// A filter of no words is none, and stays so.
+pub fn insert(words: &[AtomicU64], hashes: &[u64]) {
+    for (index, &hash) in hashes.iter().enumerate().take_while(|_| !words.is_empty()) {
+        prefetch_ahead(words, hashes, index);
+        words[home(hash, words.len())].fetch_or(bits(hash), Relaxed);
+    }
+}
+
+/// Asks for the word of a hash that comes a little after `hashes[index]`.
 #[inline(always)]
-pub fn insert(words: &[AtomicU64], hash: u64) {
-    words[home(hash, words.len())].fetch_or(bits(hash), Relaxed);
+pub fn prefetch_ahead<W>(words: &[W], hashes: &[u64], index: usize) {
+    hashes.get(index + LOOKAHEAD).inspect(|&&hash| prefetch(words, home(hash, words.len())));
 }
 
 #[inline(always)]

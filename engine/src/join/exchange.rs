@@ -1,27 +1,26 @@
 //! The map side of a shuffle. Where a record goes depends only on the input, never on timing, so a task that
 //! runs again fills its partitions with the same records.
 
-use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
 
 use super::bloom;
 use super::probe::Joiner;
-use crate::budget::Budget;
-use crate::pipeline::{Crew, Source, Turnstile};
+use crate::pipeline::{Source, Turnstile};
 use crate::record::{Block, hash_key};
+use crate::run::Context;
 use crate::shuffle::{ShuffleFile, ShuffleWriter, partition_of};
 
 /// The rows that a filter is tried on before it is applied to a block.
 const FILTER_TRIAL_ROWS: usize = 64;
 
 pub fn exchange(
+    context: &Context,
     joiner: &Joiner,
     plan: &Exchange,
     source: &dyn Source,
-    (crew, budget): (Crew, Budget),
-    (folder, attempt): (&Path, AttemptId),
+    attempt: AttemptId,
     outcome: &mut Outcome,
 ) -> Result<ShuffleFile> {
     let Routing { partitions, ref hot_keys, hot_partitions } = plan.routing;
@@ -31,23 +30,23 @@ pub fn exchange(
         Filter::Build(words) => ((0..*words).map(|_| AtomicU64::new(0)).collect(), &[]),
         Filter::Apply(words) => (Vec::new(), words),
     };
-    let all_partitions = partitions + hot_partitions;
-    let writer = ShuffleWriter::create(folder, all_partitions, budget.frame_bytes(all_partitions))?;
+    let writer = ShuffleWriter::create(context.temp, partitions + hot_partitions, context.budget)?;
     let turns = Turnstile::default();
     let new_state = || (joiner.lane(None, &turns), writer.partitioner(), vec![0; hot_keys.len()]);
-    let states = crew.for_each_block(source, new_state, |(lane, partitioner, hot_rows), block, ticket| {
+    let states = context.crew().for_each_block(source, new_state, |(lane, partitioner, hot_rows), block, ticket| {
         joiner.begin_block(plan.side, block, lane);
+        bloom::insert(&to_build, &block.hashes);
         let filtering = filter_pays(to_apply, block);
         let mut hot_turn =
             block.hashes.iter().take(8).fold(ticket.number, |sum, hash| sum.wrapping_add(*hash)) as usize >> 1;
-        for (hash, record) in block.records() {
+        for (index, (hash, record)) in block.records().enumerate() {
+            if filtering {
+                bloom::prefetch_ahead(to_apply, &block.hashes, index);
+            }
             let Some(key) = record.key().filter(|_| !filtering || bloom::may_hold(to_apply, hash)) else {
                 joiner.note_unmatched(plan.side, hash, record, lane, ticket)?;
                 continue;
             };
-            if !to_build.is_empty() {
-                bloom::insert(&to_build, hash);
-            }
             let partition = match hot.index_of(hash, key) {
                 None => partition_of(hash, 0, partitions),
                 Some(index) => {
@@ -68,7 +67,7 @@ pub fn exchange(
         outcome.hot_rows.iter_mut().zip(hot_rows).for_each(|(all, rows)| *all += rows);
     }
     outcome.filter = to_build.into_iter().map(AtomicU64::into_inner).collect();
-    Ok(writer.finish(Some(attempt)))
+    writer.finish(Some(attempt))
 }
 
 /// A test costs a cache miss for every row, which is wasted where nearly all of them pass.

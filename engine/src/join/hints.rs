@@ -108,8 +108,8 @@ impl Loosener {
             part.clone_into(&mut self.part);
             for (_, rule) in self.rules.iter_mut().enumerate().filter(|(bit, _)| set >> bit & 1 == 1) {
                 let start = self.key.len();
-                if let Ok(Some(loosened)) = rule.apply(&self.part, false) {
-                    self.key.extend_from_slice(loosened);
+                if let Ok(Some(loosened)) = rule.apply(self.part[..].into(), false) {
+                    self.key.extend_from_slice(&loosened);
                     self.part.clear();
                     self.part.extend(self.key.drain(start..));
                 }

@@ -108,6 +108,19 @@ impl<'a> Joiner<'a> {
         }
     }
 
+    /// About how many times its own size a streamed row gives, if it has partners in `table` and in the later ones.
+    pub fn growth(&self, table: &Table) -> u64 {
+        let chain = std::iter::successors(Some((self, table)), |(joiner, _)| {
+            joiner.next.as_deref().map(|(next, table)| (next, &**table))
+        });
+        let row_bytes = self.join.streamed_row_bytes.max(1) as f64;
+        let (mut rows, mut bytes_each) = (1.0, row_bytes);
+        for (_, table) in chain.filter(|(joiner, _)| joiner.pair.is_some()) {
+            (rows, bytes_each) = (rows * table.partners_per_key, bytes_each + table.row_bytes as f64);
+        }
+        (rows * bytes_each / row_bytes).max(1.0) as u64
+    }
+
     /// Streams `source` past `table`, and returns which keys it matched, there and in each later link's table.
     pub fn probe(
         &self,
@@ -169,7 +182,7 @@ impl<'a> Joiner<'a> {
                 table.prefetch_candidate(ahead);
                 table.prefetch_run(candidates[index + LOOKAHEAD / 4]);
             }
-            let slot = record.key().and_then(|key| table.confirm(candidates[index], hash, key));
+            let slot = record.key().and_then(|_| table.confirm(candidates[index], hash, record.padded(0)));
             let partners = match as_of {
                 None => slot.map(|slot| (table.first_row(slot), table.later_rows(slot))),
                 Some((as_of, field)) => slot

@@ -10,8 +10,9 @@ use tenon_model::{Marks, Multiple, Pairing, Repeats, Result, Share, Side, Sides,
 use super::probe::{Joiner, Pass};
 use crate::budget::Budget;
 use crate::group::Sorter;
-use crate::pipeline::{Control, Crew};
+use crate::pipeline::Crew;
 use crate::record::Span;
+use crate::run::Context;
 use crate::scratch::TempFolder;
 use crate::shuffle::{Frame, FrameSource, Frames, Partitions, ShuffleFile, ShuffleWriter, StoredFrames, partition_of};
 use crate::table::{Built, Limit, Table};
@@ -19,11 +20,10 @@ use crate::table::{Built, Limit, Table};
 const SPILL_FANOUT: usize = 32;
 
 pub fn reduce(
+    &Context { budget, control, temp, .. }: &Context,
     joiner: &Joiner,
     pairings: &[Pairing],
     input: &dyn Partitions,
-    (control, budget): (&Control, Budget),
-    temp: &TempFolder,
     tally: &mut Tally,
 ) -> Result<()> {
     let lanes = budget.threads.min(pairings.len()).max(1);
@@ -47,7 +47,7 @@ struct Spill(Sides<Arc<ShuffleFile>>);
 
 impl Partitions for Spill {
     fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>> {
-        Ok(Box::new(StoredFrames::of_partition([self.0[Side::BOTH[input]].clone()], partition)))
+        Ok(Box::new(StoredFrames::of_partition([self.0[Side::BOTH[input]].clone()], partition).reading_ahead()))
     }
 }
 
@@ -94,7 +94,7 @@ impl Reducer<'_> {
         set_apart: Option<&[u8]>,
         level: u32,
     ) -> Result<Arc<ShuffleFile>> {
-        let writer = ShuffleWriter::create(self.temp.path()?, fanout + 1, self.budget.frame_bytes(fanout + 1))?;
+        let writer = ShuffleWriter::create(self.temp, fanout + 1, self.budget)?;
         let partitioners = self.crew.for_each_block(
             source,
             || writer.partitioner(),
@@ -106,7 +106,7 @@ impl Reducer<'_> {
             },
         )?;
         partitioners.into_iter().try_for_each(|partitioner| partitioner.finish())?;
-        Ok(Arc::new(writer.finish(None)))
+        writer.finish(None).map(Arc::new)
     }
 
     /// Joins a partition in which every record has the same key, one table-sized piece at a time.

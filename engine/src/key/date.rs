@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use tenon_model::{Failure, Result, quoted};
 
 use super::Expected;
+use super::sum::eight_digits;
 use crate::buffer::Buffer;
 
 /// Besides ISO 8601: the year comes first, or the month is a word.
@@ -74,12 +75,13 @@ pub fn write_day(days: i32, out: &mut Buffer) {
     let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
     let months_since_march = (5 * day_of_year + 2) / 153;
     let (month, day) = ((months_since_march + 2) % 12 + 1, day_of_year - (153 * months_since_march + 2) / 5 + 1);
-    let digit = |number: u32| b'0' + (number % 10) as u8;
-    match u32::try_from(400 * era + i64::from(year_of_era) + i64::from(month <= 2)) {
-        Ok(year @ 0..=9999) => out.extend(&[digit(year / 1000), digit(year / 100), digit(year / 10), digit(year)]),
-        _ => out.extend(format!("{:+07}", 400 * era + i64::from(year_of_era) + i64::from(month <= 2)).as_bytes()),
+    match 400 * era + i64::from(year_of_era) + i64::from(month <= 2) {
+        year @ 0..=9999 => {
+            let [y0, y1, y2, y3, m0, m1, d0, d1] = eight_digits(year as u32 * 10_000 + month * 100 + day).to_le_bytes();
+            out.extend(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
+        }
+        year => out.extend(format!("{year:+07}-{month:02}-{day:02}").as_bytes()),
     }
-    out.extend(&[b'-', digit(month / 10), digit(month), b'-', digit(day / 10), digit(day)]);
 }
 
 fn read_standard(text: &str) -> Option<DateTime> {

@@ -15,6 +15,8 @@ pub use self::date::write_day;
 pub use self::order::{Collation, instant, instant_bytes, read_instant, tolerance, write_key};
 pub use self::sum::{Sum, TOO_LARGE, write_scaled};
 
+use crate::short::Padded;
+
 /// Completes "the value is not …".
 pub type Expected = &'static str;
 
@@ -46,8 +48,12 @@ impl RuleChain {
 
     /// The text to compare in place of `value`, or `None` for null.
     #[inline(always)]
-    pub fn apply<'a>(&'a mut self, value: &'a [u8], empty_is_null: bool) -> Result<Option<&'a [u8]>, Expected> {
-        if self.steps.is_empty() { Ok(Some(value)) } else { self.run_steps(value, empty_is_null) }
+    pub fn apply<'a>(&'a mut self, value: Padded<'a>, empty_is_null: bool) -> Result<Option<Padded<'a>>, Expected> {
+        if self.steps.is_empty() {
+            Ok(Some(value))
+        } else {
+            Ok(self.run_steps(&value, empty_is_null)?.map(Padded::from))
+        }
     }
 
     fn run_steps(&mut self, value: &[u8], empty_is_null: bool) -> Result<Option<&[u8]>, Expected> {

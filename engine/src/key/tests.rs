@@ -7,7 +7,7 @@ const DATE: Rule = Rule::Date { format: None, standard: true };
 fn check(rules: &[Rule], cases: &[(&str, &str)]) {
     let mut chain = RuleChain::new(rules).unwrap();
     for (value, expected) in cases {
-        let result = match chain.apply(value.as_bytes(), true) {
+        let result = match chain.apply(value.as_bytes().into(), true) {
             Ok(Some(text)) => str::from_utf8(text).unwrap(),
             Ok(None) => "null",
             Err(_) => "bad",

@@ -3,8 +3,9 @@
 use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, SinkFormat, Template};
 
 use super::sinks::OpenSinks;
-use crate::buffer::{Buffer, SHORT};
+use crate::buffer::Buffer;
 use crate::record::{Block, Record, Span, write_cell, write_length};
+use crate::short::{Literal, Padded};
 
 pub struct Layout {
     /// `None` if the rows are only counted, or go on to another link.
@@ -22,18 +23,6 @@ struct PaddedPattern {
     slots: Vec<(Side, usize, Literal)>,
 }
 
-/// Fixed bytes, padded so that they are copied as a short value.
-struct Literal {
-    padded: Vec<u8>,
-    len: usize,
-}
-
-impl Literal {
-    fn new(text: &[u8]) -> Self {
-        Literal { padded: [text, &[0; SHORT]].concat(), len: text.len() }
-    }
-}
-
 impl PaddedPattern {
     fn new(pattern: &Pattern) -> Self {
         let slots = pattern.slots.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
@@ -42,19 +31,17 @@ impl PaddedPattern {
 
     #[inline(always)]
     fn fill(&self, records: &Sides<Record>, out: &mut Buffer) {
-        if self.prefix.len > 0 {
-            out.extend_from_front(&self.prefix.padded, self.prefix.len);
-        }
+        out.append_any(&self.prefix);
         for (side, field, suffix) in &self.slots {
-            records[*side].append_field(*field, out);
-            out.extend_from_front(&suffix.padded, suffix.len);
+            out.append(records[*side].padded(*field));
+            out.append_any(suffix);
         }
     }
 
     #[inline(always)]
     fn len(&self, records: &Sides<Record>) -> usize {
-        self.slots.iter().fold(self.prefix.len, |len, (side, field, suffix)| {
-            len + records[*side].spans[*field].len as usize + suffix.len
+        self.slots.iter().fold(self.prefix.get().len(), |len, (side, field, suffix)| {
+            len + records[*side].spans[*field].len as usize + suffix.get().len()
         })
     }
 }
@@ -92,7 +79,7 @@ impl Layout {
             let (start, len) = (out.len(), pattern.len(records));
             write_length(len, out);
             pattern.fill(records, out);
-            if field == 0 && self.is_null_key(&out[out.len() - len..]) {
+            if field == 0 && self.is_null_key(out, out.len() - len) {
                 out.truncate(start);
                 write_cell(None, out);
             }
@@ -105,13 +92,14 @@ impl Layout {
         for (field, pattern) in self.patterns.iter().enumerate() {
             let start = block.bytes.len();
             pattern.fill(records, &mut block.bytes);
-            let is_null = field == 0 && self.is_null_key(&block.bytes[start..]);
+            let is_null = field == 0 && self.is_null_key(&block.bytes, start);
             block.spans.push(if is_null { Span::NULL } else { Span::new(start, block.bytes.len()) });
         }
     }
 
+    /// The key is what `out` holds from `start` on.
     #[inline(always)]
-    fn is_null_key(&self, key: &[u8]) -> bool {
-        self.nullable_key && key.iter().fold(false, |found, &byte| found | (byte == NULL_PART))
+    fn is_null_key(&self, out: &Buffer, start: usize) -> bool {
+        self.nullable_key && Padded::new(&out.padded()[start..], out.len() - start).holds(|byte| byte == NULL_PART)
     }
 }

@@ -13,7 +13,7 @@ pub use compress::compress;
 pub(crate) use layout::Layout;
 pub use objects::{Completion, ObjectDestination};
 pub(crate) use publish::part_name;
-pub use publish::{Delivery, Destination, Move, StagedPiece, Stream};
+pub use publish::{Delivery, Destination, Move, StagedPiece, Stream, widen_pipe};
 pub use rejects::write_rejects;
 pub(crate) use sinks::OpenSinks;
 pub(crate) use writer::Writer;

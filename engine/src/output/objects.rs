@@ -59,7 +59,7 @@ impl ObjectDestination {
                 };
                 let mut writer = store.create_object(key, control)?;
                 delivery.write_whole(&mut writer).cannot("write", &self.url)?;
-                let piece = writer.finish()?;
+                let piece = writer.finish(&self.url)?;
                 piece.upload.map(|upload| (upload, piece.bytes)).into_iter().collect()
             }
         };

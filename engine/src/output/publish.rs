@@ -302,6 +302,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(name: &str, file: File) -> Self {
+        widen_pipe(&file);
         Stream { name: name.to_owned(), out: Mutex::new((file, false)), closed: AtomicBool::new(false) }
     }
 
@@ -329,4 +330,10 @@ impl Stream {
         }
         written.cannot("write", &self.name)
     }
+}
+
+/// With the usual 64 KiB, the programs at its two ends spend much of their time waking each other.
+pub fn widen_pipe(_maybe_pipe: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(_maybe_pipe, 1 << 20);
 }

@@ -48,7 +48,7 @@ pub fn write_rejects<'a>(
                 for (value, end) in
                     [file.stored.name.as_bytes(), number.as_bytes(), &reason, &row].into_iter().zip(b",,,\n")
                 {
-                    write_value(Some(value), &csv, &mut lines);
+                    write_value(Some(value.into()), &csv, &mut lines);
                     lines.push(*end);
                 }
                 if lines.len() > 1 << 20 {

@@ -166,7 +166,7 @@ impl<'a> OpenSinks<'a> {
                 open = closed.map_err(|error| self.unwritable(index, &error))?.map(|piece| (piece, Vec::new()));
             }
             if let Some((piece, frame_starts)) = open {
-                pieces.insert(sink.role, Piece { frame_starts, ..piece.finish()? });
+                pieces.insert(sink.role, Piece { frame_starts, ..piece.finish(&sink.plan.name)? });
             }
         }
         Ok(pieces)

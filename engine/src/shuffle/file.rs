@@ -3,27 +3,26 @@
 //! The frames of all partitions lie in the order in which they filled. The index stays in memory, since a
 //! shuffle file is of no use once its process has gone.
 
-use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
 use tenon_model::{AttemptId, Failure, FailureKind, Result};
 use twox_hash::XxHash3_64;
 
-use super::source::Frames;
+use crate::budget::Budget;
 use crate::buffer::Buffer;
+use crate::memory::prefetch;
 use crate::record::Record;
-use crate::scratch::temp_failure;
+use crate::scratch::{TempFolder, temp_failure};
+use crate::store::Appender;
 
 const CHECKSUM_BYTES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Frame {
-    offset: u64,
+    pub(super) offset: u64,
     pub len: u32,
     pub rows: u32,
 }
@@ -31,9 +30,11 @@ pub struct Frame {
 /// A finished file. It is deleted when dropped.
 pub struct ShuffleFile {
     /// The attempt that can make it again. `None` for a spill.
-    maker: Option<AttemptId>,
-    path: TempPath,
+    pub(super) maker: Option<AttemptId>,
+    pub(super) path: TempPath,
     partitions: Vec<Vec<Frame>>,
+    /// What lies beyond this is only on disk.
+    pub(super) cached_bytes: u64,
 }
 
 impl ShuffleFile {
@@ -71,30 +72,36 @@ pub fn verify(frame: &[u8]) -> Option<&[u8]> {
 /// A file that several threads are filling.
 pub struct ShuffleWriter<'a> {
     folder: &'a Path,
-    frame_bytes: usize,
-    written: Mutex<(NamedTempFile, u64, Vec<Vec<Frame>>)>,
+    budget: Budget,
+    path: TempPath,
+    written: Mutex<(Appender, u64, Vec<Vec<Frame>>)>,
 }
 
 impl<'a> ShuffleWriter<'a> {
-    pub fn create(folder: &'a Path, partitions: usize, frame_bytes: usize) -> Result<Self> {
+    pub fn create(temp: &'a TempFolder, partitions: usize, budget: Budget) -> Result<Self> {
+        let folder = temp.path()?;
         let file = NamedTempFile::with_prefix_in("shuffle-", folder).map_err(|error| temp_failure(folder, &error))?;
-        Ok(ShuffleWriter { folder, frame_bytes, written: Mutex::new((file, 0, vec![Vec::new(); partitions])) })
+        let (file, path) = file.into_parts();
+        let written = Mutex::new((Appender::new(file, budget.cached_bytes), 0, vec![Vec::new(); partitions]));
+        Ok(ShuffleWriter { folder, budget, path, written })
     }
 
     pub fn partitioner(&self) -> Partitioner<'_> {
-        let buffers = self.written.lock().2.iter().map(|_| Default::default()).collect();
-        Partitioner { writer: self, buffers }
+        let buffers: Vec<_> = self.written.lock().2.iter().map(|_| Default::default()).collect();
+        Partitioner { writer: self, frame_bytes: self.budget.frame_bytes(buffers.len()), buffers }
     }
 
-    pub fn finish(self, maker: Option<AttemptId>) -> ShuffleFile {
+    pub fn finish(self, maker: Option<AttemptId>) -> Result<ShuffleFile> {
         let (file, _, partitions) = self.written.into_inner();
-        ShuffleFile { maker, path: file.into_temp_path(), partitions }
+        file.finish().map_err(|error| temp_failure(self.folder, &error))?;
+        Ok(ShuffleFile { maker, path: self.path, partitions, cached_bytes: self.budget.cached_bytes })
     }
 }
 
 /// One thread's unfinished frames, with the number of rows in each.
 pub struct Partitioner<'a> {
     writer: &'a ShuffleWriter<'a>,
+    frame_bytes: usize,
     buffers: Vec<(Buffer, u32)>,
 }
 
@@ -104,7 +111,9 @@ impl Partitioner<'_> {
         let (buffer, rows) = &mut self.buffers[partition];
         record.append_to(buffer);
         *rows += 1;
-        if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
+        // The processor cannot follow this many streams by itself.
+        (1..=3).for_each(|line| prefetch(buffer, buffer.len() + 64 * line));
+        if buffer.len() >= self.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -120,52 +129,15 @@ impl Partitioner<'_> {
         seal(buffer);
         {
             let (file, offset, partitions) = &mut *self.writer.written.lock();
-            file.as_file().write_all(buffer).map_err(|error| temp_failure(self.writer.folder, &error))?;
+            file.write_all(buffer).map_err(|error| temp_failure(self.writer.folder, &error))?;
             partitions[partition].push(Frame { offset: *offset, len: buffer.len() as u32, rows: std::mem::take(rows) });
             *offset += buffer.len() as u64;
+            if *offset >= self.writer.budget.cached_bytes {
+                self.frame_bytes = self.writer.budget.disk_frame_bytes(partitions.len());
+            }
         }
         buffer.clear();
-        buffer.release_above(2 * self.writer.frame_bytes + 1024);
+        buffer.release_above(2 * self.frame_bytes + 1024);
         Ok(())
-    }
-}
-
-/// Frames of files on this machine. Only one file is open at a time.
-pub struct StoredFrames {
-    waiting: std::vec::IntoIter<(Arc<ShuffleFile>, Vec<Frame>)>,
-    current: Option<(Arc<ShuffleFile>, std::vec::IntoIter<Frame>)>,
-    open: Option<File>,
-}
-
-impl StoredFrames {
-    pub fn of_partition(files: impl IntoIterator<Item = Arc<ShuffleFile>>, partition: usize) -> Self {
-        Self::new(files.into_iter().map(|file| (file.clone(), file.frames(partition).to_vec())).collect())
-    }
-
-    pub(crate) fn new(frames: Vec<(Arc<ShuffleFile>, Vec<Frame>)>) -> Self {
-        StoredFrames { waiting: frames.into_iter(), current: None, open: None }
-    }
-
-    /// Gives up the open file until the next frame is read.
-    pub fn close(&mut self) {
-        self.open = None;
-    }
-}
-
-impl Frames for StoredFrames {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
-        loop {
-            if let Some((file, frames)) = &mut self.current
-                && let Some(frame) = frames.next()
-            {
-                let open = self.open.take().map_or_else(|| File::open(&file.path), Ok);
-                let read = open.and_then(|open| {
-                    self.open.insert(open).read_exact_at(out.append_room(frame.len as usize), frame.offset)
-                });
-                return read.map(|()| Some(file.maker)).map_err(|error| lost(file.maker, error));
-            }
-            let Some((file, frames)) = self.waiting.next() else { return Ok(None) };
-            (self.current, self.open) = (Some((file, frames.into_iter())), None);
-        }
     }
 }

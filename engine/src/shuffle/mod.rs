@@ -2,11 +2,13 @@
 
 mod file;
 mod source;
+mod stored;
 
+pub use file::ShuffleFile;
 pub(crate) use file::{Frame, Partitioner, ShuffleWriter, lost, seal};
-pub use file::{ShuffleFile, StoredFrames};
 pub(crate) use source::{FrameSource, decode};
 pub use source::{Frames, Partitions};
+pub use stored::StoredFrames;
 
 use crate::table::home;
 

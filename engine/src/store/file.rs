@@ -8,26 +8,26 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tenon_model::{Cannot, Piece, Result, StoredFile};
 
-use super::changed;
 use super::far::{FarFile, FarWriter};
+use super::{Appender, changed};
 
 pub fn modified(metadata: &Metadata) -> i128 {
     i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec())
 }
 
-pub(super) enum Place<Far> {
-    Near(File),
+pub(super) enum Place<Near, Far> {
+    Near(Near),
     Far(Far),
 }
 
 pub struct OpenFile {
-    place: Place<FarFile>,
+    place: Place<File, FarFile>,
     pinned: StoredFile,
     streamed: AtomicU64,
 }
 
 impl OpenFile {
-    pub(super) fn new(place: Place<FarFile>, pinned: &StoredFile) -> Result<Self> {
+    pub(super) fn new(place: Place<File, FarFile>, pinned: &StoredFile) -> Result<Self> {
         let open = OpenFile { place, pinned: pinned.clone(), streamed: AtomicU64::new(0) };
         open.check_unchanged().map(|()| open)
     }
@@ -81,7 +81,7 @@ impl Read for Sequential {
 }
 
 pub struct PieceWriter {
-    pub(super) place: Place<FarWriter>,
+    pub(super) place: Place<Appender, FarWriter>,
     pub(super) name: String,
     pub(super) written: u64,
 }
@@ -91,9 +91,10 @@ impl PieceWriter {
         self.written
     }
 
-    pub fn finish(self) -> Result<Piece> {
+    /// `output` is what an error calls it.
+    pub fn finish(self, output: &str) -> Result<Piece> {
         let upload = match self.place {
-            Place::Near(_) => None,
+            Place::Near(file) => file.finish().map(|()| None).cannot("write", output)?,
             Place::Far(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
         };
         Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload })

@@ -3,6 +3,7 @@
 //! A local run may use any path. On a cluster, paths stay under the data root and the S3 prefixes that the
 //! coordinator was started with.
 
+mod direct;
 mod far;
 mod file;
 mod s3;
@@ -17,6 +18,7 @@ use tenon_model::{
     Cannot, Failure, FailureKind, MAX_FILES, Position, Result, Sink, StoredFile, Target, Task, Upload, grouped,
 };
 
+pub use self::direct::{Appender, read_ahead};
 use self::far::{FarFile, FarWriter, abort_briefly};
 pub use self::far::{FarStore, Reply, wait};
 pub use self::file::{OpenFile, PieceWriter};
@@ -32,6 +34,8 @@ pub const PRIVATE_FOLDER: &str = ".tenon";
 pub const CLUSTER_PREFIX: &str = "cluster:";
 const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 const PIECE_PREFIX: &str = "piece-";
+/// A small output stays in the page cache, for whoever reads it next.
+const CACHED_OUTPUT_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Default)]
 pub struct Store {
@@ -202,8 +206,8 @@ impl Store {
         control: &Control,
     ) -> Result<PieceWriter> {
         let name = format!("{PIECE_PREFIX}{}-{index}", task.attempt);
-        let path = match &sink.target {
-            Target::Pieces(folder) => format!("{folder}/{name}"),
+        let (path, is_final) = match &sink.target {
+            Target::Pieces { folder, is_final } => (format!("{folder}/{name}"), *is_final),
             Target::Parts(prefix) => {
                 return self.create_object(
                     format!("{prefix}{}", part_name(task.number, 0, &sink.format.extension())),
@@ -214,7 +218,10 @@ impl Store {
         };
         let place = match self.far(&path) {
             Some(relay) => Place::Far(FarWriter::begin(relay, path)?.0),
-            None => Place::Near(File::create_new(self.path(&path)).cannot("write", &sink.name)?),
+            None => {
+                let file = File::create_new(self.path(&path)).cannot("write", &sink.name)?;
+                Place::Near(Appender::new(file, if is_final { CACHED_OUTPUT_BYTES } else { u64::MAX }))
+            }
         };
         Ok(PieceWriter { place, name, written: 0 })
     }

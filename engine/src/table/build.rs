@@ -6,21 +6,24 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result, Scan, show_key};
 
-use super::memory::{as_atomic, prefetch, reserve};
-use super::{CACHE_LINE, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
+use super::{CACHE_LINE, LOOKAHEAD, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
 use crate::key::read_instant;
+use crate::memory::{as_atomic, prefetch, reserve};
 use crate::pipeline::{Crew, Source, Turnstile};
 use crate::record::{Block, Span, hash_key, stored_len};
+use crate::short::Padded;
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;
-/// A repeat is noted as a pair of words, sorted, then becomes a word of a run.
+/// A repeat is noted as a pair of words, sorted through a copy, then becomes a word of a run.
 const BYTES_PER_REPEAT: u64 = 32;
 /// Its time is kept beside its run, and sorted first.
 const BYTES_PER_INSTANT: u64 = 48;
 /// Address space for a first block that is larger than the limit. Taking it lets any input make progress.
 const LARGEST_BLOCK: u64 = 1 << 30;
 const INSERT_BATCH: usize = 64;
+/// Rows of this many bytes in all stay in the processor's cache.
+const CACHED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -113,24 +116,59 @@ impl Table {
             let bytes = needed(arena_bytes, rows) + (repeat_count.fetch_add(added, Relaxed) + added) * bytes_per_repeat;
             if fits(bytes, rows) { Ok(()) } else { Err(Failure::new(FailureKind::TableTooLarge, "")) }
         });
-        let mut repeats = match indexed {
+        let repeats = match indexed {
             Err(failure) if failure.kind == FailureKind::TableTooLarge => return refusal(),
-            repeats => repeats?.into_iter().reduce(|mut all, more| {
-                all.extend(more);
-                all
-            }),
-        }
-        .unwrap_or_default();
-        repeats.sort_unstable();
+            indexed => sort_together(indexed?, crew)?,
+        };
 
         counts.null_key = null_keys.into_inner();
-        let row_reach = (arena_bytes / rows.max(1) + CACHE_LINE / 2).min(4 * CACHE_LINE);
-        let (runs, superseded, fields) = (Vec::new(), Vec::new(), scan.fields());
-        let (instants, instant_field) = (Vec::new(), scan.instant_field().unwrap_or(0));
-        let mut table =
-            Table { arena, slots, runs, instants, instant_field, chunks, superseded, fields, rows, counts, row_reach };
+        let keys = rows - counts.null_key as usize - repeats.len();
+        let gives_all = join.repeats == Repeats::Keep(Multiple::All);
+        let mut table = Table {
+            arena,
+            slots,
+            runs: Vec::new(),
+            instants: Vec::new(),
+            instant_field: scan.instant_field().unwrap_or(0),
+            chunks,
+            superseded: Vec::new(),
+            fields: scan.fields(),
+            rows,
+            counts,
+            row_bytes: arena_bytes / rows.max(1),
+            partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
+            arena_bytes,
+        };
         table.resolve_repeats(&repeats, join.repeats, scan)?;
+        let copies_fit = matches!(limit, Limit::Bytes(_))
+            && needed(2 * arena_bytes, rows) + repeats.len() as u64 * bytes_per_repeat <= most_bytes / 2;
+        if copies_fit && join.pair.is_some() && table.waits_for_scattered_rows() {
+            table.gather_runs();
+        }
         Ok(Built::Table(Box::new(table)))
+    }
+
+    fn waits_for_scattered_rows(&self) -> bool {
+        self.partners_per_key > 2.0 && self.row_bytes < CACHE_LINE && self.arena_bytes > CACHED_BYTES
+    }
+
+    /// Has each run lead to copies of its rows that lie side by side, so that one wait for memory brings several.
+    fn gather_runs(&mut self) {
+        let (rows, room) = self.arena.split_at_mut(self.arena_bytes);
+        let (mut spans, mut copied, mut next_run) = (vec![Span::NULL; self.fields], 0, 0);
+        for index in 0..self.runs.len() {
+            self.runs.get(index + 2 * LOOKAHEAD).inspect(|&&ahead| prefetch(rows, ahead as usize));
+            let word = &mut self.runs[index];
+            if index == next_run {
+                next_run += 1 + *word as usize;
+                continue;
+            }
+            let start = std::mem::replace(word, (rows.len() + copied) as u64) as usize;
+            let row = Padded::new(&rows[start..], entry_at(rows, start, &mut spans).end - start);
+            row.copy_to(&mut room[copied..]);
+            copied += row.len();
+        }
+        self.arena_bytes += copied;
     }
 
     /// `repeats` are the rows that found their key's slot taken, sorted by slot and then by offset.
@@ -214,6 +252,18 @@ impl Table {
     }
 }
 
+/// Each thread sorts a list, and the stable sort then has only to merge them.
+fn sort_together<T: Ord + Send>(lists: Vec<Vec<T>>, crew: Crew) -> Result<Vec<T>> {
+    let lists: Vec<_> = lists.into_iter().filter(|list| !list.is_empty()).map(Mutex::new).collect();
+    crew.map(&lists, |list| {
+        list.lock().sort_unstable();
+        Ok(())
+    })?;
+    let mut all: Vec<T> = lists.into_iter().flat_map(Mutex::into_inner).collect();
+    all.sort();
+    Ok(all)
+}
+
 fn store_rows(block: &Block, first_row: usize, mut room: &mut [u8]) {
     for (number, (_, record)) in (first_row as u32..).zip(block.records()) {
         room[..ROW_NUMBER_BYTES].copy_from_slice(&number.to_le_bytes());
@@ -265,10 +315,7 @@ fn insert(arena: &[u8], slots: &[AtomicU64], hash: u64, offset: usize) -> Option
             held = slots[index].compare_exchange(0, Slot::tag(hash) | offset as u64, Relaxed, Relaxed).err()?;
         }
         if Slot(held).has_tag_of(hash)
-            && entry_at(arena, offset, &mut [Span::NULL])
-                .record
-                .key()
-                .is_some_and(|key| has_key(arena, Slot(held).offset(), key))
+            && has_key(arena, Slot(held).offset(), entry_at(arena, offset, &mut [Span::NULL]).record.padded(0))
         {
             return Some(index);
         }
@@ -285,7 +332,7 @@ fn majority_key(arena: &[u8], fields: usize) -> Option<Vec<u8>> {
         match entry.record.key() {
             None => {}
             Some(_) if lead == 0 => (leader, lead) = (Some(offset), 1),
-            Some(key) if leader.is_some_and(|leader| has_key(arena, leader, key)) => lead += 1,
+            Some(key) if leader.is_some_and(|leader| has_key(arena, leader, key.into())) => lead += 1,
             Some(_) => lead -= 1,
         }
         offset = entry.end;

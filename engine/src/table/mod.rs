@@ -5,7 +5,6 @@
 //! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
 
 mod build;
-mod memory;
 
 use std::ops::Range;
 
@@ -13,9 +12,10 @@ use memmap2::MmapMut;
 use tenon_model::{Counts, Marks};
 
 pub use self::build::{Built, Limit};
-pub use self::memory::prefetch;
 use crate::key::read_instant;
+use crate::memory::prefetch;
 use crate::record::{Record, Span, hash_key, locate_fields};
+use crate::short::Padded;
 
 const ROW_NUMBER_BYTES: usize = 4;
 const CACHE_LINE: usize = 64;
@@ -40,8 +40,11 @@ pub struct Table {
     pub rows: usize,
     /// All but `matched` and `unmatched`.
     pub counts: Counts,
-    /// How far past its start a row is likely to be read.
-    row_reach: usize,
+    /// Means.
+    pub row_bytes: usize,
+    pub partners_per_key: f64,
+    /// How much of the arena is in use.
+    arena_bytes: usize,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -112,15 +115,17 @@ fn entry_at<'a>(arena: &'a [u8], offset: usize, spans: &'a mut [Span]) -> Entry<
 }
 
 #[inline(always)]
-fn has_key(arena: &[u8], offset: usize, key: &[u8]) -> bool {
-    entry_at(arena, offset, &mut [Span::NULL]).record.key() == Some(key)
+fn has_key(arena: &[u8], offset: usize, key: Padded) -> bool {
+    let mut span = [Span::NULL];
+    let record = entry_at(arena, offset, &mut span).record;
+    !record.spans[0].is_null() && record.padded(0) == key
 }
 
 impl Table {
     /// The memory that the table holds.
     pub fn bytes(&self) -> u64 {
-        let arena = self.chunks.last().map_or(0, |chunk| chunk.end);
-        (arena + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len())) as u64
+        (self.arena_bytes + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len()))
+            as u64
     }
 
     /// For each hash, the first slot that may be its key's, or an empty one.
@@ -156,13 +161,18 @@ impl Table {
 
     #[inline(always)]
     pub fn prefetch_row(&self, offset: usize) {
-        (0..self.row_reach).step_by(CACHE_LINE).for_each(|step| prefetch(&self.arena, offset + step));
-        prefetch(&self.arena, offset + self.row_reach);
+        let reach = (self.row_bytes + CACHE_LINE / 2).min(4 * CACHE_LINE);
+        let mut step = 0;
+        while step < reach {
+            prefetch(&self.arena, offset + step);
+            step += CACHE_LINE;
+        }
+        prefetch(&self.arena, offset + reach);
     }
 
     /// The slot of `key`, given what `find_candidates` made of its hash.
     #[inline(always)]
-    pub fn confirm(&self, candidate: Slot, hash: u64, key: &[u8]) -> Option<Slot> {
+    pub fn confirm(&self, candidate: Slot, hash: u64, key: Padded) -> Option<Slot> {
         if candidate.is_empty() {
             None
         } else if has_key(&self.arena, self.first_row(candidate), key) {
@@ -173,11 +183,11 @@ impl Table {
     }
 
     pub fn find(&self, key: &[u8]) -> Option<Slot> {
-        self.find_hashed(hash_key(key), key)
+        self.find_hashed(hash_key(key), key.into())
     }
 
     #[cold]
-    fn find_hashed(&self, hash: u64, key: &[u8]) -> Option<Slot> {
+    fn find_hashed(&self, hash: u64, key: Padded) -> Option<Slot> {
         Some(self.search(hash, |slot| has_key(&self.arena, self.first_row(slot), key))).filter(|slot| !slot.is_empty())
     }
 

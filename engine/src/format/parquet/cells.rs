@@ -11,6 +11,7 @@ use arrow_schema::{ArrowError, DataType};
 
 use crate::buffer::Buffer;
 use crate::record::Span;
+use crate::short::Padded;
 
 pub enum Cells {
     Fixed { bytes: ArrowBuffer, width: usize, nulls: Option<NullBuffer> },
@@ -35,14 +36,21 @@ impl Cells {
     }
 
     #[inline(always)]
-    pub fn get(&self, row: usize) -> Option<&[u8]> {
+    pub fn get(&self, row: usize) -> Option<Padded<'_>> {
         match self {
-            Cells::Fixed { bytes, width, nulls } => {
-                nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| &bytes[row * width..][..*width])
-            }
-            Cells::Variable(array) => array.is_valid(row).then(|| array.value(row)),
+            Cells::Fixed { bytes, width, nulls } => nulls
+                .as_ref()
+                .is_none_or(|nulls| nulls.is_valid(row))
+                .then(|| Padded::new(&bytes[row * width..], *width)),
+            Cells::Variable(array) => bytes_of(array, row),
         }
     }
+}
+
+#[inline(always)]
+pub fn bytes_of(array: &BinaryArray, row: usize) -> Option<Padded<'_>> {
+    let (start, end) = (array.value_offsets()[row] as usize, array.value_offsets()[row + 1] as usize);
+    array.is_valid(row).then(|| Padded::new(&array.value_data()[start..], end - start))
 }
 
 fn converter(kind: &DataType) -> Result<RowConverter, ArrowError> {
@@ -84,9 +92,7 @@ pub fn to_array(
     let mut values = Buffer::default();
     values.append_room(offsets[count] as usize);
     values.clear();
-    for cell in cells {
-        values.extend_from_front(bytes.get(cell.start as usize..).unwrap_or_default(), cell.len as usize);
-    }
+    cells.filter(|cell| !cell.is_null()).for_each(|cell| values.append(cell.padded_in(bytes)));
     let values = ArrowBuffer::from_vec(values.into_vec());
     Ok(match kind {
         DataType::Utf8 => std::sync::Arc::new(StringArray::try_new(offsets, values, nulls)?),

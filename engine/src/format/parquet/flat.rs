@@ -5,6 +5,7 @@
 
 use arrow_schema::DataType;
 use bytes::Bytes;
+use hashbrown::HashTable;
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::data_type::ByteArray;
@@ -15,9 +16,9 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::write::DICTIONARY_BYTES;
-use crate::buffer::{Buffer, padded_front};
+use crate::buffer::Buffer;
 use crate::record::{Span, hash_key};
-use crate::table::{LOOKAHEAD, home, next_index, prefetch};
+use crate::short::Padded;
 
 const PAGE_BYTES: usize = 256 << 10;
 const PAGE_ROWS: usize = 32 << 10;
@@ -25,8 +26,6 @@ const PAGE_ROWS: usize = 32 << 10;
 const TRIAL_VALUES: usize = 2048;
 const MOST_ENTRIES: usize = 12 << 10;
 const LONGEST_BOUND: usize = 256;
-/// A table of this many slots stays in the cache.
-const FEW_SLOTS: usize = 256;
 const STRING: usize = 0;
 
 /// One column chunk in the making.
@@ -34,27 +33,17 @@ pub struct FlatColumn {
     column: ColumnDescPtr,
     /// Of an integer, or `STRING`.
     width: usize,
-    /// Open-addressed, so that it can be prefetched. Empty once values are written plain.
-    slots: Vec<Slot>,
+    /// The numbers of the dictionary's entries. `None` once values are written plain.
+    numbers: Option<HashTable<u16>>,
     dictionary: Buffer,
     entries: Vec<Span>,
+    ranks: Vec<u128>,
     /// The lowest value and the highest, each with its rank.
     bounds: Option<[(u128, Vec<u8>); 2]>,
     page: OpenPage,
     pages: Pages,
     rows: usize,
     nulls: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Slot {
-    rank: [u64; 2],
-    len: u32,
-    number: u32,
-}
-
-impl Slot {
-    const EMPTY: Slot = Slot { rank: [0; 2], len: u32::MAX, number: 0 };
 }
 
 #[derive(Default)]
@@ -74,10 +63,8 @@ struct Pages {
 /// A value that is not null.
 #[derive(Clone, Copy)]
 struct Cell<'a> {
-    /// The value, and whatever follows it.
-    from: &'a [u8],
-    len: usize,
-    /// Sorts like the value, and tells apart any two values of one length up to 16.
+    value: Padded<'a>,
+    /// Sorts like the value, and tells apart any two values of fewer than 16 bytes.
     rank: u128,
 }
 
@@ -85,36 +72,35 @@ impl<'a> Cell<'a> {
     #[inline(always)]
     fn new<const WIDTH: usize>(bytes: &'a [u8], span: Span) -> Self {
         // A decimal's span is wider than its column, and starts with the bytes that matter.
-        let (from, len) = (&bytes[span.start as usize..], if WIDTH == STRING { span.len as usize } else { WIDTH });
-        let front = padded_front(from);
+        let value = if WIDTH == STRING { span } else { Span { len: WIDTH as u32, ..span } }.padded_in(bytes);
         let rank = match WIDTH {
-            STRING => u128::from_be_bytes(front) & !u128::MAX.unbounded_shr(8 * len.min(16) as u32),
-            _ => (u128::from_le_bytes(front) << (128 - 8 * WIDTH)) ^ (1 << 127),
+            STRING => value.front() & !0xFF | value.len().min(16) as u128,
+            _ => (value.front().swap_bytes() << (128 - 8 * WIDTH)) ^ (1 << 127),
         };
-        Cell { from, len, rank }
+        Cell { value, rank }
     }
 
     #[inline(always)]
-    fn value(self) -> &'a [u8] {
-        &self.from[..self.len]
+    fn is_long(self) -> bool {
+        self.value.len() >= 16
     }
 
     #[inline(always)]
-    fn halves(self) -> [u64; 2] {
-        [self.rank as u64, (self.rank >> 64) as u64]
-    }
-
-    #[inline(always)]
-    fn home(self, slots: usize) -> usize {
-        home(if self.len > 16 { hash_key(self.value()) } else { hash_key(&self.rank.to_le_bytes()) }, slots)
+    fn hash(self) -> u64 {
+        if self.is_long() {
+            return hash_key(&self.value);
+        }
+        let (high, low) = ((self.rank >> 64) as u64 ^ 0x9E37_79B9_7F4A_7C15, self.rank as u64 ^ 0xD6E8_FEB8_6659_FD93);
+        let product = u128::from(high) * u128::from(low);
+        product as u64 ^ (product >> 64) as u64
     }
 
     #[inline(always)]
     fn write_plain<const WIDTH: usize>(self, out: &mut Buffer) {
         if WIDTH == STRING {
-            out.extend(&(self.len as u32).to_le_bytes());
+            out.extend(&(self.value.len() as u32).to_le_bytes());
         }
-        out.extend_from_front(self.from, self.len);
+        out.append(self.value);
     }
 }
 
@@ -128,18 +114,18 @@ impl FlatColumn {
             (PhysicalType::INT64, Int64 | Timestamp(..) | Decimal128(..)) => 8,
             _ => return None,
         };
-        let (dictionary, entries, bounds, page, pages, rows, nulls) = Default::default();
-        let slots = vec![Slot::EMPTY; 16];
-        Some(FlatColumn { column, width, slots, dictionary, entries, bounds, page, pages, rows, nulls })
+        let (dictionary, entries, ranks, bounds, page, pages, rows, nulls) = Default::default();
+        let numbers = Some(HashTable::new());
+        Some(FlatColumn { column, width, numbers, dictionary, entries, ranks, bounds, page, pages, rows, nulls })
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let table = size_of_val(&*self.slots) + size_of_val(&*self.entries);
+        let table = 32 * self.entries.capacity();
         table + self.dictionary.len() + self.page.plain.len() + 4 * self.page.rows + self.pages.bytes.len()
     }
 
-    /// `cells` are spans of `bytes`.
-    pub fn add(&mut self, bytes: &[u8], cells: impl Iterator<Item = Span> + Clone) -> Result<()> {
+    /// `cells` are spans of `bytes`, and few enough that the numbers of their entries fit 16 bits.
+    pub fn add(&mut self, bytes: &[u8], cells: impl Iterator<Item = Span>) -> Result<()> {
         match self.width {
             4 => self.add_cells::<4>(bytes, cells),
             8 => self.add_cells::<8>(bytes, cells),
@@ -147,74 +133,48 @@ impl FlatColumn {
         }
         let (values, distinct) = (self.rows + self.page.rows, self.entries.len());
         let is_futile = values >= TRIAL_VALUES && distinct > values - values / 50;
-        if !self.slots.is_empty() && (is_futile || distinct > MOST_ENTRIES || self.dictionary.len() > DICTIONARY_BYTES)
+        if self.numbers.is_some() && (is_futile || distinct > MOST_ENTRIES || self.dictionary.len() > DICTIONARY_BYTES)
         {
             self.close_page()?;
-            self.slots = Vec::new();
+            self.numbers = None;
         }
         if self.page.plain.len() < PAGE_BYTES && self.page.rows < PAGE_ROWS { Ok(()) } else { self.close_page() }
     }
 
-    fn add_cells<const WIDTH: usize>(&mut self, bytes: &[u8], cells: impl Iterator<Item = Span> + Clone) {
-        let mut ahead = cells.clone().skip(LOOKAHEAD / 2);
+    fn add_cells<const WIDTH: usize>(&mut self, bytes: &[u8], cells: impl Iterator<Item = Span>) {
         for span in cells {
-            if let Some(ahead) = ahead.next().filter(|ahead| self.slots.len() > FEW_SLOTS && !ahead.is_null()) {
-                prefetch(&self.slots, Cell::new::<WIDTH>(bytes, ahead).home(self.slots.len()));
-            }
             self.page.rows += 1;
             if span.is_null() {
                 self.page.null_rows.push(self.page.rows - 1);
                 continue;
             }
             let cell = Cell::new::<WIDTH>(bytes, span);
-            if self.slots.is_empty() {
+            if let Some(numbers) = &self.numbers {
+                let found = numbers.find(cell.hash(), |&number| {
+                    self.ranks[usize::from(number)] == cell.rank
+                        && (!cell.is_long() || *self.entries[usize::from(number)].of(&self.dictionary) == *cell.value)
+                });
+                let number = found.copied().unwrap_or_else(|| self.add_entry::<WIDTH>(cell));
+                self.page.numbers.push(number.into());
+            } else {
                 cell.write_plain::<WIDTH>(&mut self.page.plain);
                 if self.bounds.as_ref().is_none_or(|[low, high]| cell.rank <= low.0 || cell.rank >= high.0) {
-                    self.widen_bounds(cell.rank, cell.value());
+                    self.widen_bounds(cell.rank, &cell.value);
                 }
-            } else {
-                let number = self.find(cell).unwrap_or_else(|vacant| self.add_entry::<WIDTH>(cell, vacant));
-                self.page.numbers.push(number);
             }
-        }
-    }
-
-    /// The value's number in the dictionary, or else the slot where it belongs.
-    #[inline(always)]
-    fn find(&self, cell: Cell) -> Result<u32, usize> {
-        let mut at = cell.home(self.slots.len());
-        loop {
-            let Slot { rank, len, number } = self.slots[at];
-            if (rank == cell.halves()) & (len as usize == cell.len)
-                && (len <= 16 || self.entries[number as usize].of(&self.dictionary) == cell.value())
-            {
-                return Ok(number);
-            } else if len == Slot::EMPTY.len {
-                return Err(at);
-            }
-            at = next_index(at, self.slots.len());
         }
     }
 
     #[inline(never)]
-    fn add_entry<const WIDTH: usize>(&mut self, cell: Cell, vacant: usize) -> u32 {
-        let number = self.entries.len() as u32;
+    fn add_entry<const WIDTH: usize>(&mut self, cell: Cell) -> u16 {
+        let number = u16::try_from(self.entries.len()).expect("a dictionary is given up long before");
         cell.write_plain::<WIDTH>(&mut self.dictionary);
-        self.entries.push(Span::new(self.dictionary.len() - cell.len, self.dictionary.len()));
-        self.widen_bounds(cell.rank, cell.value());
-        self.slots[vacant] = Slot { rank: cell.halves(), len: cell.len as u32, number };
-        // Sparse, since every collision is a mispredicted branch.
-        if 4 * self.entries.len() > self.slots.len() {
-            let larger = vec![Slot::EMPTY; 2 * self.slots.len()];
-            for slot in
-                std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.len != Slot::EMPTY.len)
-            {
-                if let Err(vacant) = self.find(Cell::new::<WIDTH>(&self.dictionary, self.entries[slot.number as usize]))
-                {
-                    self.slots[vacant] = slot;
-                }
-            }
-        }
+        self.entries.push(Span::new(self.dictionary.len() - cell.value.len(), self.dictionary.len()));
+        self.ranks.push(cell.rank);
+        self.widen_bounds(cell.rank, &cell.value);
+        let rehash =
+            |&number: &u16| Cell::new::<WIDTH>(self.dictionary.padded(), self.entries[usize::from(number)]).hash();
+        self.numbers.as_mut().map(|numbers| numbers.insert_unique(cell.hash(), number, rehash));
         number
     }
 

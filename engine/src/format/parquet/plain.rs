@@ -6,19 +6,20 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, BinaryArray};
-use arrow_buffer::NullBuffer;
+use arrow_buffer::OffsetBuffer;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType};
 use tenon_model::Form;
 
+use super::cells::bytes_of;
 use crate::buffer::Buffer;
 use crate::format::{Value, write_json_string};
 use crate::key::{write_day, write_scaled};
 
 /// A column as text.
-pub enum Plain {
-    Strings(BinaryArray),
-    Spelled { text: Buffer, ends: Vec<u32>, nulls: Option<NullBuffer>, quoted: Quoted },
+pub struct Plain {
+    text: BinaryArray,
+    quoted: Quoted,
 }
 
 /// Whether JSON needs quotes around a value.
@@ -31,16 +32,15 @@ pub enum Quoted {
 
 impl Plain {
     pub fn of(array: &ArrayRef, is_uuid: bool) -> Result<Plain, ArrowError> {
-        let mut digits = itoa::Buffer::new();
         match array.data_type() {
-            DataType::Utf8 => Ok(Plain::Strings(array.as_string::<i32>().clone().into())),
+            DataType::Utf8 => Ok(Plain { text: array.as_string::<i32>().clone().into(), quoted: Quoted::Always }),
             DataType::Int32 => {
                 let values = array.as_primitive::<Int32Type>().values();
-                spell(array, Quoted::Never, |row, out| out.extend(digits.format(values[row]).as_bytes()))
+                spell(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
             }
             DataType::Int64 => {
                 let values = array.as_primitive::<Int64Type>().values();
-                spell(array, Quoted::Never, |row, out| out.extend(digits.format(values[row]).as_bytes()))
+                spell(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
             }
             &DataType::Decimal128(_, decimals @ 0..) => {
                 let values = array.as_primitive::<Decimal128Type>().values();
@@ -71,7 +71,7 @@ impl Plain {
                 let (keys, values) = (Plain::of(map.keys(), false)?, Plain::of(map.values(), false)?);
                 spell(array, Quoted::Never, |row, out| {
                     write_json_items(b"{}", members(map.offsets(), row), out, |entry, out| {
-                        values.write_json_field(keys.get(entry).text().unwrap_or_default(), entry, out);
+                        values.write_json_field(keys.get(entry).bytes(), entry, out);
                     });
                 })
             }
@@ -104,17 +104,11 @@ impl Plain {
 
     #[inline(always)]
     pub fn get(&self, row: usize) -> Value<'_> {
-        match self {
-            Plain::Strings(array) if array.is_valid(row) => Value::Text(array.value(row)),
-            Plain::Spelled { text, ends, nulls, quoted } if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) => {
-                let text = &text[ends[row] as usize..ends[row + 1] as usize];
-                match quoted {
-                    Quoted::Never => Value::Bare(text),
-                    Quoted::UnlessFinite if text.last().is_some_and(u8::is_ascii_digit) => Value::Bare(text),
-                    _ => Value::Text(text),
-                }
-            }
-            _ => Value::Null,
+        let Some(text) = bytes_of(&self.text, row) else { return Value::Null };
+        match self.quoted {
+            Quoted::Never => Value::Bare(text),
+            Quoted::UnlessFinite if text.last().is_some_and(u8::is_ascii_digit) => Value::Bare(text),
+            _ => Value::Text(text),
         }
     }
 
@@ -123,7 +117,7 @@ impl Plain {
     }
 
     fn write_json_field(&self, name: &[u8], row: usize, out: &mut Buffer) {
-        write_json_string(name, out);
+        write_json_string(name.into(), out);
         out.push(b':');
         self.write_json(row, out);
     }
@@ -154,9 +148,10 @@ fn spell(array: &ArrayRef, quoted: Quoted, mut write: impl FnMut(usize, &mut Buf
         if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
             write(row, &mut text);
         }
-        ends.push(text.len() as u32);
+        ends.push(text.len() as i32);
     }
-    Ok(Plain::Spelled { text, ends, nulls, quoted })
+    i32::try_from(text.len()).map_err(|_| ArrowError::OffsetOverflowError(text.len()))?;
+    Ok(Plain { text: BinaryArray::try_new(OffsetBuffer::new(ends.into()), text.into_vec().into(), nulls)?, quoted })
 }
 
 /// Older writers store strings as bytes, so bytes that are text stay text. Others, and the backslash, become `\xNN`.

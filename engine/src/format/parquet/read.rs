@@ -17,6 +17,7 @@ use super::plain::Plain;
 use crate::format::{Assembler, Assembly, Reading, Rows, SplitSource, Value};
 use crate::pipeline::{Reader, Source, Ticket};
 use crate::record::Block;
+use crate::short::Padded;
 
 /// Decoded, spelled and assembled together, while they are in the processor's cache.
 const BATCH_ROWS: usize = 2048;
@@ -271,13 +272,13 @@ impl Rows for Decoded<'_> {
     fn value<'a>(&'a self, row: usize, column: usize, _: &'a mut Vec<u8>) -> Value<'a> {
         match &self.columns[column] {
             Column { plain: Some(plain), .. } => plain.get(row),
-            Column { constant: Some(text), .. } => Value::Text(text.as_bytes()),
+            Column { constant: Some(text), .. } => Value::Text(text.as_bytes().into()),
             _ => Value::Null,
         }
     }
 
     #[inline(always)]
-    fn native<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    fn native<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Option<Padded<'a>> {
         match &self.columns[column] {
             Column { cells: Some(cells), .. } => cells.get(row),
             _ => self.value(row, column, scratch).text(),
@@ -290,8 +291,7 @@ impl Rows for Decoded<'_> {
 
     /// Only the columns that the job has read as text.
     fn whole(&self, row: usize) -> Vec<u8> {
-        let values = (0..self.columns.len())
-            .map(|column| self.value(row, column, &mut Vec::new()).text().unwrap_or_default().to_vec());
+        let values = (0..self.columns.len()).map(|column| self.value(row, column, &mut Vec::new()).bytes().to_vec());
         values.collect::<Vec<_>>().join(&b","[..])
     }
 

@@ -151,7 +151,7 @@ impl<'a> GroupEncoder<'a> {
         let skipped = usize::from(shape.borrows());
         let cells = skipped + own.len();
         let mut spans = std::mem::take(&mut self.spans);
-        spans.resize(cells * (BATCH_ROWS.min((1 << 16) / cells + 1)), Span::NULL);
+        spans.resize(cells * (BATCH_ROWS.min((1 << 14) / cells + 1)), Span::NULL);
         let mut at = 0;
         while at < rows.len() {
             let mut count = 0;

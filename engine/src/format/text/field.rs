@@ -3,15 +3,16 @@
 use memchr::memchr;
 use tenon_model::{Dialect, Failure, HIVE_NULL, Position, Quoting};
 
-use super::syntax::{Syntax, is_line_end};
+use super::syntax::Syntax;
 use crate::buffer::Buffer;
+use crate::short::Padded;
 
 /// The value of a well-formed field: a part of `field` where possible, otherwise built in `scratch`.
 #[inline(always)]
-pub fn value_of<'a>(field: &'a [u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+pub fn value_of<'a>(field: Padded<'a>, syntax: &Syntax, scratch: &'a mut Vec<u8>) -> Padded<'a> {
     match value_inset(field, syntax) {
-        Some(inset) => &field[inset..field.len() - inset],
-        None => unescape(field, syntax, scratch),
+        Some(inset) => field.inset(inset),
+        None => unescape(&field, syntax, scratch).into(),
     }
 }
 
@@ -34,11 +35,11 @@ fn unescape<'a>(field: &[u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a 
 
 /// How many bytes to drop from each end of `field` to get its value, if that is all it takes.
 #[inline(always)]
-pub fn value_inset(field: &[u8], syntax: &Syntax) -> Option<usize> {
-    match (syntax.dialect.quoting.quote(), field) {
-        _ if syntax.has_escapes(field) => None,
+pub fn value_inset(field: Padded, syntax: &Syntax) -> Option<usize> {
+    match (syntax.dialect.quoting.quote(), field.bytes()) {
+        _ if syntax.has_escapes(&field) => None,
         (Some(quote), [first, rest @ ..]) if *first == quote => {
-            (memchr(quote, rest).is_some_and(|closing| closing + 1 == rest.len())).then_some(1)
+            (rest.last() == Some(&quote) && !field.inset(1).holds(|byte| byte == quote)).then_some(1)
         }
         _ => Some(0),
     }
@@ -56,8 +57,8 @@ fn is_quoted(field: &[u8], syntax: &Syntax) -> bool {
 }
 
 /// Writes `value`, or null, so that `dialect` reads it back. Returns false if the dialect cannot hold it.
-#[inline]
-pub fn write_value(value: Option<&[u8]>, dialect: &Dialect, out: &mut Buffer) -> bool {
+#[inline(always)]
+pub fn write_value(value: Option<Padded>, dialect: &Dialect, out: &mut Buffer) -> bool {
     let Some(value) = value else {
         out.extend(if dialect.hive_nulls { HIVE_NULL } else { b"" });
         return true;
@@ -65,20 +66,20 @@ pub fn write_value(value: Option<&[u8]>, dialect: &Dialect, out: &mut Buffer) ->
     let delimiter = dialect.delimiter.as_bytes();
     let quote = dialect.quoting.quote();
     let (first, quote_or_first) = (delimiter[0], quote.unwrap_or(delimiter[0]));
-    // No early exit, so that the compiler can vectorise it.
-    let suspect = |byte: u8| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r');
-    if value.iter().fold(false, |found, &byte| found | suspect(byte)) {
-        return write_awkward_value(value, dialect, out);
+    if value.holds(|byte| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r')) {
+        return write_awkward_value(&value, dialect, out);
     }
-    out.extend(value);
-    !(dialect.hive_nulls && value == HIVE_NULL)
+    out.append(value);
+    !(dialect.hive_nulls && *value == *HIVE_NULL)
 }
 
+#[inline(never)]
 fn write_awkward_value(value: &[u8], dialect: &Dialect, out: &mut Buffer) -> bool {
     let delimiter = dialect.delimiter.as_bytes();
-    let breaks_line = value.iter().copied().any(is_line_end);
+    let breaks_line = memchr::memchr2(b'\n', b'\r', value).is_some();
     // The end of a value and the front of the delimiter after it must not form a delimiter either.
-    let breaks_field = (0..value.len()).any(|at| value[at..].iter().zip(delimiter).all(|(ours, its)| ours == its));
+    let breaks_field = memchr::memchr_iter(delimiter[0], value)
+        .any(|at| value[at..].iter().zip(delimiter).all(|(ours, its)| ours == its));
     let quote = match dialect.quoting {
         Quoting::Strict(quote) => Some(quote).filter(|quote| breaks_line || breaks_field || value.contains(quote)),
         _ if breaks_line => return false,
@@ -91,12 +92,13 @@ fn write_awkward_value(value: &[u8], dialect: &Dialect, out: &mut Buffer) -> boo
         return true;
     };
     out.push(quote);
-    for stretch in value.split_inclusive(|&byte| byte == quote) {
-        out.extend(stretch);
-        if stretch.last() == Some(&quote) {
-            out.push(quote);
-        }
+    let mut start = 0;
+    for at in memchr::memchr_iter(quote, value) {
+        // The next stretch starts with the same quote, which doubles it.
+        out.extend(&value[start..=at]);
+        start = at;
     }
+    out.extend(&value[start..]);
     out.push(quote);
     true
 }

@@ -13,6 +13,7 @@ use super::unpack::not_valid;
 use crate::buffer::Buffer;
 use crate::format::{Assembler, Assembly, Rows, Value};
 use crate::record::{Block, Reject, Span};
+use crate::short::Padded;
 
 /// Where a block's text comes from.
 #[derive(Clone, Copy)]
@@ -77,13 +78,14 @@ impl<'a> Grid<'a> {
 
     /// The field as it stands in the text, or `None` if it only pads a short row.
     #[inline(always)]
-    fn field(&self, row: Row, field: usize) -> Option<&'a [u8]> {
-        self.text.get(self.start_of(row, field)..self.end_of(row, field))
+    fn field(&self, row: Row, field: usize) -> Option<Padded<'a>> {
+        let start = self.start_of(row, field);
+        self.end_of(row, field).checked_sub(start).map(|len| Padded::new(&self.text[start..], len))
     }
 
     #[inline(always)]
-    fn is_null(&self, value: &[u8]) -> bool {
-        if self.syntax.dialect.hive_nulls { value == HIVE_NULL } else { value.is_empty() }
+    fn is_null(&self, value: Padded) -> bool {
+        if self.syntax.dialect.hive_nulls { *value == *HIVE_NULL } else { value.is_empty() }
     }
 
     fn line(&self, row: Row) -> &'a [u8] {
@@ -106,7 +108,7 @@ impl Rows for Grid<'_> {
     fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
         let value =
             self.field(self.rows[row], self.field_of(column)).map(|field| value_of(field, self.syntax, scratch));
-        value.filter(|value| !self.is_null(value)).map_or(Value::Null, Value::Text)
+        value.filter(|&value| !self.is_null(value)).map_or(Value::Null, Value::Text)
     }
 
     #[inline(always)]
@@ -128,7 +130,7 @@ impl Rows for Grid<'_> {
         let (row, field) = (self.rows[row], self.field_of(column));
         let (start, raw) = (self.start_of(row, field), self.field(row, field)?);
         let inset = value_inset(raw, self.syntax)?;
-        (!self.is_null(&raw[inset..raw.len() - inset])).then(|| self.span(start + inset, start + raw.len() - inset))
+        (!self.is_null(raw.inset(inset))).then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Span> {
@@ -140,7 +142,7 @@ impl Rows for Grid<'_> {
     }
 
     #[inline(always)]
-    fn raw(&self, row: usize, column: usize) -> Option<&[u8]> {
+    fn raw(&self, row: usize, column: usize) -> Option<Padded<'_>> {
         self.field(self.rows[row], self.field_of(column)).filter(|raw| !has_stray_quote(raw, self.syntax))
     }
 
@@ -206,7 +208,8 @@ impl<'a> RecordMaker<'a> {
             let len = end - row.start as usize;
             let only_delimiters = len == (count - 1) * delimiter_len;
             let has_fault = faults.first().is_some_and(|fault| fault.start < end);
-            let surplus_is_empty = || (width..count).all(|field| matches!(grid.field(row, field), Some(b"" | b"\"\"")));
+            let surplus_is_empty =
+                || (width..count).all(|field| matches!(grid.field(row, field).as_deref(), Some(b"" | b"\"\"")));
             if count == width && !only_delimiters && !has_fault && len <= MAX_RECORD_BYTES {
                 self.rows.push(row);
             } else if len > MAX_RECORD_BYTES {

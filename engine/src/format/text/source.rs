@@ -23,6 +23,7 @@ use crate::record::Block;
 use crate::store::{OpenFile, Store};
 
 const CHUNK: usize = 256 << 10;
+const SMALLEST_CHUNK: u64 = 2 << 10;
 /// Room in front of a chunk for the unfinished record before it.
 const HEADROOM: usize = 8 << 10;
 const USUAL_MOST_BYTES: usize = 8 << 20;
@@ -70,7 +71,7 @@ struct Chunk {
 }
 
 impl<'a> TextSource<'a> {
-    pub fn new(Reading { scan, splits, proven_start, store, control, block_bytes }: Reading<'a>) -> Self {
+    pub fn new(Reading { scan, splits, proven_start, store, control, block_bytes, growth }: Reading<'a>) -> Self {
         let (cursor, turns, carry, bounds) = Default::default();
         TextSource {
             scan,
@@ -78,7 +79,7 @@ impl<'a> TextSource<'a> {
             proven_start,
             store,
             control,
-            chunk_bytes: block_bytes.min(CHUNK) as u64,
+            chunk_bytes: (2 * CHUNK as u64 / growth).clamp(SMALLEST_CHUNK, CHUNK as u64).min(block_bytes as u64),
             cursor,
             turns,
             carry,
@@ -236,7 +237,12 @@ impl Reader for TextReader<'_> {
             }
             OpenSplit::Packed { text } => {
                 let stored_before = text.stored_bytes_read();
-                let more = source.read_packed(split, text, Position::MAX_OFFSET, &mut block.bytes)?;
+                let more = source.read_packed(
+                    split,
+                    text,
+                    Position::MAX_OFFSET.min(text.offset + source.chunk_bytes),
+                    &mut block.bytes,
+                )?;
                 source.control.add_bytes_read(text.stored_bytes_read() - stored_before);
                 if text.offset == Position::MAX_OFFSET {
                     return Err(Failure::data(format!("{} holds more than 16 TiB; split it", split.file.stored.name)));

@@ -50,7 +50,7 @@ fn values(fields: &Fields, text: &[u8], syntax: &Syntax) -> Rows {
         let ends = &fields.ends()[row.first_field as usize..][..row.fields as usize];
         let value = |&end: &u32| {
             let field = &text[std::mem::replace(&mut start, end as usize + syntax.delimiter.len())..end as usize];
-            value_of(field, syntax, &mut Vec::new()).to_vec()
+            value_of(field.into(), syntax, &mut Vec::new()).to_vec()
         };
         ends.iter().map(value).collect()
     };
@@ -109,7 +109,7 @@ proptest! {
         let mut written = Vec::new();
         for value in row {
             let start = text.len();
-            if write_value(Some(&value), &dialect, &mut text) {
+            if write_value(Some(value[..].into()), &dialect, &mut text) {
                 text.extend(dialect.delimiter.as_bytes());
                 written.push(value);
             } else {

@@ -1,5 +1,7 @@
 //! JSON Lines: one object on each line, whose fields are columns. Values keep their source text.
 
+mod usual;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
@@ -9,10 +11,12 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tenon_model::{Failure, FailureKind, Form, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
 
+use self::usual::UsualLine;
 use super::text::{Origin, record_too_long};
 use super::{Assembler, Assembly, Rows, Value};
 use crate::buffer::Buffer;
 use crate::record::{Block, Reject, Span};
+use crate::short::Padded;
 
 /// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
 pub fn for_each_field<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<(), String> {
@@ -57,6 +61,7 @@ pub struct JsonMaker<'a> {
     scan: &'a Scan,
     names: &'a [String],
     columns: HashMap<&'a str, usize>,
+    usual: UsualLine,
     assembler: Assembler<'a>,
     lines: Vec<Span>,
     /// For each row and column, the source text of the value. Empty if the field is absent.
@@ -74,6 +79,7 @@ impl<'a> JsonMaker<'a> {
             scan,
             names,
             columns,
+            usual: UsualLine::new(names),
             assembler,
             lines: Vec::new(),
             values: Vec::new(),
@@ -94,7 +100,7 @@ impl<'a> JsonMaker<'a> {
                 if line.trim_ascii().is_empty() {
                     block.counts.blank += 1;
                 } else {
-                    self.parse(start, line, origin)?;
+                    self.parse(text, start, line, origin)?;
                 }
             }
             let rows = JsonRows { text, origin, width: self.names.len(), lines: &self.lines, values: &self.values };
@@ -106,13 +112,19 @@ impl<'a> JsonMaker<'a> {
         self.assembler.finish(block)
     }
 
-    fn parse(&mut self, start: usize, line: &str, origin: Origin) -> Result<()> {
+    fn parse(&mut self, text: &str, start: usize, line: &str, origin: Origin) -> Result<()> {
         let position = origin.position(start);
         if line.len() > MAX_RECORD_BYTES {
             return Err(record_too_long(false).at(self.scan.table, position));
         }
         let first = self.values.len();
         self.values.resize(first + self.names.len(), Span::default());
+        let whole = Span::new(start, start + line.len());
+        if self.usual.locate_values(text.as_bytes(), whole, &mut self.values[first..]).is_some() {
+            self.lines.push(whole);
+            return Ok(());
+        }
+        self.values[first..].fill(Span::default());
         let (values, mut expected, mut unknown, mut fault) = (&mut self.values[first..], 0, None, None);
         let parsed = for_each_field(line, |name, value| {
             let in_order = self.names.get(expected).is_some_and(|next| next == name).then_some(expected);
@@ -146,7 +158,7 @@ impl<'a> JsonMaker<'a> {
                 return Err(Failure::new(FailureKind::UnknownField, format!("the field {name} is new"))
                     .at(self.scan.table, position));
             }
-            (None, None) => self.lines.push(Span::new(start, start + line.len())),
+            (None, None) => self.lines.push(whole),
         }
         Ok(())
     }
@@ -167,20 +179,21 @@ impl Rows for JsonRows<'_> {
 
     #[inline(always)]
     fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
-        match self.values[row * self.width + column].of(self.text.as_bytes()) {
+        let source = self.values[row * self.width + column].padded_in(self.text.as_bytes());
+        match source.bytes() {
             [] | b"null" => Value::Null,
-            [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Value::Text(inner),
+            [b'"', ..] if !source.holds(|byte| byte == b'\\') => Value::Text(source.inset(1)),
             escaped @ [b'"', ..] => {
                 *scratch = serde_json::from_slice::<String>(escaped).unwrap_or_default().into_bytes();
-                Value::Text(scratch)
+                Value::Text(scratch[..].into())
             }
-            bare => Value::Bare(bare),
+            _ => Value::Bare(source),
         }
     }
 
     #[inline(always)]
-    fn raw(&self, row: usize, column: usize) -> Option<&[u8]> {
-        Some(self.values[row * self.width + column].of(self.text.as_bytes())).filter(|source| !source.is_empty())
+    fn raw(&self, row: usize, column: usize) -> Option<Padded<'_>> {
+        Some(self.values[row * self.width + column].padded_in(self.text.as_bytes())).filter(|source| !source.is_empty())
     }
 
     fn has_form(&self, form: &Form) -> bool {

@@ -1,4 +1,4 @@
-//! What a table needs from the machine and safe Rust does not offer.
+//! What the engine needs from the machine and safe Rust does not offer.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::AtomicU64;
@@ -9,7 +9,7 @@ use tenon_model::{Cannot, Result};
 /// Zeroed address space, on huge pages where the system has them. Only the pages that are touched take memory.
 pub fn reserve(bytes: usize) -> Result<MmapMut> {
     let pages = MmapOptions::new().len(bytes.max(8)).no_reserve_swap().map_anon();
-    let pages = pages.cannot("reserve", "memory for a table (try a lower --memory-limit)")?;
+    let pages = pages.cannot("reserve", "memory (try a lower --memory-limit)")?;
     #[cfg(target_os = "linux")]
     let _ = pages.advise(memmap2::Advice::HugePage);
     Ok(pages)

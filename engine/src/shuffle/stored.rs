@@ -1,0 +1,103 @@
+//! Reads the frames of shuffle files on this machine.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, mpsc};
+use std::{io, vec};
+
+use tenon_model::{AttemptId, Result};
+
+use super::file::{Frame, ShuffleFile, lost};
+use super::source::Frames;
+use crate::buffer::Buffer;
+use crate::store::read_ahead;
+
+/// Only one file is open at a time.
+pub struct StoredFrames {
+    waiting: vec::IntoIter<(Arc<ShuffleFile>, Vec<Frame>)>,
+    current: Option<(Arc<ShuffleFile>, vec::IntoIter<Frame>)>,
+    open: Option<Opened>,
+    reads_ahead: bool,
+}
+
+enum Opened {
+    OnDemand(File),
+    /// Gives the rest of the current file's frames.
+    Ahead(mpsc::IntoIter<io::Result<Vec<u8>>>),
+}
+
+impl StoredFrames {
+    pub fn of_partition(files: impl IntoIterator<Item = Arc<ShuffleFile>>, partition: usize) -> Self {
+        Self::new(files.into_iter().map(|file| (file.clone(), file.frames(partition).to_vec())).collect())
+    }
+
+    pub(crate) fn new(frames: Vec<(Arc<ShuffleFile>, Vec<Frame>)>) -> Self {
+        StoredFrames { waiting: frames.into_iter(), current: None, open: None, reads_ahead: false }
+    }
+
+    /// Spends a thread and a few megabytes on not waiting for the frames that are only on disk.
+    pub fn reading_ahead(self) -> Self {
+        StoredFrames { reads_ahead: true, ..self }
+    }
+
+    /// Gives up the open file until the next frame is read.
+    pub fn close(&mut self) {
+        self.open = None;
+    }
+}
+
+impl Frames for StoredFrames {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
+        while self.current.as_ref().is_none_or(|(_, frames)| frames.len() == 0) {
+            let Some((file, frames)) = self.waiting.next() else { return Ok(None) };
+            (self.current, self.open) = (Some((file, frames.into_iter())), None);
+        }
+        let (file, frames) = self.current.as_mut().expect("a file with frames was just found");
+        let frame = frames.as_slice()[0];
+        let opened = match self.open.take() {
+            None | Some(Opened::OnDemand(_)) if self.reads_ahead && frame.offset >= file.cached_bytes => {
+                let rest = frames.as_slice().iter().map(|frame| frame.offset..frame.offset + u64::from(frame.len));
+                File::open(&file.path).and_then(|open| read_ahead(open, rest.collect())).map(Opened::Ahead)
+            }
+            None => File::open(&file.path).map(Opened::OnDemand),
+            Some(opened) => Ok(opened),
+        };
+        frames.next();
+        let read = opened.and_then(|opened| match self.open.insert(opened) {
+            Opened::OnDemand(open) => open.read_exact_at(out.append_room(frame.len as usize), frame.offset),
+            Opened::Ahead(rest) => rest.next().expect("each frame was asked for").map(|bytes| out.extend(&bytes)),
+        });
+        read.map(|()| Some(file.maker)).map_err(|error| lost(file.maker, error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{ShuffleWriter, decode};
+    use super::*;
+    use crate::record::{Record, Span};
+    use crate::{Budget, TempFolder};
+
+    #[test]
+    fn records_come_back_in_order_from_the_cache_and_from_the_disk() {
+        let parent = tempfile::tempdir().unwrap();
+        let temp = TempFolder::new(parent.path().to_owned());
+        let keys: Vec<String> = (0..30_000).map(|number| format!("{number:0300}")).collect();
+        for cached_bytes in [0, 3 << 20, u64::MAX] {
+            let writer = ShuffleWriter::create(&temp, 3, Budget { cached_bytes, ..Budget::new(1 << 28, 1) }).unwrap();
+            let mut partitioner = writer.partitioner();
+            for (number, key) in keys.iter().enumerate() {
+                partitioner.push(number % 3, Record { bytes: key.as_bytes(), spans: &[Span::new(0, 300)] }).unwrap();
+            }
+            partitioner.finish().unwrap();
+            let mut frames = StoredFrames::of_partition([Arc::new(writer.finish(None).unwrap())], 1).reading_ahead();
+            let (mut frame, mut spans, mut read) = (Buffer::default(), Vec::new(), Vec::new());
+            while frames.next(&mut frame).unwrap().is_some() {
+                decode(&frame, 1, &mut spans).unwrap();
+                read.extend(spans.iter().map(|span| span.of(&frame).to_vec()));
+                frame.clear();
+            }
+            assert!(read.iter().eq(keys.iter().skip(1).step_by(3).map(String::as_bytes)), "{cached_bytes}");
+        }
+    }
+}
