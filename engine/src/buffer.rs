@@ -45,9 +45,13 @@ impl Buffer {
     #[inline(always)]
     pub fn append(&mut self, value: Padded) {
         let start = self.len;
-        self.reserve(value.len());
-        value.copy_to(&mut self.bytes[start..]);
-        self.len = start + value.len();
+        match (value.as_short(), self.bytes.get_mut(start..start + 2 * SHORT)) {
+            (Some(source), Some(room)) => {
+                room[..SHORT].copy_from_slice(source);
+                self.len = start + value.len();
+            }
+            _ => self.extend(&value),
+        }
     }
 
     /// For a literal that is often empty.

@@ -15,6 +15,23 @@ pub fn reserve(bytes: usize) -> Result<MmapMut> {
     Ok(pages)
 }
 
+/// An empty list on huge pages, for one that will be read at random.
+pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
+    let list = Vec::<T>::with_capacity(capacity);
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = list.as_ptr().cast_mut().cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE);
+        if let Some(len @ HUGE_PAGE..) = (capacity * size_of::<T>()).checked_sub(skipped) {
+            let (pages, advice) = (start.wrapping_add(skipped).cast(), rustix::mm::Advice::LinuxHugepage);
+            // SAFETY: the pages are the list's own, and this advice changes neither their content nor their use.
+            let _ = unsafe { rustix::mm::madvise(pages, len - len % HUGE_PAGE, advice) };
+        }
+    }
+    list
+}
+
 /// Lets several threads fill `words`.
 pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
     const { assert!(align_of::<AtomicU64>() == align_of::<u64>()) };
@@ -48,5 +65,12 @@ mod tests {
         super::as_atomic(&mut words)[1].fetch_add(5, Ordering::Relaxed);
         super::prefetch(&words, 1 << 40);
         assert_eq!(words, [1, 7, 3]);
+    }
+
+    #[test]
+    fn a_huge_list_is_like_any_other() {
+        let mut list = super::huge_vec(1 << 20);
+        list.extend(0..2u64 << 20);
+        assert!(list.into_iter().eq(0..2 << 20));
     }
 }

@@ -41,11 +41,17 @@ impl<'a> Padded<'a> {
         Padded { from: &self.from[count..], len: self.len - 2 * count }
     }
 
+    /// The value and its padding, if it is short and has enough.
+    #[inline(always)]
+    pub fn as_short(self) -> Option<&'a [u8; SHORT]> {
+        self.from.first_chunk().filter(|_| self.len <= SHORT)
+    }
+
     /// Copies them to the front of `target`, and may overwrite up to `SHORT` bytes of it in all.
     #[inline(always)]
     pub fn copy_to(self, target: &mut [u8]) {
-        match (self.from.first_chunk::<SHORT>(), target.first_chunk_mut::<SHORT>()) {
-            (Some(source), Some(target)) if self.len <= SHORT => *target = *source,
+        match (self.as_short(), target.first_chunk_mut()) {
+            (Some(source), Some(target)) => *target = *source,
             _ => target[..self.len].copy_from_slice(self.bytes()),
         }
     }
@@ -53,16 +59,11 @@ impl<'a> Padded<'a> {
     /// Whether any byte passes `test`, which must not branch if it is to be vectorised.
     #[inline(always)]
     pub fn holds(self, test: impl Fn(u8) -> bool) -> bool {
-        const OURS_THEN_OTHERS: [[u8; SHORT]; 2] = [[0xFF; SHORT], [0; SHORT]];
-        let among_first = |count: usize, chunk: &[u8; SHORT]| {
-            let ours = &OURS_THEN_OTHERS.as_flattened()[SHORT - count..][..SHORT];
-            (0..SHORT).fold(0, |found, index| found | ours[index] & u8::from(test(chunk[index])).wrapping_neg()) >= 0x80
-        };
         let mut rest = self;
         while let Some((chunk, from)) = rest.from.split_first_chunk() {
             if rest.len <= SHORT {
-                return among_first(rest.len, chunk);
-            } else if among_first(SHORT, chunk) {
+                return among_first(rest.len, chunk, &test);
+            } else if among_first(SHORT, chunk, &test) {
                 return true;
             }
             rest = Padded { from, len: rest.len - SHORT };
@@ -81,6 +82,14 @@ impl<'a> Padded<'a> {
         let bytes = self.from.first_chunk().map_or_else(|| filled_up(self.from), |bytes| u128::from_be_bytes(*bytes));
         bytes & !u128::MAX.unbounded_shr(8 * self.len.min(16) as u32)
     }
+}
+
+/// The mask is loaded, not computed, or the compiler would build it a byte at a time.
+#[inline(always)]
+fn among_first(count: usize, chunk: &[u8; SHORT], test: impl Fn(u8) -> bool) -> bool {
+    const OURS_THEN_OTHERS: [[u8; SHORT]; 2] = [[0xFF; SHORT], [0; SHORT]];
+    let ours = &OURS_THEN_OTHERS.as_flattened()[SHORT - count..][..SHORT];
+    (0..SHORT).fold(0, |found, index| found | ours[index] & u8::from(test(chunk[index])).wrapping_neg()) >= 0x80
 }
 
 impl PartialEq for Padded<'_> {

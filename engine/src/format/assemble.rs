@@ -37,9 +37,9 @@ pub trait Rows {
         None
     }
 
-    /// Where the block already holds `count` columns from `first` on as `dialect` would write them, in every row.
-    fn stretch(&self, _first: usize, _count: usize, _dialect: &Dialect) -> Option<impl Fn(usize) -> Span> {
-        None::<fn(usize) -> Span>
+    /// For a row, where the block already holds `count` columns from `first` on as `dialect` would write them.
+    fn stretch(&self, _first: usize, _count: usize, _dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
+        None::<fn(usize) -> Option<Span>>
     }
 
     /// A field that can be copied to an output of the rows' own form.

@@ -61,15 +61,20 @@ impl<'a> SegmentMaker<'a> {
 
     /// For a segment that needs no care. `places` are rows, each with the index of the span to fill in.
     pub fn make_all(&mut self, rows: &impl Rows, places: impl Iterator<Item = (usize, usize)>, out: &mut Assembly) {
-        if let Some(span_of) = self.neighbours().and_then(|(first, count, dialect)| rows.stretch(first, count, dialect))
-        {
-            return places.for_each(|(row, at)| out.spans[at] = span_of(row));
-        }
+        let stretch = self.neighbours().and_then(|(first, count, dialect)| rows.stretch(first, count, dialect));
         let copies_fields =
             self.steps.iter().all(|(step, _)| !matches!(step, Step::Cell(_, form) if !rows.has_form(form)));
         for (row, at) in places {
-            out.spans[at] = self.make(rows, row, copies_fields, Span::NULL, out).unwrap_or_default();
+            out.spans[at] = match stretch.as_ref().and_then(|span_of| span_of(row)) {
+                Some(span) => span,
+                None => self.make_plainly(rows, row, copies_fields, out),
+            };
         }
+    }
+
+    #[inline(never)]
+    fn make_plainly(&mut self, rows: &impl Rows, row: usize, copies_fields: bool, out: &mut Assembly) -> Span {
+        self.make(rows, row, copies_fields, Span::NULL, out).unwrap_or_default()
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ fn check(rules: &[Rule], cases: &[(&str, &str)]) {
     let mut chain = RuleChain::new(rules).unwrap();
     for (value, expected) in cases {
         let result = match chain.apply(value.as_bytes().into(), true) {
-            Ok(Some(text)) => str::from_utf8(text).unwrap(),
+            Ok(Some(text)) => str::from_utf8(text.bytes()).unwrap(),
             Ok(None) => "null",
             Err(_) => "bad",
         };

@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
-use object_store::{BackoffConfig, ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{
+    BackoffConfig, ClientConfigKey, ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
+};
 use parking_lot::Mutex;
 use tenon_model::{Failure, FailureKind, MAX_FILES, Result, StoredFile, Upload};
 
@@ -27,7 +30,16 @@ pub struct S3 {
 
 /// The one place where a client is built. Left to itself, it would ask the cloud's metadata address for keys.
 fn connect(bucket: &str) -> Result<AmazonS3> {
-    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    let settings = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase();
+        Some((name.parse::<Setting>().ok()?, value.into_string().ok()?))
+    });
+    // Amazon's own clients send this. Some servers guess the type of a part without one, and compress it if it is text.
+    let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("binary/octet-stream"))]);
+    // `from_env` cannot be used, since client options would replace the ones that it has read.
+    let builder = AmazonS3Builder::new().with_client_options(ClientOptions::new().with_default_headers(headers));
+    let builder =
+        settings.fold(builder, |builder, (name, value)| builder.with_config(name, value)).with_bucket_name(bucket);
     let has = |setting: Setting| {
         builder.get_config_value(&setting).is_some_and(|value| !value.is_empty() && value != "false")
     };

@@ -8,7 +8,7 @@ use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result,
 
 use super::{CACHE_LINE, LOOKAHEAD, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
 use crate::key::read_instant;
-use crate::memory::{as_atomic, prefetch, reserve};
+use crate::memory::{as_atomic, huge_vec, prefetch, reserve};
 use crate::pipeline::{Crew, Source, Turnstile};
 use crate::record::{Block, Span, hash_key, stored_len};
 use crate::short::Padded;
@@ -180,6 +180,12 @@ impl Table {
             None => offset,
         };
         let (mut timeline, mut instant_spans) = (Vec::new(), vec![Span::NULL; self.fields]);
+        let words = repeats.len() + 2 * repeats.chunk_by(|a, b| a.0 == b.0).count();
+        match policy {
+            Repeats::Keep(Multiple::All) => self.runs = huge_vec(words),
+            Repeats::Nearest(_) => (self.runs, self.instants) = (huge_vec(words), huge_vec(words)),
+            _ => {}
+        }
         let mut earliest_repeat: Option<[(u64, u64); 2]> = None;
         for group in repeats.chunk_by(|a, b| a.0 == b.0) {
             let index = group[0].0;

@@ -143,8 +143,7 @@ impl Table {
     #[inline(always)]
     pub fn prefetch_candidate(&self, candidate: Slot) {
         if candidate.is_run() {
-            prefetch(&self.runs, candidate.offset());
-            prefetch(&self.runs, candidate.offset() + CACHE_LINE / size_of::<u64>());
+            (0..3).for_each(|line| prefetch(&self.runs, candidate.offset() + line * CACHE_LINE / size_of::<u64>()));
         } else {
             self.prefetch_row(candidate.offset());
         }

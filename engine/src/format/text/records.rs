@@ -53,8 +53,9 @@ struct Grid<'a> {
     rows: &'a [Row],
     syntax: &'a Syntax<'a>,
     origin: Origin<'a>,
-    /// Any stretch of fields means the same wherever it stands in a file of this dialect.
-    copyable: bool,
+    /// A stretch of fields with either of these bytes in it may mean something else where it is copied to.
+    awkward: Option<[u8; 2]>,
+    is_padded: bool,
 }
 
 impl<'a> Grid<'a> {
@@ -133,17 +134,24 @@ impl Rows for Grid<'_> {
         (!self.is_null(raw.inset(inset))).then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
-    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Span> {
-        let field = self.field_of(first);
+    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
+        let (field, last) = (self.field_of(first), self.field_of(first) + count - 1);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
-        (self.copyable && in_order && self.syntax.copies_to(dialect)).then_some(move |row: usize| {
-            self.span(self.start_of(self.rows[row], field), self.end_of(self.rows[row], field + count - 1))
+        (in_order && self.syntax.copies_to(dialect)).then_some(move |row: usize| {
+            let row = self.rows[row];
+            if self.is_padded {
+                self.field(row, last)?;
+            }
+            let (start, end) = (self.start_of(row, field), self.end_of(row, last));
+            let holds = |[one, other]: [u8; 2]| memchr::memchr2(one, other, &self.text[start..end]).is_some();
+            (!self.awkward.is_some_and(holds)).then(|| self.span(start, end))
         })
     }
 
     #[inline(always)]
     fn raw(&self, row: usize, column: usize) -> Option<Padded<'_>> {
-        self.field(self.rows[row], self.field_of(column)).filter(|raw| !has_stray_quote(raw, self.syntax))
+        self.field(self.rows[row], self.field_of(column))
+            .filter(|raw| self.awkward.is_none() || !self.syntax.has_escapes(raw) && !has_stray_quote(raw, self.syntax))
     }
 
     /// With a longer delimiter, the end of a field and the start of the delimiter after it could form another.
@@ -153,8 +161,12 @@ impl Rows for Grid<'_> {
 }
 
 impl Syntax<'_> {
+    /// An output has no escapes.
     fn copies_to(&self, dialect: &Dialect) -> bool {
-        self.dialect == dialect && dialect.delimiter.len() == 1
+        let Dialect { delimiter, quoting, hive_nulls, escape: _ } = self.dialect;
+        (delimiter, quoting, hive_nulls) == (&dialect.delimiter, &dialect.quoting, &dialect.hive_nulls)
+            && dialect.escape.is_none()
+            && delimiter.len() == 1
     }
 }
 
@@ -168,18 +180,22 @@ impl<'a> RecordMaker<'a> {
         let (text, syntax) = (origin.checked_text(&block.bytes, self.scan.table)?.as_bytes(), &Syntax::new(dialect));
         let mut fields = std::mem::take(&mut self.fields);
         fields.scan(text, syntax);
-        let mut copyable = fields.regular || matches!(dialect.quoting, Quoting::Strict(_)) && syntax.is_simple(text);
-        let (blank, fatal) =
-            self.sort_out_rows(&fields, &Grid { text, ends: fields.ends(), rows: &[], syntax, origin, copyable });
+        let escape = dialect.escape.filter(|_| syntax.has_escapes(text));
+        let stray_quote =
+            dialect.quoting.quote().filter(|_| !fields.regular && !matches!(dialect.quoting, Quoting::Strict(_)));
+        let awkward = escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
+        let mut is_padded = false;
+        let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, awkward, is_padded };
+        let (blank, fatal) = self.sort_out_rows(&fields, &unsorted);
         if self.scan.bad_rows == BadRows::Pad {
             for row in self.rows.iter_mut().filter(|row| (row.fields as usize) < self.scan.width) {
                 *row = fields.pad(*row, self.scan.width);
-                copyable = false;
+                is_padded = true;
             }
         }
 
         self.made.clear();
-        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, copyable };
+        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, awkward, is_padded };
         self.assembler
             .assemble(&grid, Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() });
         block.bytes.extend(&self.made);

@@ -19,9 +19,8 @@ pub struct Fields {
     count: usize,
     lines: usize,
     pub faults: Vec<Fault>,
-    /// Every quote opens a field, closes one or is doubled inside one, and nothing is escaped.
+    /// Every quote opens a field, closes one, is doubled inside one or is escaped.
     pub regular: bool,
-    pub has_quotes: bool,
 }
 
 /// A field that does not end as it should.
@@ -48,7 +47,10 @@ impl Fields {
 
     pub(super) fn scan_at(&mut self, level: Level, text: &[u8], syntax: &Syntax) {
         self.faults.clear();
-        self.regular = syntax.is_simple(text) && dispatch!(level, simd => self.scan_vectors(simd, text, syntax));
+        let ends_in_escape = syntax.has_escapes(&text[text.len().saturating_sub(2)..]);
+        self.regular = syntax.delimiter.len() == 1
+            && !ends_in_escape
+            && dispatch!(level, simd => self.scan_vectors(simd, text, syntax));
         if !self.regular {
             self.scan_plainly(text, syntax);
         }
@@ -91,7 +93,6 @@ impl Fields {
     pub(crate) fn scan_plainly(&mut self, text: &[u8], syntax: &Syntax) {
         self.ends.clear();
         self.lines = 0;
-        self.has_quotes = true;
         let mut start = 0;
         while start < text.len() {
             let Some(end) = syntax.field_end(text, start) else {
@@ -120,20 +121,27 @@ impl Fields {
         last_chunk[..remainder.len()].copy_from_slice(remainder);
 
         let (mut count, mut lines) = (0, 0);
-        let (mut misplaced, mut quoted_breaks, mut any_quotes) = (0, 0, 0);
+        let (mut misplaced, mut quoted_breaks) = (0, 0);
+        let escape = syntax.dialect.escape.filter(|_| syntax.has_escapes(text)).map(|byte| u8x64::splat(simd, byte));
         // What the byte before the chunk was, in bit 0; `inside` is all ones or all zeros.
-        let (mut after_special, mut after_closing, mut after_carriage, mut inside) = (1, 0, 0, 0u64);
+        let (mut after_special, mut after_closing, mut after_carriage, mut after_escape, mut inside) =
+            (1, 0, 0, 0, 0u64);
         for index in 0..=chunks.len() {
             let bytes = u8x64::from_slice(simd, chunks.get(index).unwrap_or(&last_chunk));
-            let (delimiters, quotes) = (bytes.simd_eq(delimiter).to_bitmask(), bytes.simd_eq(quote).to_bitmask());
-            let (feeds, carriages) = (bytes.simd_eq(feed).to_bitmask(), bytes.simd_eq(carriage).to_bitmask());
+            let [mut delimiters, mut quotes] =
+                [bytes.simd_eq(delimiter).to_bitmask(), bytes.simd_eq(quote).to_bitmask()];
+            let [mut feeds, mut carriages] = [bytes.simd_eq(feed).to_bitmask(), bytes.simd_eq(carriage).to_bitmask()];
+            if let Some(escape) = escape {
+                let plain = !escaped(bytes.simd_eq(escape).to_bitmask(), &mut after_escape);
+                [delimiters, quotes, feeds, carriages] =
+                    [delimiters & plain, quotes & plain, feeds & plain, carriages & plain];
+            }
             let special = delimiters | quotes | feeds | carriages;
 
             let quoted = prefix_xor(quotes) ^ inside;
             let (opening, closing) = (quotes & quoted, quotes & !quoted);
             misplaced |= opening & !(special << 1 | after_special) | (closing << 1 | after_closing) & !special;
             quoted_breaks |= (feeds | carriages) & quoted;
-            any_quotes |= quotes;
 
             let line_ends = (carriages | feeds & !(carriages << 1 | after_carriage)) & !quoted;
             lines += line_ends.count_ones() as usize;
@@ -146,9 +154,21 @@ impl Fields {
             (after_special, after_closing, after_carriage) = (special >> 63, closing >> 63, carriages >> 63);
             inside = ((quoted as i64) >> 63) as u64;
         }
-        (self.count, self.lines, self.has_quotes) = (count, lines, any_quotes != 0);
+        (self.count, self.lines) = (count, lines);
         misplaced == 0 && inside == 0 && (quoted_breaks == 0 || matches!(quoting, Quoting::Strict(_)))
     }
+}
+
+/// The bytes that follow an escape which is not itself escaped. `carry` is whether the first byte does.
+#[inline(always)]
+fn escaped(escapes: u64, carry: &mut u64) -> u64 {
+    let mut escaped = std::mem::take(carry);
+    let mut rest = escapes & !escaped;
+    while rest != 0 {
+        let first = rest & rest.wrapping_neg();
+        (escaped, *carry, rest) = (escaped | first << 1, first >> 63, rest & !(first | first << 1));
+    }
+    escaped
 }
 
 /// Bit `n` of the result is the parity of bits `0..=n`.
