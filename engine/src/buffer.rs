@@ -70,7 +70,7 @@ impl Buffer {
         self.truncate(end);
     }
 
-    /// The content, followed by at least `SHORT` arbitrary bytes.
+    /// The content, followed by arbitrary bytes, for a [`Padded`].
     #[inline]
     pub fn padded(&self) -> &[u8] {
         &self.bytes

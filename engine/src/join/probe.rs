@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tenon_model::{Account, Join, Marks, Repeats, Result, Side, Sides, Tally};
 
 use super::as_of::{narrow_candidates, nearest_in_table};
+use crate::buffer::Buffer;
 use crate::output::{Layout, OpenSinks, Writer};
 use crate::pipeline::{Crew, Source, Ticket, Turnstile};
 use crate::record::{Block, Record, Span};
@@ -33,6 +34,7 @@ pub struct Lane<'a> {
     pub writer: Writer<'a>,
     pub tally: Tally,
     links: Vec<LinkState>,
+    stencil: Buffer,
 }
 
 #[derive(Default)]
@@ -105,6 +107,7 @@ impl<'a> Joiner<'a> {
             writer: Writer::new(self.sinks, self.ordered.then_some(turns)),
             tally: Tally::default(),
             links: links.collect(),
+            stencil: Buffer::default(),
         }
     }
 
@@ -215,6 +218,7 @@ impl<'a> Joiner<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn emit_later_pairs(
         &self,
         layout: &Layout,
@@ -228,14 +232,24 @@ impl<'a> Joiner<'a> {
             lane.writer.rows_written += offsets.len() as u64;
             return Ok(());
         }
-        for (index, &offset) in offsets.iter().enumerate() {
-            if let Some(&ahead) = offsets.get(index + RUN_LOOKAHEAD) {
-                table.prefetch_row(ahead as usize);
+        let side = self.join.table_side.other();
+        let mut partners = offsets.iter().enumerate().map(|(index, &offset)| {
+            offsets.get(index + RUN_LOOKAHEAD).inspect(|&&ahead| table.prefetch_row(ahead as usize));
+            offset as usize
+        });
+        if self.next.is_none()
+            && offsets.len() > 2
+            && let Some(stencil) = layout.stencil(side, record, &mut lane.stencil)
+        {
+            for offset in partners {
+                let partner = table.entry(offset, spans).record;
+                lane.writer.write_with(layout, ticket, |out| stencil.fill(partner, out))?;
             }
-            let partner = table.entry(offset as usize, spans).record;
-            self.emit(layout, &arrange(self.join.table_side.other(), record, partner), lane, ticket)?;
+            return Ok(());
         }
-        Ok(())
+        partners.try_for_each(|offset| {
+            self.emit(layout, &arrange(side, record, table.entry(offset, spans).record), lane, ticket)
+        })
     }
 
     #[inline(always)]

@@ -23,6 +23,23 @@ struct PaddedPattern {
     slots: Vec<(Side, usize, Literal)>,
 }
 
+/// A row with a gap for one field of a partner.
+#[derive(Clone, Copy)]
+pub struct Stencil<'a> {
+    before: Padded<'a>,
+    field: usize,
+    after: Padded<'a>,
+}
+
+impl Stencil<'_> {
+    #[inline(always)]
+    pub fn fill(self, partner: Record, out: &mut Buffer) {
+        out.append(self.before);
+        out.append(partner.padded(self.field));
+        out.append(self.after);
+    }
+}
+
 impl PaddedPattern {
     fn new(pattern: &Pattern) -> Self {
         let slots = pattern.slots.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
@@ -66,6 +83,25 @@ impl Layout {
 
     pub fn has_sink(&self) -> bool {
         self.sink.is_some()
+    }
+
+    /// Renders once what all rows of `record` share, if they take just one field from a partner on the other side.
+    #[inline]
+    pub fn stencil<'s>(&self, side: Side, record: Record, room: &'s mut Buffer) -> Option<Stencil<'s>> {
+        let (pattern, mut gap) = (self.patterns.first().filter(|_| !self.as_records)?, None);
+        room.clear();
+        room.append_any(&pattern.prefix);
+        for (from, field, suffix) in &pattern.slots {
+            if *from == side {
+                room.append(record.padded(*field));
+            } else if gap.replace((*field, room.len())).is_some() {
+                return None;
+            }
+            room.append_any(suffix);
+        }
+        let ((field, at), room) = (gap?, &*room);
+        let [before, after] = [Span::new(0, at), Span::new(at, room.len())].map(|span| span.padded_in(room.padded()));
+        Some(Stencil { before, field, after })
     }
 
     #[inline(always)]

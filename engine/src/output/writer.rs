@@ -64,15 +64,24 @@ impl<'a> Writer<'a> {
 
     #[inline(always)]
     pub fn write(&mut self, layout: &Layout, records: &Sides<Record>, ticket: &Ticket) -> Result<()> {
+        self.write_with(
+            layout,
+            ticket,
+            #[inline(always)]
+            |out| {
+                if layout.as_records { layout.write_record(records, out) } else { layout.write_row(records, out) }
+            },
+        )
+    }
+
+    /// Writes a row of `layout` that `render` appends.
+    #[inline(always)]
+    pub fn write_with(&mut self, layout: &Layout, ticket: &Ticket, render: impl FnOnce(&mut Buffer)) -> Result<()> {
         self.rows_written += u64::from(layout.is_result);
         let Some(sink) = layout.sink else { return Ok(()) };
         let out = &mut self.outlets[sink].rows;
         let start = out.len();
-        if layout.as_records {
-            layout.write_record(records, out);
-        } else {
-            layout.write_row(records, out);
-        }
+        render(out);
         let end = out.len();
         if end - start == layout.blank_len {
             self.quote_blank_row(sink, start)?;

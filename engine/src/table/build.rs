@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result, Scan, show_key};
 
-use super::{CACHE_LINE, LOOKAHEAD, ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
+use super::{ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
 use crate::key::read_instant;
 use crate::memory::{as_atomic, huge_vec, prefetch, reserve};
 use crate::pipeline::{Crew, Source, Turnstile};
 use crate::record::{Block, Span, hash_key, stored_len};
-use crate::short::Padded;
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;
@@ -22,8 +21,6 @@ const BYTES_PER_INSTANT: u64 = 48;
 /// Address space for a first block that is larger than the limit. Taking it lets any input make progress.
 const LARGEST_BLOCK: u64 = 1 << 30;
 const INSERT_BATCH: usize = 64;
-/// Rows of this many bytes in all stay in the processor's cache.
-const CACHED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -137,38 +134,9 @@ impl Table {
             counts,
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
-            arena_bytes,
         };
         table.resolve_repeats(&repeats, join.repeats, scan)?;
-        let copies_fit = matches!(limit, Limit::Bytes(_))
-            && needed(2 * arena_bytes, rows) + repeats.len() as u64 * bytes_per_repeat <= most_bytes / 2;
-        if copies_fit && join.pair.is_some() && table.waits_for_scattered_rows() {
-            table.gather_runs();
-        }
         Ok(Built::Table(Box::new(table)))
-    }
-
-    fn waits_for_scattered_rows(&self) -> bool {
-        self.partners_per_key > 2.0 && self.row_bytes < CACHE_LINE && self.arena_bytes > CACHED_BYTES
-    }
-
-    /// Has each run lead to copies of its rows that lie side by side, so that one wait for memory brings several.
-    fn gather_runs(&mut self) {
-        let (rows, room) = self.arena.split_at_mut(self.arena_bytes);
-        let (mut spans, mut copied, mut next_run) = (vec![Span::NULL; self.fields], 0, 0);
-        for index in 0..self.runs.len() {
-            self.runs.get(index + 2 * LOOKAHEAD).inspect(|&&ahead| prefetch(rows, ahead as usize));
-            let word = &mut self.runs[index];
-            if index == next_run {
-                next_run += 1 + *word as usize;
-                continue;
-            }
-            let start = std::mem::replace(word, (rows.len() + copied) as u64) as usize;
-            let row = Padded::new(&rows[start..], entry_at(rows, start, &mut spans).end - start);
-            row.copy_to(&mut room[copied..]);
-            copied += row.len();
-        }
-        self.arena_bytes += copied;
     }
 
     /// `repeats` are the rows that found their key's slot taken, sorted by slot and then by offset.
@@ -259,14 +227,20 @@ impl Table {
 }
 
 /// Each thread sorts a list, and the stable sort then has only to merge them.
-fn sort_together<T: Ord + Send>(lists: Vec<Vec<T>>, crew: Crew) -> Result<Vec<T>> {
+fn sort_together(lists: Vec<Vec<(usize, u64)>>, crew: Crew) -> Result<Vec<(usize, u64)>> {
+    // One number is compared without a branch, and a pair is not.
+    let order = |&(slot, offset): &(usize, u64)| (slot as u128) << 64 | u128::from(offset);
     let lists: Vec<_> = lists.into_iter().filter(|list| !list.is_empty()).map(Mutex::new).collect();
     crew.map(&lists, |list| {
-        list.lock().sort_unstable();
+        list.lock().sort_unstable_by_key(order);
         Ok(())
     })?;
-    let mut all: Vec<T> = lists.into_iter().flat_map(Mutex::into_inner).collect();
-    all.sort();
+    let mut all = Vec::new();
+    lists
+        .into_iter()
+        .map(Mutex::into_inner)
+        .for_each(|list| if all.is_empty() { all = list } else { all.extend(list) });
+    all.sort_by_key(order);
     Ok(all)
 }
 

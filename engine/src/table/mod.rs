@@ -40,11 +40,9 @@ pub struct Table {
     pub rows: usize,
     /// All but `matched` and `unmatched`.
     pub counts: Counts,
-    /// Means.
+    /// The mean size of a row, and the mean number that a key gives.
     pub row_bytes: usize,
     pub partners_per_key: f64,
-    /// How much of the arena is in use.
-    arena_bytes: usize,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -124,8 +122,8 @@ fn has_key(arena: &[u8], offset: usize, key: Padded) -> bool {
 impl Table {
     /// The memory that the table holds.
     pub fn bytes(&self) -> u64 {
-        (self.arena_bytes + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len()))
-            as u64
+        let arena = self.chunks.last().map_or(0, |chunk| chunk.end);
+        (arena + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len())) as u64
     }
 
     /// For each hash, the first slot that may be its key's, or an empty one.
