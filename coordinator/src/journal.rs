@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenon_model::{Cannot, Failure, JobId, JobStatus, Result, Upload, Work};
@@ -90,6 +90,10 @@ impl Journal {
         statements(&transaction).and_then(|value| transaction.commit().map(|()| value)).map_err(unusable)
     }
 
+    fn execute(&self, statement: &str, values: impl Params) -> Result<()> {
+        self.with(|database| database.execute(statement, values).map(drop))
+    }
+
     pub fn load(&self) -> Result<Vec<Entry>> {
         type Row = (i64, Vec<u8>, Option<Vec<u8>>, Option<String>, bool);
         let rows: Vec<Row> = self.with(|database| {
@@ -125,27 +129,15 @@ impl Journal {
     }
 
     pub fn add_job(&self, job: JobId, request: &v1::SubmitJobRequest) -> Result<()> {
-        self.with(|database| {
-            database
-                .execute("INSERT INTO jobs (id, request) VALUES (?, ?)", params![key(job), request.encode_to_vec()])
-                .map(drop)
-        })
+        self.execute("INSERT INTO jobs (id, request) VALUES (?, ?)", params![key(job), request.encode_to_vec()])
     }
 
     pub fn add_folder(&self, job: JobId, purpose: &str, path: &Path) -> Result<()> {
-        self.with(|database| {
-            database
-                .execute("REPLACE INTO folders VALUES (?, ?, ?)", params![key(job), purpose, path.to_string_lossy()])
-                .map(drop)
-        })
+        self.execute("REPLACE INTO folders VALUES (?, ?, ?)", params![key(job), purpose, path.to_string_lossy()])
     }
 
     pub fn add_upload(&self, job: JobId, upload: &Upload) -> Result<()> {
-        self.with(|database| {
-            database
-                .execute("INSERT INTO uploads VALUES (?, ?, ?)", params![key(job), upload.path, upload.id])
-                .map(drop)
-        })
+        self.execute("INSERT INTO uploads VALUES (?, ?, ?)", params![key(job), upload.path, upload.id])
     }
 
     /// The value that `find` first gave for this job.
@@ -163,10 +155,7 @@ impl Journal {
             return Ok(value);
         }
         let value = find()?;
-        self.with(|database| {
-            database
-                .execute("REPLACE INTO memos VALUES (?, ?, ?, ?)", params![key(job), name, VERSION, &pack(&value)[..]])
-        })?;
+        self.execute("REPLACE INTO memos VALUES (?, ?, ?, ?)", params![key(job), name, VERSION, &pack(&value)[..]])?;
         Ok(value)
     }
 
@@ -216,14 +205,7 @@ impl Journal {
     pub fn begin_commit(&self, status: &JobStatus, commit: &Commit) -> Result<()> {
         let (plan, encoded) =
             (serde_json::to_string(commit).map_err(unusable)?, v1::Job::from(status.clone()).encode_to_vec());
-        self.with(|database| {
-            database
-                .execute(
-                    "UPDATE jobs SET status = ?, commit_plan = ? WHERE id = ?",
-                    params![encoded, plan, key(status.id)],
-                )
-                .map(drop)
-        })
+        self.execute("UPDATE jobs SET status = ?, commit_plan = ? WHERE id = ?", params![encoded, plan, key(status.id)])
     }
 
     /// Also drops the jobs that have fallen out of the history.

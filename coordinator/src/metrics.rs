@@ -24,17 +24,16 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (jobs_ended, rows, bytes, task_retries, workers, jobs_running) = Default::default();
         let job_seconds = Histogram::new(exponential_buckets(0.0625, 4.0, 10));
         let mut metrics = Metrics {
             registry: Registry::with_prefix("tenon"),
-            jobs_ended,
+            jobs_ended: Default::default(),
             job_seconds,
-            rows,
-            bytes,
-            task_retries,
-            workers,
-            jobs_running,
+            rows: Default::default(),
+            bytes: Default::default(),
+            task_retries: Default::default(),
+            workers: Default::default(),
+            jobs_running: Default::default(),
         };
         let registry = &mut metrics.registry;
         registry.register("jobs_ended", "Jobs that have ended, by how", metrics.jobs_ended.clone());

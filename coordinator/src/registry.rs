@@ -59,9 +59,15 @@ fn fingerprint(request: &v1::SubmitJobRequest) -> u64 {
 impl Registry {
     /// Takes up whatever the journal holds. Blocks.
     pub fn recover(site: Site, shared: Arc<Shared>, runtime: Handle) -> Result<Arc<Self>> {
-        let (jobs, admission, metrics) = Default::default();
-        let registry =
-            Arc::new(Registry { site, shared, metrics, runtime, jobs, admission, turns: Semaphore::new(MOST_RUNNING) });
+        let registry = Arc::new(Registry {
+            site,
+            shared,
+            metrics: Default::default(),
+            runtime,
+            jobs: Default::default(),
+            admission: Default::default(),
+            turns: Semaphore::new(MOST_RUNNING),
+        });
         for entry in registry.shared.journal.load()? {
             registry.recover_job(entry)?;
         }

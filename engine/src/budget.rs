@@ -34,13 +34,17 @@ impl Budget {
         }
     }
 
-    /// With `columnar`, sets memory aside for reading and writing Parquet.
-    pub fn for_work(self, columnar: bool) -> Self {
+    /// With `large_buffers`, sets memory aside for Parquet's row groups and S3's parts.
+    pub fn for_work(self, large_buffers: bool) -> Self {
         // A block, which may run over, the rows being collected, those being encoded, and the result.
         const GROUPS_PER_THREAD: u64 = 6;
         let shares = GROUPS_PER_THREAD * self.threads as u64;
         let group_bytes = (self.bytes / 2 / shares).clamp(1, LARGEST_GROUP);
-        if columnar { Budget { group_bytes: group_bytes as usize, ..self.less(shares * group_bytes) } } else { self }
+        if large_buffers {
+            Budget { group_bytes: group_bytes as usize, ..self.less(shares * group_bytes) }
+        } else {
+            self
+        }
     }
 
     /// The shuffle of a very large input would only push that input out of the page cache, and then itself.

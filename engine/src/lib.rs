@@ -42,6 +42,6 @@ pub use pipeline::{Control, Crew};
 pub use run::{Context, Supplies};
 pub use sample::{Effort, Sample, sample};
 pub use scratch::{Scratch, TempFolder, temp_failure};
-pub use shuffle::{Frames, Partitions, ShuffleFile, StoredFrames};
+pub use shuffle::{Frames, Maker, Partitions, ShuffleFile, StoredFrames};
 pub use store::{CLUSTER_PREFIX, FarStore, PRIVATE_FOLDER, Reply, S3_PREFIX, Store};
 pub use table::Table;

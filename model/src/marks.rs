@@ -38,10 +38,6 @@ impl Marks {
         self.set(to, self.get(from));
     }
 
-    pub fn clear(&mut self, row: usize) {
-        self.set(row, 0);
-    }
-
     #[inline]
     pub fn matched(&self, row: usize) -> bool {
         self.get(row) != 0

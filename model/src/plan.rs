@@ -17,7 +17,7 @@ pub struct Work {
     /// A template whose role has no sink is only counted.
     pub sinks: Arc<Sinks>,
     /// Parquet or S3 is read or written, which takes a share of the memory.
-    pub columnar: bool,
+    pub large_buffers: bool,
 }
 
 pub type Sinks = BTreeMap<Role, Sink>;

@@ -39,6 +39,11 @@ impl JobSpec {
         if let Action::Join(join) = &self.action { &join.links } else { &[] }
     }
 
+    /// Where in a tally a table's rows are counted.
+    pub fn account_of(&self, table: usize) -> (usize, Side) {
+        if table > 0 && !self.links().is_empty() { (table - 1, Side::Right) } else { (table, Side::Left) }
+    }
+
     /// What messages, the report and `--select` call a table.
     pub fn label(&self, table: usize) -> String {
         self.tables[table].label.clone().unwrap_or_else(|| match (&self.action, table) {

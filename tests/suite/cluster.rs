@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Folder, sorted, table, wait_for};
+use crate::harness::{Cluster, Folder, Process, sorted, table, wait_for};
 
 fn stock(folder: &Folder, prefix: &str) -> String {
     folder.write(&format!("{prefix}a.csv"), table("k,a", 3000, |row| format!("{},\"row\n{row}\"", row % 120)));
@@ -52,6 +52,22 @@ fn a_small_file_is_broadcast_once_for_each_content() {
     cluster.write("root/b.csv", cluster.read("root/b.csv").replace(",b1\n", ",c1\n"));
     let (bytes, rows) = broadcast_bytes("");
     assert!(bytes >= size && rows.contains(",c1\n") && !rows.contains(",b1\n"));
+}
+
+#[test]
+fn a_worker_with_a_full_disk_leaves_its_tasks_to_another() {
+    let mut cluster = Cluster::start(0);
+    let expected = stock(&cluster, "root/");
+    let worker = "trap '' XFSZ; ulimit -f 16; exec tenon worker --data-root root --temp-dir full";
+    let _full = Process::start(&cluster, "full", &format!("sh -c \"{worker}\""));
+    cluster.wait_for_workers(1);
+    let join = "tenon join cluster:a.csv cluster:b.csv --on k --how full --strategy shuffle --report r.json";
+    cluster.run(join).fails(1, &["cannot write", "temporary", "File too large"]);
+
+    cluster.add_worker("--data-root root");
+    cluster.wait_for_workers(2);
+    assert_eq!(sorted(cluster.run(join).ok().lines()), sorted(expected.lines()));
+    assert!(cluster.json("r.json")["task_retries"].as_u64() > Some(0));
 }
 
 #[test]

@@ -50,6 +50,18 @@ fn no_output_may_be_an_input_or_another_output() {
     assert_eq!((folder.read("a.csv"), folder.read("notes.json")), ("k,a\n1,x\n".into(), "{}".into()));
 }
 
+/// Long enough to be written past the page cache, where the file system allows it.
+#[test]
+fn a_long_output_is_whole_or_absent() {
+    let (folder, long) = (pair(), "y".repeat(10_007));
+    folder.write("a.csv", table("k,a", 2000, |row| format!("1,{row}")));
+    folder.write("b.csv", format!("k,b\n1,{long}\n"));
+    folder.run(&format!("trap '' XFSZ; ulimit -f 30000; {JOIN} -o out.csv")).fails(1, &["out.csv", "too large"]);
+    assert_eq!(folder.list("."), ["a.csv", "b.csv", "temp"]);
+    folder.run(&format!("{JOIN} -o out.csv")).ok();
+    assert!(folder.read("out.csv") == table("k,a,b", 2000, |row| format!("1,{row},{long}")));
+}
+
 #[test]
 fn pipes_and_devices_are_written_to() {
     let folder = pair();

@@ -148,6 +148,24 @@ fn an_escape_makes_only_special_characters_plain() {
 }
 
 #[test]
+fn rows_that_are_copied_and_rows_that_are_respelled_may_alternate() {
+    for (name, rows, options, expected) in [
+        (
+            "a.csv",
+            "1,a,b\n1,a\\,b,c\n1,\"a\",\"b\\\"\"\n1,c,d\n",
+            "--left-escape '\\'",
+            "a,b\n\"a,b\",c\n\"a\",\"b\"\"\"\nc,d\n",
+        ),
+        ("a.csv", "1,a,b\n1,c\n1\n1,d,e\n", "--bad-rows pad", "a,b\nc,\n\"\",\nd,e\n"),
+        ("a.tsv", "1\ta\tb\n1\t\"c\td\n1\te\tf\n", "", "a\tb\n\"\"\"c\"\td\ne\tf\n"),
+    ] {
+        let folder = Folder::with(&[(name, rows), ("b.csv", "1\n")]);
+        let columns = "--left-columns k,x,y --right-columns k --select x,y --no-output-header";
+        folder.joins(&format!("{name} b.csv --on k {columns} {options}"), expected);
+    }
+}
+
+#[test]
 fn hive_text_tells_null_from_the_empty_string() {
     let folder = Folder::with(&[("a", "\x01\"x\n\\N\x01y\nk\x01\\N\n"), ("b", "\x01empty\n\\N\x01null\n")]);
     folder.joins("a b --on 1 --how left", "\x01\"x\x01empty\n\\N\x01y\x01\\N\nk\x01\\N\x01\\N\n");

@@ -39,15 +39,14 @@ impl Running {
         let shared = (worker.clone(), control.clone(), Waiter::new(cancelled.clone()));
         let thread = tokio::task::spawn_blocking(move || {
             let ((worker, control, waiter), task) = (&shared, &task);
-            let (broadcast_bytes, shuffle_file) = Default::default();
             Attempt {
                 worker,
                 task,
                 control,
                 waiter,
                 puller: Puller::new(worker, task, waiter),
-                broadcast_bytes,
-                shuffle_file,
+                broadcast_bytes: Default::default(),
+                shuffle_file: Default::default(),
             }
             .run()
         });
@@ -124,7 +123,7 @@ impl Attempt<'_> {
     fn context(&self) -> Context<'_> {
         let Worker { resources, budget, stream, tables, .. } = self.worker;
         let input_bytes = self.task.work.splits.iter().map(Split::stored_bytes).sum();
-        let budget = budget.for_work(self.task.work.columnar).for_input(input_bytes).less(tables.lock().bytes());
+        let budget = budget.for_work(self.task.work.large_buffers).for_input(input_bytes).less(tables.lock().bytes());
         Context {
             store: &resources.store,
             temp: &resources.temp,
@@ -161,7 +160,7 @@ impl Supplies for Attempt<'_> {
     fn tables(&self, links: &[Link]) -> Result<Vec<Arc<Table>>> {
         // Holding those that are cached keeps them from making room for the others.
         let cached: Vec<_> = links.iter().map(|link| self.worker.tables.lock().find(&TableKey::new(link))).collect();
-        if self.task.work.columnar {
+        if self.task.work.large_buffers {
             self.worker.tables.lock().make_room(self.worker.budget);
         }
         links.iter().zip(cached).map(|(link, cached)| cached.map_or_else(|| self.build(link), Ok)).collect()

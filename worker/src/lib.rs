@@ -62,8 +62,15 @@ impl Worker {
 
     fn new(resources: Resources) -> Worker {
         let budget = Budget::new(resources.memory_limit, resources.threads);
-        let (peer, tables, shuffle_files) = Default::default();
-        Worker { resources, budget, peer, stream: None, network: None, tables, shuffle_files }
+        Worker {
+            resources,
+            budget,
+            peer: Default::default(),
+            stream: None,
+            network: None,
+            tables: Default::default(),
+            shuffle_files: Default::default(),
+        }
     }
 
     pub fn profile(&self) -> WorkerProfile {

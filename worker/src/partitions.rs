@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
-use tenon_engine::{Buffer, Frames, StoredFrames};
+use tenon_engine::{Buffer, Frames, Maker, StoredFrames};
 use tenon_model::{AttemptId, Failure, Producer, Result, Task};
 use tenon_proto::v1::shuffle_client::ShuffleClient;
 use tenon_proto::v1::{FetchPartitionRequest, FetchPartitionResponse};
@@ -19,9 +19,9 @@ pub const STREAMS_AHEAD: usize = 3;
 
 type Call = AbortOnDropHandle<Result<Response<Streaming<FetchPartitionResponse>>, Status>>;
 
-/// One producer's share of one partition of one input.
+/// One producer's portion of one partition of one input.
 #[derive(Clone, Copy, PartialEq)]
-struct Share {
+struct Portion {
     input: usize,
     partition: usize,
     producer: usize,
@@ -31,53 +31,55 @@ pub struct Puller<'a> {
     worker: &'a Worker,
     task: &'a Task,
     waiter: &'a Waiter,
-    /// The shares on other workers, in the order in which they will be read.
-    upcoming: Mutex<VecDeque<(Share, Option<Call>)>>,
+    /// The portions on other workers, in the order in which they will be read.
+    upcoming: Mutex<VecDeque<(Portion, Option<Call>)>>,
 }
 
 impl<'a> Puller<'a> {
     pub fn new(worker: &'a Worker, task: &'a Task, waiter: &'a Waiter) -> Self {
         let puller = Puller { worker, task, waiter, upcoming: Mutex::default() };
-        let shares = task
+        let portions = task
             .work
             .step
             .reads(task.producers.len())
             .into_iter()
-            .flat_map(|(input, partition)| puller.shares(input, partition));
-        let upcoming = shares.filter(|&share| puller.network_for(share).is_some()).map(|share| (share, None)).collect();
+            .flat_map(|(input, partition)| puller.portions(input, partition));
+        let upcoming =
+            portions.filter(|&portion| puller.network_for(portion).is_some()).map(|portion| (portion, None)).collect();
         *puller.upcoming.lock() = upcoming;
         puller
     }
 
     pub fn open(&self, input: usize, partition: usize) -> Box<dyn Frames + '_> {
-        Box::new(PartitionFrames { puller: self, waiting: self.shares(input, partition).into_iter(), current: None })
+        Box::new(PartitionFrames { puller: self, waiting: self.portions(input, partition).into_iter(), current: None })
     }
 
     /// Reducers start at different producers, so that they do not all queue at one.
-    fn shares(&self, input: usize, partition: usize) -> Vec<Share> {
+    fn portions(&self, input: usize, partition: usize) -> Vec<Portion> {
         let count = self.task.producers[input].len();
-        (0..count).map(|nth| Share { input, partition, producer: (nth + partition) % count }).collect()
+        (0..count).map(|nth| Portion { input, partition, producer: (nth + partition) % count }).collect()
     }
 
-    fn producer(&self, share: Share) -> &'a Producer {
-        &self.task.producers[share.input][share.producer]
+    fn producer(&self, portion: Portion) -> &'a Producer {
+        &self.task.producers[portion.input][portion.producer]
     }
 
-    fn network_for(&self, share: Share) -> Option<&'a Network> {
-        self.worker.network.as_ref().filter(|_| !self.worker.holds_any(&self.producer(share).attempts))
+    fn network_for(&self, portion: Portion) -> Option<&'a Network> {
+        self.worker.network.as_ref().filter(|_| !self.worker.holds_any(&self.producer(portion).attempts))
     }
 
-    fn open_share(&self, share: Share) -> Result<Box<dyn Frames + 'a>> {
-        let producer = self.producer(share);
-        let Some(network) = self.network_for(share) else {
+    fn open_portion(&self, portion: Portion) -> Result<Box<dyn Frames + 'a>> {
+        let producer = self.producer(portion);
+        let Some(network) = self.network_for(portion) else {
             let files = self.worker.held_files(&producer.attempts)?;
-            return Ok(Box::new(StoredFrames::of_partition(files, share.partition).reading_ahead()));
+            return Ok(Box::new(StoredFrames::of_partition(files, portion.partition).reading_ahead()));
         };
         let mut upcoming = self.upcoming.lock();
-        let ahead = upcoming.iter().position(|(other, _)| *other == share).and_then(|index| upcoming.remove(index)?.1);
-        let call = ahead.map_or_else(|| self.call(network, share), Ok)?;
-        for (share, call) in upcoming.iter_mut().take(STREAMS_AHEAD).filter(|(_, call)| call.is_none()) {
-            *call = Some(self.call(network, *share)?);
+        let ahead =
+            upcoming.iter().position(|(other, _)| *other == portion).and_then(|index| upcoming.remove(index)?.1);
+        let call = ahead.map_or_else(|| self.call(network, portion), Ok)?;
+        for (portion, call) in upcoming.iter_mut().take(STREAMS_AHEAD).filter(|(_, call)| call.is_none()) {
+            *call = Some(self.call(network, *portion)?);
         }
         drop(upcoming);
         let answer = async { call.await.unwrap_or_else(|error| Err(Status::internal(error.to_string()))) };
@@ -85,13 +87,13 @@ impl<'a> Puller<'a> {
         Ok(Box::new(RemoteFrames { producer, waiter: self.waiter, frames, received: 0 }))
     }
 
-    fn call(&self, network: &Network, share: Share) -> Result<Call> {
-        let (producer, _in_runtime) = (self.producer(share), self.waiter.runtime.enter());
+    fn call(&self, network: &Network, portion: Portion) -> Result<Call> {
+        let (producer, _in_runtime) = (self.producer(portion), self.waiter.runtime.enter());
         let mut client =
             ShuffleClient::new(network.connection_to(&producer.peer)?).max_decoding_message_size(MOST_MESSAGE_BYTES);
         let request = FetchPartitionRequest {
             attempts: producer.attempts.iter().map(|attempt| attempt.0).collect(),
-            partition: share.partition as u32,
+            partition: portion.partition as u32,
         };
         Ok(AbortOnDropHandle::new(tokio::spawn(async move { client.fetch_partition(request).await })))
     }
@@ -99,17 +101,17 @@ impl<'a> Puller<'a> {
 
 struct PartitionFrames<'p, 'a> {
     puller: &'p Puller<'a>,
-    waiting: std::vec::IntoIter<Share>,
+    waiting: std::vec::IntoIter<Portion>,
     current: Option<Box<dyn Frames + 'a>>,
 }
 
 impl Frames for PartitionFrames<'_, '_> {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
         loop {
             if let Some(maker) = self.current.as_mut().map(|frames| frames.next(out)).transpose()?.flatten() {
                 return Ok(Some(maker));
             }
-            self.current = self.waiting.next().map(|share| self.puller.open_share(share)).transpose()?;
+            self.current = self.waiting.next().map(|portion| self.puller.open_portion(portion)).transpose()?;
             if self.current.is_none() {
                 return Ok(None);
             }
@@ -125,7 +127,7 @@ struct RemoteFrames<'a> {
 }
 
 impl Frames for RemoteFrames<'_> {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
         let producer = self.producer;
         let mut receive = || self.waiter.wait(self.frames.message(), |status| unreachable_producer(producer, status));
         match receive()? {

@@ -20,7 +20,8 @@ pub fn judge(spec: &JobSpec, tally: &mut Tally) -> Result<()> {
     }
     let is_join = !spec.links().is_empty();
     let mut counts_of = |table: usize| {
-        if is_join && table > 0 { tally.account(table - 1).counts.right } else { tally.account(table).counts.left }
+        let (account, side) = spec.account_of(table);
+        tally.account(account).counts[side]
     };
     for (table, allowance) in spec.tables.iter().map(|table| table.max_rejected).enumerate() {
         let covered = match table {

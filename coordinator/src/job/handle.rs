@@ -54,16 +54,15 @@ impl Handover {
 
 impl JobHandle {
     pub fn new(status: JobStatus) -> Self {
-        let (control, cancelled, stages_started, adopted, uploads, attempts, partition_bytes) = Default::default();
         JobHandle {
             status: watch::Sender::new(status),
-            control,
-            cancelled,
-            stages_started,
-            adopted,
-            uploads,
-            attempts,
-            partition_bytes,
+            control: Default::default(),
+            cancelled: Default::default(),
+            stages_started: Default::default(),
+            adopted: Default::default(),
+            uploads: Default::default(),
+            attempts: Default::default(),
+            partition_bytes: Default::default(),
         }
     }
 

@@ -66,7 +66,7 @@ struct Run<'a> {
     capacity: Capacity,
     /// Those of the job's outputs.
     sinks: Arc<Sinks>,
-    columnar: bool,
+    large_buffers: bool,
     tally: Tally,
     pieces: BTreeMap<Role, Vec<Piece>>,
 }
@@ -135,23 +135,37 @@ impl Site {
                 .collect();
         });
         let mut start = |shapes: &Shapes| {
-            let columnar = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
+            let large_buffers = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
             let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
             // A job that may yet fail a check or start over must not have shown any of its rows.
             let may_stream = !spec.has_checks() && !tables.may_have_more_columns() && !shapes.is_parquet(Role::Rows);
             let sinks = Arc::new(shapes.sinks(&placement.targets(self, spec, handle, may_stream)?));
-            Ok::<_, Failure>((Capacity { budget: capacity.budget.for_work(columnar), ..capacity }, sinks, columnar))
+            Ok::<_, Failure>((
+                Capacity { budget: capacity.budget.for_work(large_buffers), ..capacity },
+                sinks,
+                large_buffers,
+            ))
         };
         let planner = match &spec.action {
             Action::Join(options) => Planner::Join(JoinPlanner::new(tables, options)?),
             Action::Group(options) => Planner::Group(GroupPlanner::new(tables, options)?),
         };
-        let (capacity, sinks, columnar) = match &planner {
+        let (capacity, sinks, large_buffers) = match &planner {
             Planner::Join(planner) => start(&planner.shapes)?,
             Planner::Group(planner) => start(&planner.shapes)?,
         };
-        let (tally, pieces) = Default::default();
-        let mut run = Run { site: self, spec, handle, tables, placement, capacity, sinks, columnar, tally, pieces };
+        let mut run = Run {
+            site: self,
+            spec,
+            handle,
+            tables,
+            placement,
+            capacity,
+            sinks,
+            large_buffers,
+            tally: Default::default(),
+            pieces: Default::default(),
+        };
         match &planner {
             Planner::Join(planner) => run.join(planner).and_then(|()| hints::add(&mut run, planner))?,
             Planner::Group(planner) => run.group(planner)?,

@@ -31,7 +31,7 @@ pub(super) struct Shuffled {
 
 impl Run<'_> {
     pub(super) fn work(&self, step: Step, sinks: &Arc<Sinks>) -> Work {
-        Work { step, splits: Vec::new(), sinks: sinks.clone(), columnar: self.columnar }
+        Work { step, splits: Vec::new(), sinks: sinks.clone(), large_buffers: self.large_buffers }
     }
 
     /// Copies of `work` that read all of `files` between them.
@@ -191,14 +191,13 @@ impl Run<'_> {
     }
 
     fn show_tally(&mut self) {
-        let is_join = !self.spec.links().is_empty();
         let tables = (0..self.spec.tables.len()).map(|table| {
-            let (account, side) = if is_join && table > 0 { (table - 1, Side::Right) } else { (table, Side::Left) };
+            let (account, side) = self.spec.account_of(table);
             let counts = self.tally.account(account).counts;
             TableCounts {
                 label: self.spec.label(table),
                 counts: counts[side],
-                incoming: (is_join && table > 1).then_some(counts.left),
+                incoming: (side == Side::Right && table > 1).then_some(counts.left),
             }
         });
         let tables: Vec<TableCounts> = tables.collect();

@@ -4,6 +4,7 @@ mod columns;
 mod group;
 mod join;
 mod keys;
+mod link;
 mod outputs;
 mod recipes;
 pub mod shuffle;

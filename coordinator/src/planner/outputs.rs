@@ -22,7 +22,9 @@ impl Shapes {
     pub fn sinks(&self, targets: &BTreeMap<Role, Target>) -> tenon_model::Sinks {
         let sink = |role, target: &Target| match self.0.get(&role) {
             Some(Shape { name, format, empty, .. }) => {
-                Sink { name: name.clone(), format: format.clone(), empty: empty.clone(), target: target.clone() }
+                // The standard output has its own name for errors, so one that uses this is about a piece.
+                let name = if name == STANDARD_OUTPUT { "the temporary copy of the output" } else { name }.to_owned();
+                Sink { name, format: format.clone(), empty: empty.clone(), target: target.clone() }
             }
             None => Sink {
                 name: "the rejected rows".to_owned(),

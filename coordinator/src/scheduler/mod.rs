@@ -9,104 +9,24 @@
 //! - every job ends, if workers answer or are lost.
 
 mod pool;
+mod protocol;
 #[cfg(test)]
 mod simulation;
 mod stage;
 #[cfg(test)]
 mod stories;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
 
 use self::pool::Pool;
+pub use self::protocol::{Action, Cause, Event, Policy, StageShape, TaskId, Winner};
 use self::stage::{Candidate, Stage, Verdict};
 
 /// A job that has had this much more time than another gives way to it. Finer turns would thrash table caches.
 const FAIRNESS_STEP: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Policy {
-    /// How often a task may fail before its job does.
-    pub most_failures: u32,
-    /// How long a job waits while there is no worker.
-    pub worker_wait: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TaskId {
-    pub job: JobId,
-    pub stage: usize,
-    pub index: usize,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct StageShape {
-    /// For each task, whether it starts where the one before it ends.
-    pub follows: Vec<bool>,
-    /// The earlier stages whose shuffle files it reads.
-    pub reads: Vec<usize>,
-    pub leaves_shuffle_files: bool,
-}
-
-/// The accepted attempt of a stage's task, and where in its file it ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Winner {
-    pub index: usize,
-    pub attempt: AttemptId,
-    pub ended: u64,
-}
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    WorkerJoined(WorkerId),
-    /// It has the shuffle files of these attempts from before it, or the coordinator, came back.
-    WorkerHolds(WorkerId, HashSet<AttemptId>),
-    WorkerDraining(WorkerId),
-    WorkerLost(WorkerId),
-    /// Starts a job's next stage. The one before it is done or has failed. Some tasks may have won before a restart.
-    StageAdded(JobId, StageShape, Vec<Winner>),
-    JobEnded(JobId),
-    AttemptEnded {
-        attempt: AttemptId,
-        bounds: Bounds,
-        failure: Option<FailureKind>,
-    },
-    Tick,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Launch {
-        worker: WorkerId,
-        attempt: AttemptId,
-        task: TaskId,
-        proven_start: Option<u64>,
-    },
-    Cancel {
-        worker: WorkerId,
-        attempt: AttemptId,
-    },
-    /// The attempt is its task's winner.
-    Accept(JobId, Winner),
-    /// The attempt's result does not count. It may only have made lost shuffle files again.
-    Discard(AttemptId),
-    /// A task will run again because something failed.
-    Retry(JobId),
-    StageDone(JobId),
-    StageFailed(JobId, Cause),
-    /// A draining worker is no longer needed.
-    Release(WorkerId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    Attempt(AttemptId),
-    WorkersKeptDying,
-    NoWorkers,
-}
 
 pub struct Scheduler {
     policy: Policy,
@@ -150,8 +70,15 @@ impl Job {
 impl Scheduler {
     /// Attempts are numbered from `first_attempt`.
     pub fn new(policy: Policy, first_attempt: u64) -> Self {
-        let (pool, jobs, attempts, now, actions) = Default::default();
-        Scheduler { policy, pool, jobs, attempts, next_attempt: first_attempt, now, actions }
+        Scheduler {
+            policy,
+            pool: Default::default(),
+            jobs: Default::default(),
+            attempts: Default::default(),
+            next_attempt: first_attempt,
+            now: Default::default(),
+            actions: Default::default(),
+        }
     }
 
     pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {

@@ -62,16 +62,15 @@ impl Stage {
     /// `done` are the tasks that had won before a restart.
     pub fn new(shape: StageShape, done: &[Winner]) -> Self {
         let tasks: Vec<Task> = shape.follows.iter().map(|_| Task::default()).collect();
-        let (lost, time_taken) = Default::default();
         let mut stage = Stage {
             shape,
             waiting: (0..tasks.len()).collect(),
             tasks,
-            lost,
+            lost: Default::default(),
             won: 0,
             available: 0,
             finished_attempts: 0,
-            time_taken,
+            time_taken: Default::default(),
         };
         for winner in done {
             stage.waiting.remove(&winner.index);

@@ -1,3 +1,5 @@
+//! What workers call.
+
 use std::net::SocketAddr;
 use std::pin::Pin;
 
@@ -8,17 +10,14 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Service;
+use super::{Answer, Service};
 
 #[tonic::async_trait]
 impl Cluster for Service {
     type AttachStream = Pin<Box<dyn Stream<Item = Result<v1::AttachResponse, Status>> + Send>>;
     type FetchBroadcastStream = Streamed<v1::FetchBroadcastResponse>;
 
-    async fn attach(
-        &self,
-        request: Request<Streaming<v1::AttachRequest>>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
+    async fn attach(&self, request: Request<Streaming<v1::AttachRequest>>) -> Answer<Self::AttachStream> {
         let caller = request.remote_addr();
         let mut notices = request.into_inner();
         let hello = notices.message().await?.unwrap_or_default();
@@ -42,10 +41,7 @@ impl Cluster for Service {
         Ok(Response::new(Box::pin(orders)))
     }
 
-    async fn fetch_broadcast(
-        &self,
-        request: Request<v1::FetchBroadcastRequest>,
-    ) -> Result<Response<Self::FetchBroadcastStream>, Status> {
+    async fn fetch_broadcast(&self, request: Request<v1::FetchBroadcastRequest>) -> Answer<Self::FetchBroadcastStream> {
         let digest = request.into_inner().digest;
         let any_job = (digest.clone(), JobId(0))..=(digest, JobId(u64::MAX));
         let file = self.registry.shared.broadcasts.lock().range(any_job).next_back().map(|(_, file)| file.clone());
@@ -56,20 +52,14 @@ impl Cluster for Service {
         })))
     }
 
-    async fn read_range(
-        &self,
-        request: Request<v1::ReadRangeRequest>,
-    ) -> Result<Response<v1::ReadRangeResponse>, Status> {
+    async fn read_range(&self, request: Request<v1::ReadRangeRequest>) -> Answer<v1::ReadRangeResponse> {
         let v1::ReadRangeRequest { file, start, end } = request.into_inner();
         let file = unpack(&file)?;
         let data = self.blocking(move |service| service.registry.site.store.relay_read(&file, start..end)).await?;
         Ok(Response::new(v1::ReadRangeResponse { data: data.into() }))
     }
 
-    async fn write_piece(
-        &self,
-        request: Request<v1::WritePieceRequest>,
-    ) -> Result<Response<v1::WritePieceResponse>, Status> {
+    async fn write_piece(&self, request: Request<v1::WritePieceRequest>) -> Answer<v1::WritePieceResponse> {
         let v1::WritePieceRequest { path, offset, data } = request.into_inner();
         self.blocking(move |service| service.registry.site.store.relay_write(&path, offset, &data)).await?;
         Ok(Response::new(v1::WritePieceResponse {}))

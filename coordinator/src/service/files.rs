@@ -1,3 +1,5 @@
+//! A client's own files: its uploads, and the outputs that wait for it.
+
 use std::io::{self, BufWriter, Write};
 
 use tenon_engine::Delivery;
@@ -7,9 +9,7 @@ use tenon_proto::{CHUNK_BYTES, Sender, Streamed, failure_of, status_of, stream_f
 use tokio::runtime::Handle;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Service;
-
-type Answer<T> = Result<Response<T>, Status>;
+use super::{Answer, Service};
 
 #[tonic::async_trait]
 impl Files for Service {

@@ -1,3 +1,5 @@
+//! What clients call to run jobs and to list workers.
+
 use std::time::Duration;
 
 use tenon_model::{JobId, JobState};
@@ -7,13 +9,11 @@ use tenon_proto::{Streamed, v1};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status};
 
-use super::Service;
+use super::{Answer, Service};
 
 const USUAL_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 200;
 const FASTEST_UPDATES: Duration = Duration::from_millis(100);
-
-type Answer<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl Jobs for Service {

@@ -48,6 +48,8 @@ pub struct Settings {
     pub worker_wait: Duration,
 }
 
+type Answer<T> = Result<tonic::Response<T>, Status>;
+
 #[derive(Clone)]
 struct Service {
     registry: Arc<Registry>,

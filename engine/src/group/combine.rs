@@ -21,8 +21,15 @@ pub struct PartialFold<'a> {
 
 impl<'a> PartialFold<'a> {
     pub fn new(aggregates: &'a [Aggregate], most_bytes: usize) -> Self {
-        let (numbers, keys, groups, states) = Default::default();
-        PartialFold { aggregates, most_bytes, numbers, keys, groups, states, bytes: 0 }
+        PartialFold {
+            aggregates,
+            most_bytes,
+            numbers: Default::default(),
+            keys: Default::default(),
+            groups: Default::default(),
+            states: Default::default(),
+            bytes: 0,
+        }
     }
 
     pub fn add(&mut self, block: &Block, send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {

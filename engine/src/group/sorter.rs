@@ -43,18 +43,17 @@ struct Entry {
 
 impl<'a> Sorter<'a> {
     pub fn new(fields: usize, by: usize, budget: Budget, temp: &'a TempFolder, control: &'a Control) -> Self {
-        let (arena, entries, runs) = Default::default();
         Sorter {
             by,
             budget,
             temp,
             control,
-            arena,
-            entries,
+            arena: Default::default(),
+            entries: Default::default(),
             common: 0,
             given: 0,
             spans: vec![Span::NULL; fields],
-            runs,
+            runs: Default::default(),
             merge: None,
         }
     }

@@ -3,6 +3,7 @@
 
 use std::sync::atomic::AtomicU64;
 
+use hashbrown::HashTable;
 use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
 
 use super::bloom;
@@ -24,7 +25,10 @@ pub fn exchange(
     outcome: &mut Outcome,
 ) -> Result<ShuffleFile> {
     let Routing { partitions, ref hot_keys, hot_partitions } = plan.routing;
-    let hot = HotKeys::new(hot_keys);
+    let mut hot = HashTable::new();
+    for (index, key) in hot_keys.iter().enumerate() {
+        hot.insert_unique(hash_key(key), index, |&index| hash_key(&hot_keys[index]));
+    }
     let (to_build, to_apply): (Vec<AtomicU64>, &[u64]) = match &plan.filter {
         Filter::None => (Vec::new(), &[]),
         Filter::Build(words) => ((0..*words).map(|_| AtomicU64::new(0)).collect(), &[]),
@@ -47,9 +51,9 @@ pub fn exchange(
                 joiner.note_unmatched(plan.side, hash, record, lane, ticket)?;
                 continue;
             };
-            let partition = match hot.index_of(hash, key) {
+            let partition = match hot.find(hash, |&index| hot_keys[index] == key) {
                 None => partition_of(hash, 0, partitions),
-                Some(index) => {
+                Some(&index) => {
                     hot_rows[index] += 1;
                     hot_turn += 1;
                     partitions + hot_turn % hot_partitions
@@ -74,32 +78,4 @@ pub fn exchange(
 fn filter_pays(words: &[u64], block: &Block) -> bool {
     let trial = block.hashes.iter().step_by(block.hashes.len() / FILTER_TRIAL_ROWS + 1);
     !words.is_empty() && 8 * trial.clone().filter(|&&hash| !bloom::may_hold(words, hash)).count() >= trial.count()
-}
-
-/// A small set that rules out most keys with one predictable test.
-struct HotKeys<'a> {
-    keys: &'a [Vec<u8>],
-    /// Hashes with their key's index, sorted.
-    hashes: Vec<(u64, usize)>,
-    low_bits_seen: Vec<bool>,
-}
-
-impl<'a> HotKeys<'a> {
-    const LOW_BITS: usize = (1 << 14) - 1;
-
-    fn new(keys: &'a [Vec<u8>]) -> Self {
-        let mut hashes: Vec<_> = keys.iter().map(|key| hash_key(key)).zip(0..).collect();
-        hashes.sort_unstable();
-        let mut low_bits_seen = vec![false; if keys.is_empty() { 0 } else { Self::LOW_BITS + 1 }];
-        hashes.iter().for_each(|(hash, _)| low_bits_seen[*hash as usize & Self::LOW_BITS] = true);
-        HotKeys { keys, hashes, low_bits_seen }
-    }
-
-    #[inline(always)]
-    fn index_of(&self, hash: u64, key: &[u8]) -> Option<usize> {
-        self.low_bits_seen.get(hash as usize & Self::LOW_BITS).filter(|&&seen| seen)?;
-        let from = self.hashes.partition_point(|(other, _)| *other < hash);
-        let same_hash = self.hashes[from..].iter().take_while(|(other, _)| *other == hash);
-        same_hash.map(|(_, index)| *index).find(|&index| self.keys[index] == key)
-    }
 }

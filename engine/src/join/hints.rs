@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hashbrown::HashTable;
 use tenon_model::{InputFile, KeySample, PART_SEPARATOR, Result, Rule, Scan, key_parts, show_key};
 
 use crate::key::RuleChain;
@@ -39,19 +40,17 @@ pub fn find_near_misses<const N: usize>(
 ) -> Result<Vec<NearMiss>> {
     let mut loosener = Loosener::new()?;
     let misses: Vec<(&[u8], u64)> = misses.iter().collect();
-    let mut by_loose_hash: Vec<(u64, usize)> = misses.iter().map(|(key, _)| loosener.hash(key, ALL)).zip(0..).collect();
-    by_loose_hash.sort_unstable();
-    let mut low_bits_seen = vec![false; 1 << 16];
-    by_loose_hash.iter().for_each(|(hash, _)| low_bits_seen[usize::from(*hash as u16)] = true);
+    let mut by_loose_hash = HashTable::new();
+    for (index, (key, _)) in misses.iter().enumerate() {
+        let hash = loosener.hash(key, ALL);
+        by_loose_hash.insert_unique(hash, (hash, index), |(hash, _)| *hash);
+    }
 
     let mut partners: BTreeMap<usize, Vec<u8>> = BTreeMap::new();
     let sample = sample(store, right, files, RIGHT_SAMPLE, 0, |key| {
         let hash = loosener.hash(key, ALL);
-        if low_bits_seen[usize::from(hash as u16)] {
-            let from = by_loose_hash.partition_point(|(other, _)| *other < hash);
-            for (_, index) in by_loose_hash[from..].iter().take_while(|(other, _)| *other == hash) {
-                partners.entry(*index).or_insert_with(|| key.to_vec());
-            }
+        for (_, index) in by_loose_hash.iter_hash(hash).filter(|(other, _)| *other == hash) {
+            partners.entry(*index).or_insert_with(|| key.to_vec());
         }
     });
 

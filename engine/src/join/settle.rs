@@ -1,6 +1,6 @@
 //! Accounts for a table's own rows, once all the records that could match them have been past.
 
-use tenon_model::{Marks, Repeats, Result, Side, Tally};
+use tenon_model::{Marks, Result, Side, Tally};
 
 use super::probe::{Joiner, Lane};
 use crate::pipeline::{Crew, Ticket, Turnstile};
@@ -19,12 +19,8 @@ impl Joiner<'_> {
                 account.evidence.null_lookalike.add(hash_key(key), key, 1);
             }
         }
-        // An as-of join marks rows, and the others mark keys.
-        if !matches!(self.join.repeats, Repeats::Nearest(_)) {
-            table.spread_marks(&mut marks);
-        }
         let mut counts = table.counts;
-        counts.matched = marks.count_matched();
+        counts.matched = table.count_matched(&marks);
         let without_partner = table.rows as u64 - counts.matched - counts.superseded;
         let unmatched_matter = !self.unmatched[side].is_empty() || self.position_field[side].is_some();
         let must_visit = side == Side::Left || self.join.count_hits || unmatched_matter && without_partner > 0;
@@ -34,6 +30,7 @@ impl Joiner<'_> {
             return Ok(Vec::new());
         }
 
+        table.spread_marks(&mut marks);
         counts.null_key = 0;
         account.counts[side] += counts;
         let turns = Turnstile::default();

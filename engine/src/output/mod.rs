@@ -2,18 +2,23 @@
 //! finished job's pieces are published.
 
 mod compress;
+mod delivery;
+mod groups;
 mod layout;
 mod objects;
 mod publish;
 mod rejects;
 mod sinks;
+mod stream;
 mod writer;
 
 pub use compress::compress;
+pub use delivery::{Delivery, StagedPiece};
 pub(crate) use layout::Layout;
 pub use objects::{Completion, ObjectDestination};
 pub(crate) use publish::part_name;
-pub use publish::{Delivery, Destination, Move, StagedPiece, Stream, widen_pipe};
+pub use publish::{Destination, Move};
 pub use rejects::write_rejects;
 pub(crate) use sinks::OpenSinks;
+pub use stream::{Stream, widen_pipe};
 pub(crate) use writer::Writer;

@@ -5,7 +5,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tenon_model::{Cannot, Failure, Result, StoredFile, Upload};
 
-use super::publish::{Delivery, StagedPiece, is_written_by_a_job, part_name};
+use super::publish::{is_written_by_a_job, part_name};
+use super::{Delivery, StagedPiece};
 use crate::pipeline::Control;
 use crate::store::{Reply, Store, wait};
 

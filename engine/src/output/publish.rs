@@ -4,87 +4,18 @@
 //! put together and synced there, and only then is each moved into place by a single rename.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-use parquet::errors::ParquetError;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use tenon_model::{Cannot, Failure, Result, Upload};
+use tenon_model::{Cannot, Failure, Result};
 
-use crate::format::parquet::concatenate;
+use super::Delivery;
 use crate::scratch::Scratch;
 use crate::store::{S3_PREFIX, real_path};
-
-/// The finished pieces of one output, in order. Each is a whole file in itself.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Delivery {
-    /// The output if there are no pieces. For text, what each piece starts with.
-    pub empty: Vec<u8>,
-    pub pieces: Vec<StagedPiece>,
-    pub is_parquet: bool,
-    /// For part files.
-    pub extension: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StagedPiece {
-    pub path: PathBuf,
-    pub bytes: u64,
-    /// It is in S3, and not at `path`.
-    pub upload: Option<Upload>,
-}
-
-impl StagedPiece {
-    /// Fails if the file is shorter than its attempt left it.
-    pub fn open(&self) -> io::Result<File> {
-        self.check_length(File::open(&self.path)?)
-    }
-
-    /// Renames it, unless that was done before a crash, and drops whatever was appended to it then.
-    fn move_to(&self, path: &Path) -> io::Result<File> {
-        if self.path.exists() || !path.exists() {
-            fs::rename(&self.path, path)?;
-        }
-        let file = self.check_length(File::options().write(true).open(path)?)?;
-        file.set_len(self.bytes).map(|()| file)
-    }
-
-    fn check_length(&self, file: File) -> io::Result<File> {
-        if file.metadata()?.len() < self.bytes {
-            Err(io::Error::other("a piece of it has been cut short"))
-        } else {
-            Ok(file)
-        }
-    }
-}
-
-impl Delivery {
-    /// Writes the pieces as one file.
-    pub fn write_whole(&self, out: &mut (impl Write + Send)) -> io::Result<()> {
-        match self.pieces.as_slice() {
-            [] => out.write_all(&self.empty),
-            [_, _, ..] if self.is_parquet => concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out)
-                .map_err(|error| match error {
-                    ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |error| *error),
-                    other => io::Error::other(other),
-                }),
-            [first, later @ ..] => io::copy(&mut first.open()?, out).and_then(|_| self.append_rows(later, out)),
-        }
-    }
-
-    fn append_rows(&self, pieces: &[StagedPiece], out: &mut impl Write) -> io::Result<()> {
-        pieces.iter().try_for_each(|piece| {
-            let mut file = piece.open()?;
-            file.seek(SeekFrom::Start(self.empty.len() as u64))?;
-            io::copy(&mut file, out).map(drop)
-        })
-    }
-}
 
 /// A file or folder that a job will publish.
 pub struct Destination {
@@ -290,50 +221,4 @@ fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
         }
     }
     Ok(None)
-}
-
-/// The standard output, a pipe or a device: written to, never replaced.
-pub struct Stream {
-    name: String,
-    /// The file, and whether it has had its header.
-    out: Mutex<(File, bool)>,
-    closed: AtomicBool,
-}
-
-impl Stream {
-    pub fn new(name: &str, file: File) -> Self {
-        widen_pipe(&file);
-        Stream { name: name.to_owned(), out: Mutex::new((file, false)), closed: AtomicBool::new(false) }
-    }
-
-    /// Writes `rows`, after `header` if they are the first.
-    pub fn write(&self, header: &[u8], rows: &[u8]) -> Result<()> {
-        let (file, started) = &mut *self.out.lock();
-        let header = if std::mem::replace(started, true) { &[] } else { header };
-        self.judge(file.write_all(header).and_then(|()| file.write_all(rows)))
-    }
-
-    /// Writes an output that has waited in pieces, or completes one that has come straight here.
-    pub fn deliver(&self, delivery: &Delivery) -> Result<()> {
-        let (file, started) = &mut *self.out.lock();
-        if std::mem::replace(started, true) { Ok(()) } else { self.judge(delivery.write_whole(file)) }
-    }
-
-    /// Whether the reader has gone, as `head` does once it has seen enough.
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(Relaxed)
-    }
-
-    fn judge(&self, written: io::Result<()>) -> Result<()> {
-        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-            self.closed.store(true, Relaxed);
-        }
-        written.cannot("write", &self.name)
-    }
-}
-
-/// With the usual 64 KiB, the programs at its two ends spend much of their time waking each other.
-pub fn widen_pipe(_maybe_pipe: &File) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(_maybe_pipe, 1 << 20);
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tenon_model::{Cannot, Compression, Dialect, InputFile, Position, Result};
 
+use super::StagedPiece;
 use super::compress::compress;
-use super::publish::StagedPiece;
 use crate::buffer::Buffer;
 use crate::format::Locator;
 use crate::format::text::write_value;

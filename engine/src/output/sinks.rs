@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use parking_lot::Mutex;
-use parquet::file::writer::SerializedFileWriter;
 use tenon_model::{Cannot, Failure, Piece, Result, Role, Sink, SinkFormat, Target, Task};
 
-use crate::buffer::Buffer;
-use crate::format::parquet::{Encoded, GroupEncoder, Shape};
+use super::groups::ParquetSink;
+use crate::format::parquet::Shape;
 use crate::run::Context;
 use crate::store::PieceWriter;
 
@@ -19,7 +18,6 @@ pub struct OpenSinks<'a> {
     sinks: Vec<OpenSink<'a>>,
     task: &'a Task,
     context: &'a Context<'a>,
-    pub(super) group_bytes: usize,
 }
 
 struct OpenSink<'a> {
@@ -27,51 +25,23 @@ struct OpenSink<'a> {
     plan: &'a Sink,
     /// The piece, and the starts of some of its frames.
     bytes: Mutex<Option<(PieceWriter, Vec<u64>)>>,
-    parquet: Option<ParquetSink>,
+    parquet: Option<ParquetSink<'a>>,
 }
-
-/// Rows are collected in order. Whoever completes a row group encodes it, while the others go on collecting.
-struct ParquetSink {
-    shape: Shape,
-    collected: Mutex<Collected>,
-    file: Mutex<GroupFile>,
-}
-
-#[derive(Default)]
-struct Collected {
-    rows: Buffer,
-    groups: u64,
-    spare: Vec<Buffer>,
-}
-
-#[derive(Default)]
-struct GroupFile {
-    writer: Option<SerializedFileWriter<PieceWriter>>,
-    appended: u64,
-    early: BTreeMap<u64, Encoded>,
-}
-
-/// The rows of a row group, and its place among the others.
-pub(super) struct FullGroup(u64, Buffer);
 
 impl<'a> OpenSinks<'a> {
     pub fn new(task: &'a Task, context: &'a Context<'a>) -> Result<Self> {
-        let open = |(&role, plan): (&Role, &'a Sink)| {
-            let shape = match &plan.format {
+        let open = |(index, (&role, plan)): (usize, (&Role, &'a Sink))| {
+            let parquet = match &plan.format {
                 SinkFormat::Parquet { codec, borrowed } => {
-                    Some(Shape::new(&plan.empty, *codec, borrowed).map_err(Failure::io)?)
+                    let shape = Shape::new(&plan.empty, *codec, borrowed).map_err(Failure::io)?;
+                    let create = move || context.store.create_piece(plan, task, index, context.control);
+                    Some(ParquetSink::new(&plan.name, shape, context.budget.group_bytes, create))
                 }
                 _ => None,
             };
-            let parquet = shape.map(|shape| ParquetSink { shape, collected: Mutex::default(), file: Mutex::default() });
             Ok(OpenSink { role, plan, bytes: Mutex::new(None), parquet })
         };
-        Ok(OpenSinks {
-            sinks: task.work.sinks.iter().map(open).collect::<Result<_>>()?,
-            task,
-            context,
-            group_bytes: context.budget.group_bytes,
-        })
+        Ok(OpenSinks { sinks: task.work.sinks.iter().enumerate().map(open).collect::<Result<_>>()?, task, context })
     }
 
     pub fn index_of(&self, role: Role) -> Option<usize> {
@@ -90,8 +60,8 @@ impl<'a> OpenSinks<'a> {
         self.sinks[index].plan
     }
 
-    pub(super) fn shape(&self, index: usize) -> Option<&Shape> {
-        self.sinks[index].parquet.as_ref().map(|parquet| &parquet.shape)
+    pub(super) fn parquet(&self, index: usize) -> Option<&ParquetSink<'a>> {
+        self.sinks[index].parquet.as_ref()
     }
 
     pub(super) fn write(&self, index: usize, bytes: &[u8]) -> Result<()> {
@@ -103,7 +73,7 @@ impl<'a> OpenSinks<'a> {
         let (piece, frame_starts) = match &mut *piece {
             Some(open) => open,
             None => {
-                let mut created = self.create(index)?;
+                let mut created = self.context.store.create_piece(plan, self.task, index, self.context.control)?;
                 created.write_all(&plan.empty).cannot("write", &plan.name)?;
                 piece.insert((created, Vec::new()))
             }
@@ -116,71 +86,17 @@ impl<'a> OpenSinks<'a> {
         piece.write_all(bytes).cannot("write", &plan.name)
     }
 
-    /// Adds rows to a Parquet sink's next row group, and returns that if it is now full.
-    pub(super) fn collect(&self, index: usize, rows: &[u8], is_last: bool) -> Option<FullGroup> {
-        let collected = &mut *self.parquet(index).collected.lock();
-        collected.rows.extend(rows);
-        (collected.rows.len() >= if is_last { 1 } else { self.group_bytes }).then(|| {
-            collected.groups += 1;
-            FullGroup(
-                collected.groups - 1,
-                std::mem::replace(&mut collected.rows, collected.spare.pop().unwrap_or_default()),
-            )
-        })
-    }
-
-    pub(super) fn encode(&self, index: usize, FullGroup(number, mut rows): FullGroup) -> Result<()> {
-        let sink = self.parquet(index);
-        let mut encoder = GroupEncoder::new(&sink.shape).map_err(Failure::io)?;
-        encoder.add(&rows).map_err(Failure::io)?;
-        rows.clear();
-        sink.collected.lock().spare.push(rows);
-        self.append(index, Some(number), encoder.finish(None)?)
-    }
-
-    /// Writes row groups in the order of their numbers. One without a number comes next.
-    pub(super) fn append(&self, index: usize, number: Option<u64>, group: Encoded) -> Result<()> {
-        let sink = self.parquet(index);
-        let file = &mut *sink.file.lock();
-        file.early.insert(number.unwrap_or(file.appended), group);
-        while let Some(group) = file.early.remove(&file.appended) {
-            let writer = match &mut file.writer {
-                Some(writer) => writer,
-                none => {
-                    none.insert(sink.shape.open(self.create(index)?).map_err(|error| self.unwritable(index, &error))?)
-                }
-            };
-            group.append_to(writer).map_err(|error| self.unwritable(index, &error))?;
-            file.appended += 1;
-        }
-        Ok(())
-    }
-
     pub fn finish(&self) -> Result<BTreeMap<Role, Piece>> {
         let mut pieces = BTreeMap::new();
-        for (index, sink) in self.sinks.iter().enumerate() {
-            let mut open = sink.bytes.lock().take();
-            if let Some(parquet) = &sink.parquet {
-                self.collect(index, &[], true).map_or(Ok(()), |last| self.encode(index, last))?;
-                let closed = parquet.file.lock().writer.take().map(SerializedFileWriter::into_inner).transpose();
-                open = closed.map_err(|error| self.unwritable(index, &error))?.map(|piece| (piece, Vec::new()));
-            }
+        for sink in &self.sinks {
+            let open = match &sink.parquet {
+                Some(parquet) => parquet.finish()?.map(|piece| (piece, Vec::new())),
+                None => sink.bytes.lock().take(),
+            };
             if let Some((piece, frame_starts)) = open {
                 pieces.insert(sink.role, Piece { frame_starts, ..piece.finish(&sink.plan.name)? });
             }
         }
         Ok(pieces)
-    }
-
-    fn parquet(&self, index: usize) -> &ParquetSink {
-        self.sinks[index].parquet.as_ref().expect("only a Parquet sink has row groups")
-    }
-
-    fn create(&self, index: usize) -> Result<PieceWriter> {
-        self.context.store.create_piece(self.plan(index), self.task, index, self.context.control)
-    }
-
-    fn unwritable(&self, index: usize, error: &parquet::errors::ParquetError) -> Failure {
-        Failure::io(format!("cannot write {}: {error}", self.plan(index).name))
     }
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use tenon_model::{Failure, Result, Role, Sides, SinkFormat};
 
 use super::compress::compress;
+use super::groups::FullGroup;
 use super::layout::Layout;
 use super::rejects;
-use super::sinks::{FullGroup, OpenSinks};
+use super::sinks::OpenSinks;
 use crate::buffer::Buffer;
 use crate::format::carried;
 use crate::format::parquet::{Encoded, GroupEncoder, RowGroup};
@@ -113,7 +114,7 @@ impl<'a> Writer<'a> {
     #[cold]
     fn make_room(&mut self, sink: usize, ticket: &Ticket) -> Result<()> {
         ticket.check()?;
-        if self.encode_borrowing(sink)?.is_some_and(|memory| memory < 4 * self.sinks.group_bytes) {
+        if self.encode_borrowing(sink)? {
             return Ok(());
         }
         let order = self.order;
@@ -129,7 +130,8 @@ impl<'a> Writer<'a> {
         sinks.clone().try_for_each(|sink| self.pack(sink))?;
         in_turn(&mut || sinks.clone().try_for_each(|sink| self.append(sink)))?;
         sinks.into_iter().try_for_each(|sink| {
-            self.outlets[sink].to_encode.take().map_or(Ok(()), |group| self.sinks.encode(sink, group))
+            let full = self.sinks.parquet(sink).zip(self.outlets[sink].to_encode.take());
+            full.map_or(Ok(()), |(parquet, group)| parquet.encode(group))
         })
     }
 
@@ -156,12 +158,12 @@ impl<'a> Writer<'a> {
 
     fn append(&mut self, sink: usize) -> Result<()> {
         let Outlet { rows, packed, encoded, to_encode, .. } = &mut self.outlets[sink];
-        if let Some(group) = encoded.take() {
-            self.sinks.append(sink, None, group)?;
+        if let Some((parquet, group)) = self.sinks.parquet(sink).zip(encoded.take()) {
+            parquet.append(None, group)?;
         }
         for bytes in [rows, packed].into_iter().filter(|bytes| !bytes.is_empty()) {
-            match self.sinks.shape(sink) {
-                Some(_) => *to_encode = self.sinks.collect(sink, bytes, false),
+            match self.sinks.parquet(sink) {
+                Some(parquet) => *to_encode = parquet.collect(bytes),
                 None => self.sinks.write(sink, bytes)?,
             }
             bytes.clear();
@@ -170,19 +172,20 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// If the sink borrows columns, moves its rows into this thread's row group and returns the memory that takes.
-    fn encode_borrowing(&mut self, sink: usize) -> Result<Option<usize>> {
+    /// If the sink borrows columns, moves its rows into this thread's row group, and says whether that has room for more.
+    fn encode_borrowing(&mut self, sink: usize) -> Result<bool> {
         let (sinks, outlet) = (self.sinks, &mut self.outlets[sink]);
-        let Some(shape) = sinks.shape(sink).filter(|shape| shape.borrows() && !outlet.rows.is_empty()) else {
-            return Ok(None);
+        let Some(parquet) = sinks.parquet(sink).filter(|parquet| parquet.shape.borrows() && !outlet.rows.is_empty())
+        else {
+            return Ok(false);
         };
         let encoder = match &mut outlet.encoder {
             Some(encoder) => encoder,
-            none => none.insert(GroupEncoder::new(shape).map_err(Failure::io)?),
+            none => none.insert(GroupEncoder::new(&parquet.shape).map_err(Failure::io)?),
         };
         encoder.add(&outlet.rows).map_err(Failure::io)?;
         outlet.rows.clear();
-        Ok(Some(encoder.memory_bytes()))
+        Ok(encoder.memory_bytes() < 4 * parquet.group_bytes)
     }
 
     /// A row of empty fields would read back as a blank line.

@@ -8,9 +8,10 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
-use tenon_model::{AttemptId, Failure, FailureKind, Result};
+use tenon_model::{Failure, FailureKind, Result};
 use twox_hash::XxHash3_64;
 
+use super::source::Maker;
 use crate::budget::Budget;
 use crate::buffer::Buffer;
 use crate::memory::prefetch;
@@ -29,8 +30,7 @@ pub struct Frame {
 
 /// A finished file. It is deleted when dropped.
 pub struct ShuffleFile {
-    /// The attempt that can make it again. `None` for a spill.
-    pub(super) maker: Option<AttemptId>,
+    pub(super) maker: Maker,
     pub(super) path: TempPath,
     partitions: Vec<Vec<Frame>>,
     /// What lies beyond this is only on disk.
@@ -48,7 +48,7 @@ impl ShuffleFile {
 }
 
 /// What to report when frames made by `maker` cannot be read.
-pub fn lost(maker: Option<AttemptId>, cause: impl std::fmt::Display) -> Failure {
+pub fn lost(maker: Maker, cause: impl std::fmt::Display) -> Failure {
     match maker {
         Some(attempt) => {
             Failure::new(FailureKind::ShuffleLost(vec![attempt]), format!("a shuffle file is lost: {cause}"))
@@ -91,7 +91,7 @@ impl<'a> ShuffleWriter<'a> {
         Partitioner { writer: self, frame_bytes: self.budget.frame_bytes(buffers.len()), buffers }
     }
 
-    pub fn finish(self, maker: Option<AttemptId>) -> Result<ShuffleFile> {
+    pub fn finish(self, maker: Maker) -> Result<ShuffleFile> {
         let (file, _, partitions) = self.written.into_inner();
         file.finish().map_err(|error| temp_failure(self.folder, &error))?;
         Ok(ShuffleFile { maker, path: self.path, partitions, cached_bytes: self.budget.cached_bytes })

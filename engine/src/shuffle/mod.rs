@@ -7,7 +7,7 @@ mod stored;
 pub use file::ShuffleFile;
 pub(crate) use file::{Frame, Partitioner, ShuffleWriter, lost, seal};
 pub(crate) use source::{FrameSource, decode};
-pub use source::{Frames, Partitions};
+pub use source::{Frames, Maker, Partitions};
 pub use stored::StoredFrames;
 
 use crate::table::home;

@@ -8,10 +8,13 @@ use crate::buffer::Buffer;
 use crate::pipeline::{Control, Reader, Source, Ticket};
 use crate::record::{Block, Span, locate_fields};
 
+/// The attempt that can make a frame again. A spill has none.
+pub type Maker = Option<AttemptId>;
+
 /// The frames of one partition, from this machine or from others.
 pub trait Frames: Send {
-    /// Appends the next frame to `out`, and says which attempt made it, if one did. `None` at the end.
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>>;
+    /// Appends the next frame to `out`, and says who made it. `None` at the end.
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>>;
 }
 
 /// Where a task finds the shuffle files of each of its inputs.
@@ -46,7 +49,7 @@ impl Source for FrameSource<'_> {
 
 struct FrameReader<'a, 'b> {
     source: &'a FrameSource<'b>,
-    maker: Option<AttemptId>,
+    maker: Maker,
 }
 
 impl Reader for FrameReader<'_, '_> {

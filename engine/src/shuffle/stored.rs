@@ -5,10 +5,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
-use tenon_model::{AttemptId, Result};
+use tenon_model::Result;
 
 use super::file::{Frame, ShuffleFile, lost};
-use super::source::Frames;
+use super::source::{Frames, Maker};
 use crate::buffer::Buffer;
 use crate::store::read_ahead;
 
@@ -47,7 +47,7 @@ impl StoredFrames {
 }
 
 impl Frames for StoredFrames {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Option<AttemptId>>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
         while self.current.as_ref().is_none_or(|(_, frames)| frames.len() == 0) {
             let Some((file, frames)) = self.waiting.next() else { return Ok(None) };
             (self.current, self.open) = (Some((file, frames.into_iter())), None);

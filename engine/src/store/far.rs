@@ -13,9 +13,9 @@ use tenon_model::{Failure, Result, StoredFile, Upload};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
-const BLOCK_BYTES: u64 = 4 << 20;
-const MOST_BLOCKS: usize = 12;
-const MOST_BLOCKS_AHEAD: u32 = 4;
+const STRETCH_BYTES: u64 = 4 << 20;
+const MOST_STRETCHES: usize = 12;
+const MOST_STRETCHES_AHEAD: u32 = 4;
 /// A file that is only glanced at gets just the bytes asked for.
 const EXACT_READS: u32 = 4;
 const FIRST_PART_BYTES: usize = 8 << 20;
@@ -58,13 +58,13 @@ pub struct FarFile {
 #[derive(Default)]
 struct Cache {
     /// Longest unused first.
-    blocks: VecDeque<Block>,
+    stretches: VecDeque<Stretch>,
     reads: u32,
 }
 
-struct Block {
+struct Stretch {
     number: u64,
-    /// How many blocks were read in a row before it.
+    /// How many stretches were read in a row before it.
     streak: u32,
     bytes: Shared<Reply<Bytes>>,
 }
@@ -90,29 +90,32 @@ impl FarFile {
     /// Some bytes that include `offset`, and where they start.
     fn fetch(&self, file: &StoredFile, offset: u64, wanted: u64) -> (u64, Shared<Reply<Bytes>>) {
         let request = |range: Range<u64>| joined(RUNTIME.spawn(self.store.read(file, range))).boxed().shared();
-        let (cache, number) = (&mut *self.cache.lock(), offset / BLOCK_BYTES);
+        let (cache, number) = (&mut *self.cache.lock(), offset / STRETCH_BYTES);
         cache.reads = cache.reads.saturating_add(1);
-        if cache.reads <= EXACT_READS && file.size > BLOCK_BYTES / 16 {
+        if cache.reads <= EXACT_READS && file.size > STRETCH_BYTES / 16 {
             return (offset, request(offset..offset + wanted));
         }
-        let streak = cache.blocks.iter().find(|block| block.number + 1 == number).map_or(0, |before| before.streak + 1);
-        let blocks = (number..=number + u64::from(streak.min(MOST_BLOCKS_AHEAD))).rev();
-        for number in blocks.filter(|number| *number * BLOCK_BYTES <= offset || *number * BLOCK_BYTES < file.size) {
+        let streak =
+            cache.stretches.iter().find(|stretch| stretch.number + 1 == number).map_or(0, |before| before.streak + 1);
+        let stretches = (number..=number + u64::from(streak.min(MOST_STRETCHES_AHEAD))).rev();
+        for number in
+            stretches.filter(|number| *number * STRETCH_BYTES <= offset || *number * STRETCH_BYTES < file.size)
+        {
             let known = cache
-                .blocks
+                .stretches
                 .iter()
-                .position(|block| block.number == number)
-                .and_then(|index| cache.blocks.remove(index));
+                .position(|stretch| stretch.number == number)
+                .and_then(|index| cache.stretches.remove(index));
             let bytes = known.map_or_else(
-                || request(number * BLOCK_BYTES..file.size.min((number + 1) * BLOCK_BYTES)),
-                |block| block.bytes,
+                || request(number * STRETCH_BYTES..file.size.min((number + 1) * STRETCH_BYTES)),
+                |stretch| stretch.bytes,
             );
-            cache.blocks.push_back(Block { number, streak, bytes });
+            cache.stretches.push_back(Stretch { number, streak, bytes });
         }
         // A long streak is a file being read from end to end, which will not look back.
-        cache.blocks.retain(|block| streak <= MOST_BLOCKS_AHEAD || block.number + 2 != number);
-        cache.blocks.drain(..cache.blocks.len().saturating_sub(MOST_BLOCKS));
-        (number * BLOCK_BYTES, cache.blocks[cache.blocks.len() - 1].bytes.clone())
+        cache.stretches.retain(|stretch| streak <= MOST_STRETCHES_AHEAD || stretch.number + 2 != number);
+        cache.stretches.drain(..cache.stretches.len().saturating_sub(MOST_STRETCHES));
+        (number * STRETCH_BYTES, cache.stretches[cache.stretches.len() - 1].bytes.clone())
     }
 }
 

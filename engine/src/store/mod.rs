@@ -6,23 +6,22 @@
 mod direct;
 mod far;
 mod file;
+mod listing;
+mod relay;
 mod s3;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_model::{
-    Cannot, Failure, FailureKind, MAX_FILES, Position, Result, Sink, StoredFile, Target, Task, Upload, grouped,
-};
+use tenon_model::{Cannot, Failure, FailureKind, Result, Sink, StoredFile, Target, Task, Upload};
 
 pub use self::direct::{Appender, read_ahead};
 use self::far::{FarFile, FarWriter, abort_briefly};
 pub use self::far::{FarStore, Reply, wait};
+use self::file::Place;
 pub use self::file::{OpenFile, PieceWriter};
-use self::file::{Place, modified};
 use self::s3::S3;
 pub use self::s3::S3_PREFIX;
 use crate::output::part_name;
@@ -122,81 +121,6 @@ impl Store {
         Ok(given.into())
     }
 
-    /// The files of a file, a folder or a glob, in name order.
-    pub fn list(&self, given: &str) -> Result<Vec<StoredFile>> {
-        let mut files = if given.starts_with(S3_PREFIX) {
-            self.claim(given).and_then(|_| self.s3.list(given))?
-        } else {
-            self.list_near(given)?
-        };
-        files.sort_by(|a, b| Path::new(&a.name).cmp(Path::new(&b.name)));
-        files.dedup_by(|a, b| a.name == b.name);
-        if files.is_empty() {
-            return Err(Failure::io(format!("{given} holds no files (names that start with _ or . are skipped)")));
-        }
-        Ok(files)
-    }
-
-    fn list_near(&self, given: &str) -> Result<Vec<StoredFile>> {
-        let path = self.resolve(given)?;
-        let mut files = Vec::new();
-        if given.contains(GLOB_MARKS) && !path.exists() {
-            let root = self.root.as_ref().map(|root| glob::Pattern::escape(&root.to_string_lossy()) + "/");
-            let pattern = root.unwrap_or_default() + &self.planned(&path)?;
-            let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-            let matches =
-                glob::glob_with(&pattern, options).map_err(|error| Failure::usage(format!("{given}: {error}")))?;
-            let literal_depth =
-                path.components().take_while(|part| !part.as_os_str().to_string_lossy().contains(GLOB_MARKS)).count();
-            for found in matches {
-                let found = found.map_err(io::Error::from).cannot("list", given)?;
-                if !found.iter().skip(literal_depth).any(is_hidden) {
-                    self.collect(&found, &mut Vec::new(), &mut files)?;
-                }
-            }
-        } else {
-            self.collect(&path, &mut Vec::new(), &mut files)?;
-        }
-        Ok(files)
-    }
-
-    fn collect(&self, path: &Path, ancestors: &mut Vec<(u64, u64)>, files: &mut Vec<StoredFile>) -> Result<()> {
-        let prefix = if self.root.is_some() { CLUSTER_PREFIX } else { "" };
-        let name = format!("{prefix}{}", self.planned(path)?);
-        let real = self.resolve(&name)?;
-        let metadata = fs::metadata(&real).cannot("read", &name)?;
-        if metadata.is_file() {
-            if files.len() == MAX_FILES {
-                let limit = grouped(MAX_FILES as u64);
-                return Err(Failure::usage(format!(
-                    "a table may have {limit} files, and {name} is one more; merge some"
-                )));
-            }
-            files.push(pin(name, self.planned(&real)?, &metadata)?);
-            return Ok(());
-        }
-        if !metadata.is_dir() || ancestors.contains(&(metadata.dev(), metadata.ino())) {
-            return Err(Failure::io(format!(
-                "cannot read {name}: it is a pipe, a device or a link to a folder above it"
-            )));
-        }
-        ancestors.push((metadata.dev(), metadata.ino()));
-        for entry in fs::read_dir(&real).cannot("list", &name)? {
-            let entry_name = entry.cannot("list", &name)?.file_name();
-            if !is_hidden(&entry_name) {
-                self.collect(&path.join(entry_name), ancestors, files)?;
-            }
-        }
-        ancestors.pop();
-        Ok(())
-    }
-
-    /// Pins a file that Tenon itself has put at `path`, for a user who knows it as `name`.
-    pub fn pin_copy(&self, name: &str, path: &Path) -> Result<StoredFile> {
-        let metadata = fs::metadata(path).cannot("read the copy of", name)?;
-        Ok(StoredFile { modified: None, ..pin(name.to_owned(), self.planned(path)?, &metadata)? })
-    }
-
     /// Starts an attempt's piece for its sink number `index`.
     pub(crate) fn create_piece(
         &self,
@@ -244,41 +168,6 @@ impl Store {
         OpenFile::new(place, file)
     }
 
-    /// Reads for a worker that has no data root. Its path is checked as a user's would be.
-    pub fn relay_read(&self, file: &StoredFile, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
-        const LONGEST_READ: u64 = 256 << 20;
-        if range.is_empty() || range.end > file.size || range.end - range.start > LONGEST_READ {
-            return Err(Failure::usage("the range is empty, too long or past the end of the file"));
-        }
-        let open = self.open(&StoredFile { path: self.planned(&self.within_root(&file.path)?)?, ..file.clone() })?;
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        open.read_exact_at(&mut bytes, range.start).and_then(|()| open.check_unchanged()).map(|()| bytes)
-    }
-
-    /// Writes for a worker that has no data root: only pieces, and only in the folder of a job.
-    pub fn relay_write(&self, planned: &str, offset: u64, bytes: &[u8]) -> Result<()> {
-        let path = self.within_root(planned)?;
-        if !path.parent().is_some_and(Scratch::is_one)
-            || !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PIECE_PREFIX.as_bytes()))
-        {
-            return Err(Failure::io(format!("{planned} is not a piece of a running job")));
-        }
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)
-            .and_then(|file| file.write_all_at(bytes, offset))
-            .cannot("write", planned)
-    }
-
-    fn within_root(&self, planned: &str) -> Result<PathBuf> {
-        let real = real_path(&self.path(planned))
-            .ok()
-            .filter(|real| self.root.as_ref().is_some_and(|root| real.starts_with(root)));
-        real.ok_or_else(|| Failure::usage(format!("{planned} is outside the cluster's data root")))
-    }
-
     /// The BLAKE3 hash of a file's content, in hex.
     pub fn digest(&self, file: &StoredFile) -> Result<String> {
         let mut hasher = blake3::Hasher::new();
@@ -322,17 +211,6 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
         }
         (real, ..) => real,
     }
-}
-
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
-    matches!(name.as_encoded_bytes(), [b'_' | b'.', ..])
-}
-
-fn pin(name: String, path: String, metadata: &Metadata) -> Result<StoredFile> {
-    if metadata.len() > Position::MAX_OFFSET {
-        return Err(Failure::usage(format!("{name} is larger than 16 TiB, the limit for a file; split it")));
-    }
-    Ok(StoredFile { name, path, size: metadata.len(), modified: Some(modified(metadata)), etag: None, digest: None })
 }
 
 fn changed(name: &str) -> Failure {

@@ -5,6 +5,7 @@
 //! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
 
 mod build;
+mod repeats;
 
 use std::ops::Range;
 
@@ -247,17 +248,29 @@ impl Table {
         Ok(())
     }
 
+    /// How many rows have a key that is marked.
+    pub fn count_matched(&self, marks: &Marks) -> u64 {
+        let matched = self.each_run().filter(|run| marks.matched(self.number_at(run[0] as usize)));
+        marks.count_matched() + matched.map(|run| run.len() as u64 - 1).sum::<u64>()
+    }
+
     /// Extends the marks of each key from its earliest row to all of its rows.
     pub fn spread_marks(&self, marks: &mut Marks) {
-        let mut rest = self.runs.as_slice();
-        while let [count, after @ ..] = rest {
-            let run;
-            (run, rest) = after.split_at(*count as usize);
+        for run in self.each_run() {
             let first = self.number_at(run[0] as usize);
             if marks.matched(first) {
                 run[1..].iter().for_each(|&offset| marks.share(first, self.number_at(offset as usize)));
             }
         }
+    }
+
+    /// The runs whose earliest row stands for them all. An as-of join marks each row by itself.
+    fn each_run(&self) -> impl Iterator<Item = &[u64]> {
+        let mut rest = if self.instants.is_empty() { self.runs.as_slice() } else { &[] };
+        std::iter::from_fn(move || {
+            let count = *rest.split_off_first()?;
+            rest.split_off(..count as usize)
+        })
     }
 
     #[inline(always)]

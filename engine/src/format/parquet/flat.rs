@@ -15,7 +15,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::write::DICTIONARY_BYTES;
+use super::shape::DICTIONARY_BYTES;
 use crate::buffer::Buffer;
 use crate::record::{Span, hash_key};
 use crate::short::Padded;
@@ -114,9 +114,20 @@ impl FlatColumn {
             (PhysicalType::INT64, Int64 | Timestamp(..) | Decimal128(..)) => 8,
             _ => return None,
         };
-        let (dictionary, entries, ranks, bounds, page, pages, rows, nulls) = Default::default();
         let numbers = Some(HashTable::new());
-        Some(FlatColumn { column, width, numbers, dictionary, entries, ranks, bounds, page, pages, rows, nulls })
+        Some(FlatColumn {
+            column,
+            width,
+            numbers,
+            dictionary: Default::default(),
+            entries: Default::default(),
+            ranks: Default::default(),
+            bounds: Default::default(),
+            page: Default::default(),
+            pages: Default::default(),
+            rows: Default::default(),
+            nulls: Default::default(),
+        })
     }
 
     pub fn memory_bytes(&self) -> usize {

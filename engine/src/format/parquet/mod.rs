@@ -9,9 +9,11 @@ mod flat;
 mod plain;
 mod read;
 mod schema;
+mod shape;
 mod write;
 
 pub use file::ParquetFile;
 pub use read::{ParquetSource, RowGroup};
 pub use schema::{ColumnType, OutputField, empty_file};
-pub use write::{Encoded, GroupEncoder, Shape, concatenate};
+pub use shape::{Shape, concatenate};
+pub use write::{Encoded, GroupEncoder};

@@ -172,8 +172,13 @@ impl Syntax<'_> {
 
 impl<'a> RecordMaker<'a> {
     pub fn new(scan: &'a Scan) -> Result<Self> {
-        let (fields, rows, made) = Default::default();
-        Ok(RecordMaker { scan, assembler: Assembler::new(scan)?, fields, rows, made })
+        Ok(RecordMaker {
+            scan,
+            assembler: Assembler::new(scan)?,
+            fields: Default::default(),
+            rows: Default::default(),
+            made: Default::default(),
+        })
     }
 
     pub fn make(&mut self, block: &mut Block, origin: Origin, dialect: &Dialect) -> Result<()> {

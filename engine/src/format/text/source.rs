@@ -72,7 +72,6 @@ struct Chunk {
 
 impl<'a> TextSource<'a> {
     pub fn new(Reading { scan, splits, proven_start, store, control, block_bytes, growth }: Reading<'a>) -> Self {
-        let (cursor, turns, carry, bounds) = Default::default();
         TextSource {
             scan,
             splits,
@@ -80,10 +79,10 @@ impl<'a> TextSource<'a> {
             store,
             control,
             chunk_bytes: (2 * CHUNK as u64 / growth).clamp(SMALLEST_CHUNK, CHUNK as u64).min(block_bytes as u64),
-            cursor,
-            turns,
-            carry,
-            bounds,
+            cursor: Default::default(),
+            turns: Default::default(),
+            carry: Default::default(),
+            bounds: Default::default(),
         }
     }
 

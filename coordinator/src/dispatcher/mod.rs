@@ -1,0 +1,122 @@
+//! Carries out what the scheduler decides. One tokio task owns both, and everything else sends it messages.
+
+mod state;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc as blocking};
+
+use serde::{Deserialize, Serialize};
+use tenon_model::{
+    Failure, JobId, Notice, Order, Outcome, Result, Upload, Work, WorkerId, WorkerProfile, WorkerStatus,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use self::state::State;
+use crate::job::AttemptRecord;
+use crate::scheduler::{Policy, Scheduler, Winner};
+
+/// The tasks of one stage.
+pub struct Stage {
+    pub tasks: Vec<Arc<Work>>,
+    /// For each input, the earlier stage whose shuffle files the tasks read.
+    pub reads: Vec<Option<usize>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Accepted {
+    pub winner: Winner,
+    pub outcome: Box<Outcome>,
+}
+
+/// What a job hears about its running stage.
+pub enum Update {
+    /// A running attempt at this task has read this many bytes.
+    Progress(usize, u64),
+    Accepted(Accepted),
+    AttemptEnded(AttemptRecord),
+    UploadBegun(Upload),
+    Retry,
+    /// Whether the stage is held up by a lack of workers.
+    Stalled(bool),
+    Ended(Result<()>),
+}
+
+enum Message {
+    Joined(WorkerId, WorkerProfile, mpsc::UnboundedSender<Order>),
+    Notice(WorkerId, Notice),
+    Lost(WorkerId),
+    Expect(JobId),
+    Start(JobId, Stage, Vec<Winner>, blocking::Sender<Update>),
+    End(JobId, blocking::Sender<()>),
+    ListWorkers(oneshot::Sender<Vec<WorkerStatus>>),
+}
+
+#[derive(Clone)]
+pub struct Dispatcher {
+    messages: mpsc::UnboundedSender<Message>,
+    next_worker: Arc<AtomicU64>,
+    pub policy: Policy,
+}
+
+/// A worker's place in the pool, which it leaves when this is dropped.
+pub struct WorkerLink {
+    id: WorkerId,
+    messages: mpsc::UnboundedSender<Message>,
+}
+
+impl WorkerLink {
+    pub fn notify(&self, notice: Notice) {
+        let _ = self.messages.send(Message::Notice(self.id, notice));
+    }
+}
+
+impl Drop for WorkerLink {
+    fn drop(&mut self) {
+        let _ = self.messages.send(Message::Lost(self.id));
+    }
+}
+
+impl Dispatcher {
+    /// Runs until the last handle and the last worker link are dropped.
+    pub fn spawn(policy: Policy, first_attempt: u64) -> Self {
+        let (messages, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(State::new(Scheduler::new(policy, first_attempt)).run(inbox));
+        Dispatcher { messages, next_worker: Arc::new(AtomicU64::new(1)), policy }
+    }
+
+    pub fn attach(&self, profile: WorkerProfile) -> (WorkerLink, mpsc::UnboundedReceiver<Order>) {
+        let id = WorkerId(self.next_worker.fetch_add(1, Relaxed));
+        let (orders, received) = mpsc::unbounded_channel();
+        let _ = self.messages.send(Message::Joined(id, profile, orders));
+        (WorkerLink { id, messages: self.messages.clone() }, received)
+    }
+
+    /// Keeps the shuffle files of a job that is about to resume from being thrown away.
+    pub fn expect(&self, job: JobId) {
+        let _ = self.messages.send(Message::Expect(job));
+    }
+
+    /// `done` are the tasks that had won before a restart.
+    pub fn start(&self, job: JobId, stage: Stage, done: Vec<Winner>) -> blocking::Receiver<Update> {
+        let (updates, received) = blocking::channel();
+        let _ = self.messages.send(Message::Start(job, stage, done, updates));
+        received
+    }
+
+    /// Stops the job's attempts and frees its shuffle files. The channel closes once none of them is running.
+    pub fn end(&self, job: JobId) -> blocking::Receiver<()> {
+        let (stopping, stopped) = blocking::channel();
+        let _ = self.messages.send(Message::End(job, stopping));
+        stopped
+    }
+
+    pub fn workers(&self) -> oneshot::Receiver<Vec<WorkerStatus>> {
+        let (reply, received) = oneshot::channel();
+        let _ = self.messages.send(Message::ListWorkers(reply));
+        received
+    }
+}
+
+pub fn no_workers() -> Failure {
+    Failure::io("no worker came in time; start one with `tenon worker --coordinator URL`")
+}

@@ -1,0 +1,99 @@
+//! The schema and the settings of a Parquet output, and so of each of its pieces.
+
+use super::write::as_it_is;
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::errors::Result;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use tenon_model::Codec;
+
+/// A column with more distinct values than fit in this gains little from a dictionary, and is slow to build one.
+pub const DICTIONARY_BYTES: usize = 256 << 10;
+
+/// What all threads share of one Parquet output.
+pub struct Shape {
+    pub(super) metadata: ArrowReaderMetadata,
+    pub(super) properties: Arc<WriterProperties>,
+    pub(super) factory: ArrowRowGroupWriterFactory,
+    /// For each column, which of the streamed table's it is.
+    pub(super) borrowed: Vec<Option<usize>>,
+    /// For each column, its first leaf. One more marks the end.
+    first_leaves: Vec<usize>,
+}
+
+impl Shape {
+    /// `empty` is the output with no rows.
+    pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<Shape> {
+        let metadata = ArrowReaderMetadata::load(
+            &Bytes::copy_from_slice(empty),
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+        )?;
+        let compression = match codec {
+            Codec::Snappy => Compression::SNAPPY,
+            Codec::Gzip => Compression::GZIP(Default::default()),
+            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(3)?),
+            Codec::Lz4 => Compression::LZ4_RAW,
+            Codec::Brotli => Compression::BROTLI(Default::default()),
+            Codec::None | Codec::Bzip2 => Compression::UNCOMPRESSED,
+        };
+        // Copied chunks come without a page index, and a file has one for all of its chunks or none.
+        let properties = WriterProperties::builder()
+            .set_compression(compression)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_key_value_metadata(metadata.metadata().file_metadata().key_value_metadata().cloned());
+        let (properties, schema) = (Arc::new(properties.build()), metadata.parquet_schema());
+        let template = SerializedFileWriter::new(std::io::sink(), schema.root_schema_ptr(), properties.clone())?;
+        let factory = ArrowRowGroupWriterFactory::try_new(&template, metadata.schema().clone())?;
+        let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+        let width = metadata.schema().fields().len();
+        let first_leaves = (0..=width).map(|column| roots.partition_point(|&root| root < column)).collect();
+        let borrowed = (0..width).map(|column| borrowed.get(column).copied().flatten()).collect();
+        Ok(Shape { metadata, properties, factory, borrowed, first_leaves })
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.borrowed.iter().any(Option::is_some)
+    }
+
+    pub fn open<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
+        SerializedFileWriter::new(out, self.metadata.parquet_schema().root_schema_ptr(), self.properties.clone())
+    }
+
+    pub(super) fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    pub(super) fn leaves(&self, column: usize) -> std::ops::Range<usize> {
+        self.first_leaves[column]..self.first_leaves[column + 1]
+    }
+}
+
+/// Makes one file of pieces that have the schema of `empty`, without decoding them.
+pub fn concatenate(
+    empty: &[u8],
+    pieces: impl Iterator<Item = std::io::Result<File>>,
+    out: impl Write + Send,
+) -> Result<()> {
+    let mut whole = Shape::new(empty, Codec::None, &[])?.open(out)?;
+    for piece in pieces {
+        let piece = piece?;
+        for about in ArrowReaderMetadata::load(&piece, ArrowReaderOptions::new())?.metadata().row_groups() {
+            let mut group = whole.next_row_group()?;
+            about
+                .columns()
+                .iter()
+                .try_for_each(|chunk| group.append_column(&piece, as_it_is(chunk, about.num_rows() as u64)))?;
+            group.close()?;
+        }
+    }
+    whole.close().map(drop)
+}

@@ -1,0 +1,75 @@
+//! The finished pieces of an output.
+
+use crate::format::parquet::concatenate;
+use parquet::errors::ParquetError;
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use tenon_model::Upload;
+
+/// The finished pieces of one output, in order. Each is a whole file in itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The output if there are no pieces. For text, what each piece starts with.
+    pub empty: Vec<u8>,
+    pub pieces: Vec<StagedPiece>,
+    pub is_parquet: bool,
+    /// For part files.
+    pub extension: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedPiece {
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// It is in S3, and not at `path`.
+    pub upload: Option<Upload>,
+}
+
+impl StagedPiece {
+    /// Fails if the file is shorter than its attempt left it.
+    pub fn open(&self) -> io::Result<File> {
+        self.check_length(File::open(&self.path)?)
+    }
+
+    /// Renames it, unless that was done before a crash, and drops whatever was appended to it then.
+    pub(super) fn move_to(&self, path: &Path) -> io::Result<File> {
+        if self.path.exists() || !path.exists() {
+            fs::rename(&self.path, path)?;
+        }
+        let file = self.check_length(File::options().write(true).open(path)?)?;
+        file.set_len(self.bytes).map(|()| file)
+    }
+
+    fn check_length(&self, file: File) -> io::Result<File> {
+        if file.metadata()?.len() < self.bytes {
+            Err(io::Error::other("a piece of it has been cut short"))
+        } else {
+            Ok(file)
+        }
+    }
+}
+
+impl Delivery {
+    /// Writes the pieces as one file.
+    pub fn write_whole(&self, out: &mut (impl Write + Send)) -> io::Result<()> {
+        match self.pieces.as_slice() {
+            [] => out.write_all(&self.empty),
+            [_, _, ..] if self.is_parquet => concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out)
+                .map_err(|error| match error {
+                    ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |error| *error),
+                    other => io::Error::other(other),
+                }),
+            [first, later @ ..] => io::copy(&mut first.open()?, out).and_then(|_| self.append_rows(later, out)),
+        }
+    }
+
+    pub(super) fn append_rows(&self, pieces: &[StagedPiece], out: &mut impl Write) -> io::Result<()> {
+        pieces.iter().try_for_each(|piece| {
+            let mut file = piece.open()?;
+            file.seek(SeekFrom::Start(self.empty.len() as u64))?;
+            io::copy(&mut file, out).map(drop)
+        })
+    }
+}
