@@ -7,6 +7,8 @@ pub struct Interrupts([Signal; 2]);
 impl Interrupts {
     pub fn catch() -> Result<Self> {
         let catch = |kind| signal(kind).cannot("catch", "signals");
+        // Once this is caught, a write past `ulimit -f` fails like any other, and the job cleans up.
+        drop(catch(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         Ok(Interrupts([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
     }
 

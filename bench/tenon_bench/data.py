@@ -11,6 +11,7 @@ import duckdb
 
 WORK = Path(__file__).resolve().parent.parent / ".work"
 DATA = WORK / "data"
+HEAD_LINES = 1000
 TPCH_TABLES = {"lineitem", "orders", "supplier", "part", "partsupp", "customer", "nation"}
 
 
@@ -98,7 +99,10 @@ def path(name: str) -> Path:
 def make(name: str, draft: Path) -> Path:
     folder, _, file = name.rpartition("/")
     table = file.split(".")[0]
-    if name in DERIVED:
+    if folder == "head":
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        copy_head(path(file), draft)
+    elif name in DERIVED:
         query, options = DERIVED[name]
         query = fill_paths(query)
         draft.parent.mkdir(parents=True, exist_ok=True)
@@ -120,6 +124,24 @@ def make(name: str, draft: Path) -> Path:
         draft.parent.mkdir(parents=True, exist_ok=True)
         copy_flights_table(file, draft)
     return draft
+
+
+def copy_head(source: Path, draft: Path) -> None:
+    if source.is_dir():
+        draft.mkdir()
+        for file in sorted(source.iterdir())[:10]:
+            shutil.copy(file, draft)
+    elif source.suffix == ".parquet":
+        duckdb.connect().execute(f"COPY (FROM '{source}' LIMIT {HEAD_LINES}) TO '{draft}'")
+    else:
+        opener = gzip.open if source.suffix == ".gz" else open
+        with opener(source, "rb") as lines, opener(draft, "wb") as head:
+            quotes = 0
+            for count, line in enumerate(lines):
+                head.write(line)
+                quotes += line.count(b'"')
+                if count >= HEAD_LINES and quotes % 2 == 0:
+                    break
 
 
 def fill_paths(query: str) -> str:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +48,9 @@ def size(path: Path) -> int:
 
 
 class Bench:
-    def __init__(self, name: str, out: Path, runs: int, sync: bool) -> None:
-        self.name, self.work, self.out, self.runs, self.sync = name, WORKLOADS[name], out, runs, sync
+    def __init__(self, name: str, out: Path, runs: int, sync: bool, small: bool = False) -> None:
+        self.name, self.out, self.runs, self.sync = name, out, runs, sync
+        self.work = WORKLOADS[name].small() if small else WORKLOADS[name]
         self.inputs = [data.path(name) for name in self.work.inputs]
         self.reference = Reference(self.work)
         TEMP.mkdir(parents=True, exist_ok=True)
@@ -79,7 +80,7 @@ class Bench:
                 "--on",
                 ",".join(f"{left}={right}" for left, right in work.on),
             ]
-        arguments += [option.format(out=self.out) for option in work.options]
+        arguments += [option.format(out=f"{prefix}{self.out}") for option in work.options]
         arguments += ["--select", ",".join(work.select)] if work.select else []
         arguments += ["--ignore-case"] if work.ignore_case else []
         arguments += ["--memory-limit", work.memory_limit] if work.memory_limit else []
@@ -109,6 +110,14 @@ class Bench:
         timing.report, timing.output_bytes = json.loads(report.read_text()) if report.exists() else {}, size(output)
         self.reference.check(output, work.query is not None, "Tenon")
         return timing
+
+    def every_way_in(self) -> list[Timing]:
+        """Tenon by its local command, by its command on two workers, and by gRPC."""
+        timings = []
+        for workers, through in (0, None), (2, None), (2, "grpc"):
+            self.work = replace(self.work, workers=workers, through=through)
+            timings.append(self.tenon())
+        return timings
 
     def between_pipes(self, command: str) -> list[str]:
         source, target = shlex.quote(str(self.inputs[0])), shlex.quote(str(self.out / self.work.output))

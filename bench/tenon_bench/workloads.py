@@ -52,6 +52,11 @@ class Workload:
     def inputs(self) -> list[str]:
         return [name for name in (self.left, self.right, *(self.query.more if self.query else ())) if name]
 
+    def small(self) -> "Workload":
+        """The same on the first rows of each input."""
+        query = self.query and replace(self.query, more=tuple(f"head/{name}" for name in self.query.more))
+        return replace(self, left=f"head/{self.left}", right=self.right and f"head/{self.right}", query=query)
+
 
 LOOKUP = Workload("lineitem.csv", "supplier.csv", (("l_suppkey", "s_suppkey"),), floor="write")
 BIG_BIG = Workload("lineitem.csv", "orders.csv", (("l_orderkey", "o_orderkey"),))

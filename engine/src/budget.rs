@@ -8,7 +8,7 @@ const LARGEST_GROUP: u64 = 32 << 20;
 const LARGEST_FRAME: u64 = 128 << 10;
 const LARGEST_DISK_FRAME: u64 = 1 << 20;
 const SMALLEST_USEFUL_FRAME: u64 = 16 << 10;
-const FEWEST_CACHED_BYTES: u64 = 1 << 30;
+const ALWAYS_CACHED_INPUT: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
@@ -17,9 +17,9 @@ pub struct Budget {
     pub bytes: u64,
     /// The size of a block of Parquet, and of the rows that become a row group.
     pub group_bytes: usize,
-    /// How much of a shuffle file goes through the page cache.
+    /// Shuffle files go straight to the disk. Each task decides this for itself.
     #[serde(skip)]
-    pub cached_bytes: u64,
+    pub bypasses_cache: bool,
 }
 
 impl Budget {
@@ -30,7 +30,7 @@ impl Budget {
             threads,
             bytes: memory_limit - (threads as u64 * THREAD_BYTES).min(memory_limit / 2),
             group_bytes: 1 << 20,
-            cached_bytes: memory_limit.max(FEWEST_CACHED_BYTES),
+            bypasses_cache: false,
         }
     }
 
@@ -49,7 +49,7 @@ impl Budget {
 
     /// The shuffle of a very large input would only push that input out of the page cache, and then itself.
     pub fn for_input(self, bytes: u64) -> Self {
-        if bytes > self.cached_bytes { Budget { cached_bytes: 0, ..self } } else { self }
+        Budget { bypasses_cache: bytes > self.bytes.max(ALWAYS_CACHED_INPUT), ..self }
     }
 
     pub fn less(self, bytes: u64) -> Self {
@@ -63,14 +63,10 @@ impl Budget {
 
     /// The size at which a thread writes out its buffer for a partition.
     pub fn frame_bytes(self, partitions: usize) -> usize {
-        (self.bytes_for_frames() / partitions as u64).clamp(1, LARGEST_FRAME) as usize
-    }
-
-    /// The same once frames go straight to the disk, where reading each back will be a request of its own.
-    pub fn disk_frame_bytes(self, partitions: usize) -> usize {
-        // Each thread of a reducer holds a few.
-        let largest = self.bytes / (self.threads * (2 * partitions).max(128)) as u64;
-        (largest.min(LARGEST_DISK_FRAME) as usize).max(self.frame_bytes(partitions))
+        let cached = (self.bytes_for_frames() / partitions as u64).clamp(1, LARGEST_FRAME);
+        // Reading a frame back from the disk is a request of its own, and each thread of a reducer holds a few.
+        let on_disk = (self.bytes / (self.threads * (2 * partitions).max(128)) as u64).min(LARGEST_DISK_FRAME);
+        (if self.bypasses_cache { cached.max(on_disk) } else { cached }) as usize
     }
 
     /// The most partitions that can be written in frames of a useful size.

@@ -195,8 +195,8 @@ impl SinkFormat {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
-    /// Each attempt writes a piece of its own in this folder. One that `is_final` will be published by a rename, and
-    /// not read again.
+    /// Each attempt writes a piece of its own in this folder. With `is_final`, the largest pieces are expected to be
+    /// published by a rename, and not read again.
     Pieces { folder: String, is_final: bool },
     /// Each attempt uploads its task's part file below this S3 prefix, and leaves the upload incomplete.
     Parts(String),

@@ -28,7 +28,7 @@ fn definitions(prefix: &str) -> Vec<Arg> {
         flag("no-header", "The first row is data").conflicts_with(format!("{prefix}header")),
         value("columns", "A,B,C", "Names for a table without a header").value_delimiter(','),
         value("quote", "CHAR|none", "The quote character [default: \"]"),
-        value("escape", "CHAR", "Makes a following quote, delimiter or line end plain text"),
+        value("escape", "CHAR", "Makes a following quote, delimiter, line end or escape plain text"),
         value("null", "TEXT", "A further spelling of null in keys; may be repeated")
             .action(ArgAction::Append)
             .allow_negative_numbers(true),

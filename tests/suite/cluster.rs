@@ -58,7 +58,7 @@ fn a_small_file_is_broadcast_once_for_each_content() {
 fn a_worker_with_a_full_disk_leaves_its_tasks_to_another() {
     let mut cluster = Cluster::start(0);
     let expected = stock(&cluster, "root/");
-    let worker = "trap '' XFSZ; ulimit -f 16; exec tenon worker --data-root root --temp-dir full";
+    let worker = "ulimit -f 16; exec tenon worker --data-root root --temp-dir full";
     let _full = Process::start(&cluster, "full", &format!("sh -c \"{worker}\""));
     cluster.wait_for_workers(1);
     let join = "tenon join cluster:a.csv cluster:b.csv --on k --how full --strategy shuffle --report r.json";

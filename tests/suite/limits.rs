@@ -61,7 +61,7 @@ fn a_full_or_unusable_temp_folder_is_a_clear_error() {
     let folder = numbers(40_000);
     let join = "tenon join a.csv a.csv --on k --strategy shuffle -o out.csv";
     folder.run(&format!("{join} --temp-dir a.csv/temp")).fails(1, &["a.csv/temp", "--temp-dir"]);
-    folder.run(&format!("trap '' XFSZ; ulimit -f 100; {join}")).fails(1, &["temporary files", "--temp-dir"]);
+    folder.run(&format!("ulimit -f 100; {join}")).fails(1, &["temporary files", "--temp-dir"]);
     assert_eq!((folder.list("."), folder.list("temp").len()), (vec!["a.csv".to_owned(), "temp".into()], 0));
 }
 

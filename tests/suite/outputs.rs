@@ -56,7 +56,7 @@ fn a_long_output_is_whole_or_absent() {
     let (folder, long) = (pair(), "y".repeat(10_007));
     folder.write("a.csv", table("k,a", 2000, |row| format!("1,{row}")));
     folder.write("b.csv", format!("k,b\n1,{long}\n"));
-    folder.run(&format!("trap '' XFSZ; ulimit -f 30000; {JOIN} -o out.csv")).fails(1, &["out.csv", "too large"]);
+    folder.run(&format!("ulimit -f 17001; {JOIN} --threads 8 -o out.csv")).fails(1, &["out.csv", "too large"]);
     assert_eq!(folder.list("."), ["a.csv", "b.csv", "temp"]);
     folder.run(&format!("{JOIN} -o out.csv")).ok();
     assert!(folder.read("out.csv") == table("k,a,b", 2000, |row| format!("1,{row},{long}")));

@@ -166,6 +166,12 @@ fn rows_that_are_copied_and_rows_that_are_respelled_may_alternate() {
 }
 
 #[test]
+fn ditto_marks_that_hide_a_tab_are_named() {
+    let folder = with_towns("a.tsv", "id\ta\tb\n1\tx\ty\n2\t\"\t\"\n");
+    folder.refuses("a.tsv towns.csv --on id", 3, &["a.tsv, line 3", "--quote none"]);
+}
+
+#[test]
 fn hive_text_tells_null_from_the_empty_string() {
     let folder = Folder::with(&[("a", "\x01\"x\n\\N\x01y\nk\x01\\N\n"), ("b", "\x01empty\n\\N\x01null\n")]);
     folder.joins("a b --on 1 --how left", "\x01\"x\x01empty\n\\N\x01y\x01\\N\nk\x01\\N\x01\\N\n");

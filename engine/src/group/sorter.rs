@@ -161,6 +161,7 @@ impl<'a> Sorter<'a> {
 
     /// Writes whatever `next` gives as one more run.
     fn write_run(&mut self) -> Result<()> {
+        // A merge holds a frame of each run.
         let writer = ShuffleWriter::create(self.temp, 1, self.budget.divide(MOST_RUNS_AT_ONCE))?;
         let mut partitioner = writer.partitioner();
         while let Some(record) = self.next()? {

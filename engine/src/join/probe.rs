@@ -13,6 +13,8 @@ use crate::table::{LOOKAHEAD, RUN_LOOKAHEAD, Slot, Table};
 
 /// Records go on to the next link in blocks of about this size.
 const FORWARDED_BYTES: usize = 256 << 10;
+/// A copy of a longer record would take memory and save no time.
+const LONGEST_STENCIL: usize = 4 << 10;
 
 /// A join and the sinks of one attempt at it.
 pub struct Joiner<'a> {
@@ -239,6 +241,7 @@ impl<'a> Joiner<'a> {
         });
         if self.next.is_none()
             && offsets.len() > 2
+            && record.stored_len() <= LONGEST_STENCIL
             && let Some(stencil) = layout.stencil(side, record, &mut lane.stencil)
         {
             for offset in partners {

@@ -47,7 +47,7 @@ struct Spill(Sides<Arc<ShuffleFile>>);
 
 impl Partitions for Spill {
     fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>> {
-        Ok(Box::new(StoredFrames::of_partition([self.0[Side::BOTH[input]].clone()], partition).reading_ahead()))
+        Ok(Box::new(StoredFrames::of_partition([self.0[Side::BOTH[input]].clone()], partition)))
     }
 }
 

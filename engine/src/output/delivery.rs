@@ -1,7 +1,6 @@
 //! The finished pieces of an output.
 
-use crate::format::parquet::concatenate;
-use parquet::errors::ParquetError;
+use crate::format::parquet::{concatenate, io_error};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -56,11 +55,9 @@ impl Delivery {
     pub fn write_whole(&self, out: &mut (impl Write + Send)) -> io::Result<()> {
         match self.pieces.as_slice() {
             [] => out.write_all(&self.empty),
-            [_, _, ..] if self.is_parquet => concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out)
-                .map_err(|error| match error {
-                    ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |error| *error),
-                    other => io::Error::other(other),
-                }),
+            [_, _, ..] if self.is_parquet => {
+                concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out).map_err(io_error)
+            }
             [first, later @ ..] => io::copy(&mut first.open()?, out).and_then(|_| self.append_rows(later, out)),
         }
     }

@@ -4,12 +4,11 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
-use tenon_model::{Failure, Result};
+use tenon_model::{Cannot, Failure, Result};
 
 use crate::buffer::Buffer;
-use crate::format::parquet::{Encoded, GroupEncoder, Shape};
+use crate::format::parquet::{Encoded, GroupEncoder, Shape, io_error};
 use crate::store::PieceWriter;
 
 pub struct ParquetSink<'a> {
@@ -79,9 +78,9 @@ impl<'a> ParquetSink<'a> {
         while let Some(group) = file.early.remove(&file.appended) {
             let writer = match &mut file.writer {
                 Some(writer) => writer,
-                none => none.insert(self.shape.open((self.create)()?).map_err(|error| self.unwritable(&error))?),
+                none => none.insert(self.shape.open((self.create)()?).map_err(io_error).cannot("write", self.name)?),
             };
-            group.append_to(writer).map_err(|error| self.unwritable(&error))?;
+            group.append_to(writer).map_err(io_error).cannot("write", self.name)?;
             file.appended += 1;
         }
         Ok(())
@@ -99,11 +98,8 @@ impl<'a> ParquetSink<'a> {
             .take()
             .map(SerializedFileWriter::into_inner)
             .transpose()
-            .map_err(|error| self.unwritable(&error))
-    }
-
-    fn unwritable(&self, error: &ParquetError) -> Failure {
-        Failure::io(format!("cannot write {}: {error}", self.name))
+            .map_err(io_error)
+            .cannot("write", self.name)
     }
 }
 

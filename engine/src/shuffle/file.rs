@@ -33,8 +33,9 @@ pub struct ShuffleFile {
     pub(super) maker: Maker,
     pub(super) path: TempPath,
     partitions: Vec<Vec<Frame>>,
-    /// What lies beyond this is only on disk.
-    pub(super) cached_bytes: u64,
+    pub(super) bypasses_cache: bool,
+    /// The usual size of a frame. A long record makes one larger.
+    pub(super) frame_bytes: usize,
 }
 
 impl ShuffleFile {
@@ -72,36 +73,44 @@ pub fn verify(frame: &[u8]) -> Option<&[u8]> {
 /// A file that several threads are filling.
 pub struct ShuffleWriter<'a> {
     folder: &'a Path,
-    budget: Budget,
     path: TempPath,
-    written: Mutex<(Appender, u64, Vec<Vec<Frame>>)>,
+    bypasses_cache: bool,
+    frame_bytes: usize,
+    written: Mutex<Written>,
+}
+
+struct Written {
+    file: Appender,
+    bytes: u64,
+    partitions: Vec<Vec<Frame>>,
 }
 
 impl<'a> ShuffleWriter<'a> {
     pub fn create(temp: &'a TempFolder, partitions: usize, budget: Budget) -> Result<Self> {
-        let folder = temp.path()?;
-        let file = NamedTempFile::with_prefix_in("shuffle-", folder).map_err(|error| temp_failure(folder, &error))?;
-        let (file, path) = file.into_parts();
-        let written = Mutex::new((Appender::new(file, budget.cached_bytes), 0, vec![Vec::new(); partitions]));
-        Ok(ShuffleWriter { folder, budget, path, written })
+        let (folder, bypasses_cache) = (temp.path()?, budget.bypasses_cache);
+        let made = NamedTempFile::with_prefix_in("shuffle-", folder).map_err(|error| temp_failure(folder, &error))?;
+        let (file, path) = made.into_parts();
+        let file = Appender::new(file, if bypasses_cache { 0 } else { u64::MAX });
+        let written = Mutex::new(Written { file, bytes: 0, partitions: vec![Vec::new(); partitions] });
+        Ok(ShuffleWriter { folder, path, bypasses_cache, frame_bytes: budget.frame_bytes(partitions), written })
     }
 
     pub fn partitioner(&self) -> Partitioner<'_> {
-        let buffers: Vec<_> = self.written.lock().2.iter().map(|_| Default::default()).collect();
-        Partitioner { writer: self, frame_bytes: self.budget.frame_bytes(buffers.len()), buffers }
+        let buffers = self.written.lock().partitions.iter().map(|_| Default::default()).collect();
+        Partitioner { writer: self, buffers }
     }
 
     pub fn finish(self, maker: Maker) -> Result<ShuffleFile> {
-        let (file, _, partitions) = self.written.into_inner();
-        file.finish().map_err(|error| temp_failure(self.folder, &error))?;
-        Ok(ShuffleFile { maker, path: self.path, partitions, cached_bytes: self.budget.cached_bytes })
+        let ShuffleWriter { folder, path, bypasses_cache, frame_bytes, written } = self;
+        let Written { file, partitions, .. } = written.into_inner();
+        file.finish().map_err(|error| temp_failure(folder, &error))?;
+        Ok(ShuffleFile { maker, path, partitions, bypasses_cache, frame_bytes })
     }
 }
 
 /// One thread's unfinished frames, with the number of rows in each.
 pub struct Partitioner<'a> {
     writer: &'a ShuffleWriter<'a>,
-    frame_bytes: usize,
     buffers: Vec<(Buffer, u32)>,
 }
 
@@ -113,7 +122,7 @@ impl Partitioner<'_> {
         *rows += 1;
         // The processor cannot follow this many streams by itself.
         (1..=3).for_each(|line| prefetch(buffer, buffer.len() + 64 * line));
-        if buffer.len() >= self.frame_bytes { self.write_frame(partition) } else { Ok(()) }
+        if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -128,16 +137,13 @@ impl Partitioner<'_> {
         }
         seal(buffer);
         {
-            let (file, offset, partitions) = &mut *self.writer.written.lock();
+            let Written { file, bytes: offset, partitions } = &mut *self.writer.written.lock();
             file.write_all(buffer).map_err(|error| temp_failure(self.writer.folder, &error))?;
             partitions[partition].push(Frame { offset: *offset, len: buffer.len() as u32, rows: std::mem::take(rows) });
             *offset += buffer.len() as u64;
-            if *offset >= self.writer.budget.cached_bytes {
-                self.frame_bytes = self.writer.budget.disk_frame_bytes(partitions.len());
-            }
         }
         buffer.clear();
-        buffer.release_above(2 * self.frame_bytes + 1024);
+        buffer.release_above(2 * self.writer.frame_bytes + 1024);
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ impl StoredFrames {
         StoredFrames { waiting: frames.into_iter(), current: None, open: None, reads_ahead: false }
     }
 
-    /// Spends a thread and a few megabytes on not waiting for the frames that are only on disk.
+    /// Spends a thread and the room for a few frames on not waiting for the frames that are only on disk.
     pub fn reading_ahead(self) -> Self {
         StoredFrames { reads_ahead: true, ..self }
     }
@@ -54,14 +54,19 @@ impl Frames for StoredFrames {
         }
         let (file, frames) = self.current.as_mut().expect("a file with frames was just found");
         let frame = frames.as_slice()[0];
-        let opened = match self.open.take() {
-            None | Some(Opened::OnDemand(_)) if self.reads_ahead && frame.offset >= file.cached_bytes => {
-                let rest = frames.as_slice().iter().map(|frame| frame.offset..frame.offset + u64::from(frame.len));
-                File::open(&file.path).and_then(|open| read_ahead(open, rest.collect())).map(Opened::Ahead)
+        let opened = self.open.take().map(Ok).unwrap_or_else(|| {
+            let (open, rest) = (File::open(&file.path)?, frames.as_slice().iter());
+            // Copies of very long records would outgrow the memory limit.
+            if self.reads_ahead
+                && file.bypasses_cache
+                && rest.clone().all(|frame| frame.len as usize <= 2 * file.frame_bytes)
+            {
+                read_ahead(open, rest.map(|frame| frame.offset..frame.offset + u64::from(frame.len)).collect())
+                    .map(Opened::Ahead)
+            } else {
+                Ok(Opened::OnDemand(open))
             }
-            None => File::open(&file.path).map(Opened::OnDemand),
-            Some(opened) => Ok(opened),
-        };
+        });
         frames.next();
         let read = opened.and_then(|opened| match self.open.insert(opened) {
             Opened::OnDemand(open) => open.read_exact_at(out.append_room(frame.len as usize), frame.offset),
@@ -83,8 +88,8 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let temp = TempFolder::new(parent.path().to_owned());
         let keys: Vec<String> = (0..30_000).map(|number| format!("{number:0300}")).collect();
-        for cached_bytes in [0, 3 << 20, u64::MAX] {
-            let writer = ShuffleWriter::create(&temp, 3, Budget { cached_bytes, ..Budget::new(1 << 28, 1) }).unwrap();
+        for bypasses_cache in [false, true] {
+            let writer = ShuffleWriter::create(&temp, 3, Budget { bypasses_cache, ..Budget::new(1 << 28, 1) }).unwrap();
             let mut partitioner = writer.partitioner();
             for (number, key) in keys.iter().enumerate() {
                 partitioner.push(number % 3, Record { bytes: key.as_bytes(), spans: &[Span::new(0, 300)] }).unwrap();
@@ -97,7 +102,7 @@ mod tests {
                 read.extend(spans.iter().map(|span| span.of(&frame).to_vec()));
                 frame.clear();
             }
-            assert!(read.iter().eq(keys.iter().skip(1).step_by(3).map(String::as_bytes)), "{cached_bytes}");
+            assert!(read.iter().eq(keys.iter().skip(1).step_by(3).map(String::as_bytes)), "{bypasses_cache}");
         }
     }
 }

@@ -4,10 +4,11 @@
 //! the sync. Here the disk works while the rows are being made.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 
 use memmap2::MmapMut;
 
@@ -32,7 +33,9 @@ struct Direct {
     buffer: MmapMut,
     filled: usize,
     full: Sender<MmapMut>,
-    emptied: Receiver<io::Result<MmapMut>>,
+    /// Closes when the thread ends, which it does at its first error.
+    emptied: Receiver<MmapMut>,
+    error: Arc<OnceLock<io::Error>>,
 }
 
 impl Appender {
@@ -42,9 +45,10 @@ impl Appender {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        let Some(Direct { buffer, filled, full, emptied }) = self.direct else { return Ok(()) };
+        let Some(Direct { buffer, filled, full, emptied, error }) = self.direct else { return Ok(()) };
         drop(full);
-        emptied.into_iter().try_for_each(|written| written.map(drop))?;
+        emptied.into_iter().for_each(drop);
+        error.get().map_or(Ok(()), |error| Err(copy_of(error)))?;
         bypass_cache(&self.file, false)?;
         self.file.write_all(&buffer[..filled])
     }
@@ -75,23 +79,46 @@ impl Direct {
     fn start(mut file: File) -> io::Result<Direct> {
         let new_buffer = || reserve(BUFFER_BYTES).map_err(io::Error::other);
         let ((full, to_write), (written, emptied)) = (mpsc::channel::<MmapMut>(), mpsc::channel());
-        (1..BUFFERS).for_each(|_| drop(written.send(new_buffer())));
+        for _ in 1..BUFFERS {
+            let _ = written.send(new_buffer()?);
+        }
+        let error = Arc::<OnceLock<_>>::default();
+        let first_error = error.clone();
         std::thread::Builder::new().spawn(move || {
-            to_write.into_iter().try_for_each(|buffer| written.send(file.write_all(&buffer).map(|()| buffer)))
+            let write = |buffer: MmapMut| write_whole(&mut file, &buffer).map(|()| drop(written.send(buffer)));
+            let _ = to_write.iter().try_for_each(write).map_err(|error| first_error.set(error));
         })?;
-        Ok(Direct { buffer: new_buffer()?, filled: 0, full, emptied })
+        Ok(Direct { buffer: new_buffer()?, filled: 0, full, emptied, error })
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = (&mut self.buffer[self.filled..]).write(bytes)?;
         self.filled += count;
         if self.filled == BUFFER_BYTES {
-            let empty = self.emptied.recv().map_err(io::Error::other)??;
-            self.full.send(std::mem::replace(&mut self.buffer, empty)).map_err(io::Error::other)?;
+            let empty =
+                self.emptied.recv().map_err(|closed| self.error.get().map_or(io::Error::other(closed), copy_of))?;
+            // If the thread has ended, a later write or `finish` will say why.
+            let _ = self.full.send(std::mem::replace(&mut self.buffer, empty));
             self.filled = 0;
         }
         Ok(count)
     }
+}
+
+/// A write that a size limit cuts short is refused as unaligned. Through the cache it fails for the true reason.
+fn write_whole(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    let start = file.stream_position()?;
+    file.write_all(bytes).or_else(|error| {
+        if error.kind() != io::ErrorKind::InvalidInput {
+            return Err(error);
+        }
+        bypass_cache(file, false)?;
+        file.seek(SeekFrom::Start(start)).and_then(|_| file.write_all(bytes))
+    })
+}
+
+fn copy_of(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
 }
 
 /// The bytes of each stretch in turn. A thread reads them ahead of need, for as long as they are wanted.
@@ -153,5 +180,14 @@ mod tests {
             let read: Vec<_> = read_ahead(file.reopen().unwrap(), in_file).unwrap().map(Result::ok).collect();
             assert!(read == stretches.map(|stretch| bytes[..len].get(stretch).map(<[u8]>::to_vec)), "{len}");
         }
+    }
+
+    #[test]
+    fn every_writer_after_an_error_hears_of_it() {
+        let mut direct = Direct::start(File::open("/dev/null").unwrap()).unwrap();
+        let results: Vec<_> = (0..3 * BUFFERS).map(|_| direct.write(&vec![0; BUFFER_BYTES])).collect();
+        assert!(
+            results[BUFFERS..].iter().all(|result| result.as_ref().unwrap_err().to_string().contains("descriptor"))
+        );
     }
 }

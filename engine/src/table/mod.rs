@@ -41,8 +41,9 @@ pub struct Table {
     pub rows: usize,
     /// All but `matched` and `unmatched`.
     pub counts: Counts,
-    /// The mean size of a row, and the mean number that a key gives.
+    /// The mean size of a row.
     pub row_bytes: usize,
+    /// The mean number of rows that a key gives.
     pub partners_per_key: f64,
 }
 

@@ -131,7 +131,7 @@ impl FlatColumn {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let table = 32 * self.entries.capacity();
+        let table = size_of::<(Span, u128, [u16; 2])>() * self.entries.capacity();
         table + self.dictionary.len() + self.page.plain.len() + 4 * self.page.rows + self.pages.bytes.len()
     }
 

@@ -15,5 +15,5 @@ mod write;
 pub use file::ParquetFile;
 pub use read::{ParquetSource, RowGroup};
 pub use schema::{ColumnType, OutputField, empty_file};
-pub use shape::{Shape, concatenate};
+pub use shape::{Shape, concatenate, io_error};
 pub use write::{Encoded, GroupEncoder};

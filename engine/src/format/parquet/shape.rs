@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::basic::{Compression, ZstdLevel};
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use std::fs::File;
@@ -96,4 +96,12 @@ pub fn concatenate(
         }
     }
     whole.close().map(drop)
+}
+
+/// The error that the library's writer met, without its wrapping.
+pub fn io_error(error: ParquetError) -> std::io::Error {
+    match error {
+        ParquetError::External(cause) => cause.downcast().map_or_else(std::io::Error::other, |error| *error),
+        other => std::io::Error::other(other),
+    }
 }

@@ -154,14 +154,14 @@ impl Rows for Grid<'_> {
             .filter(|raw| self.awkward.is_none() || !self.syntax.has_escapes(raw) && !has_stray_quote(raw, self.syntax))
     }
 
-    /// With a longer delimiter, the end of a field and the start of the delimiter after it could form another.
     fn has_form(&self, form: &Form) -> bool {
         matches!(form, Form::Text(dialect) if self.syntax.copies_to(dialect))
     }
 }
 
 impl Syntax<'_> {
-    /// An output has no escapes.
+    /// Whether fields without escapes can be copied. With a longer delimiter, the end of a field and the start of the
+    /// delimiter after it could form another.
     fn copies_to(&self, dialect: &Dialect) -> bool {
         let Dialect { delimiter, quoting, hive_nulls, escape: _ } = self.dialect;
         (delimiter, quoting, hive_nulls) == (&dialect.delimiter, &dialect.quoting, &dialect.hive_nulls)
@@ -185,10 +185,9 @@ impl<'a> RecordMaker<'a> {
         let (text, syntax) = (origin.checked_text(&block.bytes, self.scan.table)?.as_bytes(), &Syntax::new(dialect));
         let mut fields = std::mem::take(&mut self.fields);
         fields.scan(text, syntax);
-        let escape = dialect.escape.filter(|_| syntax.has_escapes(text));
         let stray_quote =
             dialect.quoting.quote().filter(|_| !fields.regular && !matches!(dialect.quoting, Quoting::Strict(_)));
-        let awkward = escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
+        let awkward = fields.escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
         let mut is_padded = false;
         let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, awkward, is_padded };
         let (blank, fatal) = self.sort_out_rows(&fields, &unsorted);
@@ -247,8 +246,15 @@ impl<'a> RecordMaker<'a> {
             } else if count > width && surplus_is_empty() || count < width && self.scan.bad_rows == BadRows::Pad {
                 self.rows.push(row);
             } else {
-                let padding = if count < width { " (--bad-rows pad would fill it)" } else { "" };
-                reject(row, format!("the row has {}, not {width}{padding}", counted(count as u64, "field")));
+                let hides_tab = |field| grid.field(row, field).is_some_and(|field| field.contains(&b'\t'));
+                let advice = match grid.syntax.dialect.quoting {
+                    _ if count > width => "",
+                    Quoting::WithinLine(_) if (0..count).any(hides_tab) => {
+                        " (quotes hide a tab in it; use --quote none if they are plain text)"
+                    }
+                    _ => " (--bad-rows pad would fill it)",
+                };
+                reject(row, format!("the row has {}, not {width}{advice}", counted(count as u64, "field")));
             }
         }
         (blank, faults.first().map(|fault| (fault.start, explain_fault(fault, grid))))

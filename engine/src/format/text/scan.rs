@@ -21,6 +21,8 @@ pub struct Fields {
     pub faults: Vec<Fault>,
     /// Every quote opens a field, closes one, is doubled inside one or is escaped.
     pub regular: bool,
+    /// The escape character, if the block holds one.
+    pub escape: Option<u8>,
 }
 
 /// A field that does not end as it should.
@@ -47,6 +49,7 @@ impl Fields {
 
     pub(super) fn scan_at(&mut self, level: Level, text: &[u8], syntax: &Syntax) {
         self.faults.clear();
+        self.escape = syntax.dialect.escape.filter(|_| syntax.has_escapes(text));
         let ends_in_escape = syntax.has_escapes(&text[text.len().saturating_sub(2)..]);
         self.regular = syntax.delimiter.len() == 1
             && !ends_in_escape
@@ -122,7 +125,7 @@ impl Fields {
 
         let (mut count, mut lines) = (0, 0);
         let (mut misplaced, mut quoted_breaks) = (0, 0);
-        let escape = syntax.dialect.escape.filter(|_| syntax.has_escapes(text)).map(|byte| u8x64::splat(simd, byte));
+        let escape = self.escape.map(|byte| u8x64::splat(simd, byte));
         // What the byte before the chunk was, in bit 0; `inside` is all ones or all zeros.
         let (mut after_special, mut after_closing, mut after_carriage, mut after_escape, mut inside) =
             (1, 0, 0, 0, 0u64);

@@ -109,7 +109,7 @@ impl<'a> TextSource<'a> {
 
     /// Reads one chunk, but not beyond `limit`.
     fn read_packed(&self, split: &Split, text: &mut Text, limit: u64, out: &mut Buffer) -> Result<bool> {
-        text.read((limit - text.offset).min(CHUNK as u64) as usize, out).map_err(|failure| match failure.kind {
+        text.read((limit - text.offset).min(self.chunk_bytes) as usize, out).map_err(|failure| match failure.kind {
             FailureKind::Data => failure.at(self.scan.table, Position::new(split.file.index, text.offset)),
             _ => failure,
         })
@@ -236,12 +236,7 @@ impl Reader for TextReader<'_> {
             }
             OpenSplit::Packed { text } => {
                 let stored_before = text.stored_bytes_read();
-                let more = source.read_packed(
-                    split,
-                    text,
-                    Position::MAX_OFFSET.min(text.offset + source.chunk_bytes),
-                    &mut block.bytes,
-                )?;
+                let more = source.read_packed(split, text, Position::MAX_OFFSET, &mut block.bytes)?;
                 source.control.add_bytes_read(text.stored_bytes_read() - stored_before);
                 if text.offset == Position::MAX_OFFSET {
                     return Err(Failure::data(format!("{} holds more than 16 TiB; split it", split.file.stored.name)));
