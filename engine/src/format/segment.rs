@@ -56,7 +56,12 @@ impl<'a> SegmentMaker<'a> {
 
     /// Whether it must be made along with its row's key: it holds that, or it may find the row unreadable.
     pub fn needs_care(&self) -> bool {
-        self.steps.iter().any(|(step, _)| matches!(step, Step::Derived(..) | Step::Key))
+        self.parts.iter().any(|part| match part {
+            Part::Derived { rules, into, .. } => {
+                !rules.is_empty() || matches!(into, Derivation::Instant | Derivation::Sum)
+            }
+            _ => *part == Part::Key,
+        })
     }
 
     /// For a segment that needs no care. `places` are rows, each with the index of the span to fill in.
@@ -64,11 +69,28 @@ impl<'a> SegmentMaker<'a> {
         let stretch = self.neighbours().and_then(|(first, count, dialect)| rows.stretch(first, count, dialect));
         let copies_fields =
             self.steps.iter().all(|(step, _)| !matches!(step, Step::Cell(_, form) if !rows.has_form(form)));
+        match (stretch, self.parts) {
+            (Some(span_of), _) => self.find_or_make(rows, places, span_of, copies_fields, out),
+            (_, []) => places.for_each(|(_, at)| out.spans[at] = Span::default()),
+            (_, [Part::Derived { column, into: Derivation::Text, .. }]) if self.scan.nulls.is_empty() => {
+                self.find_or_make(rows, places, |row| rows.value_span(row, *column), copies_fields, out)
+            }
+            _ => self.find_or_make(rows, places, |_| None, copies_fields, out),
+        }
+    }
+
+    /// `find` says where the block already holds the segment of a row, if it does.
+    #[inline(never)]
+    fn find_or_make(
+        &mut self,
+        rows: &impl Rows,
+        places: impl Iterator<Item = (usize, usize)>,
+        find: impl Fn(usize) -> Option<Span>,
+        copies_fields: bool,
+        out: &mut Assembly,
+    ) {
         for (row, at) in places {
-            out.spans[at] = match stretch.as_ref().and_then(|span_of| span_of(row)) {
-                Some(span) => span,
-                None => self.make_plainly(rows, row, copies_fields, out),
-            };
+            out.spans[at] = find(row).unwrap_or_else(|| self.make_plainly(rows, row, copies_fields, out));
         }
     }
 

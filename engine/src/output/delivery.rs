@@ -3,9 +3,11 @@
 use crate::format::parquet::{concatenate, io_error};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use tenon_model::Upload;
+
+const COPY_BYTES: usize = 256 << 10;
 
 /// The finished pieces of one output, in order. Each is a whole file in itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,7 +60,8 @@ impl Delivery {
             [_, _, ..] if self.is_parquet => {
                 concatenate(&self.empty, self.pieces.iter().map(StagedPiece::open), out).map_err(io_error)
             }
-            [first, later @ ..] => io::copy(&mut first.open()?, out).and_then(|_| self.append_rows(later, out)),
+            [first, later @ ..] => io::copy(&mut BufReader::with_capacity(COPY_BYTES, first.open()?), out)
+                .and_then(|_| self.append_rows(later, out)),
         }
     }
 
@@ -66,7 +69,7 @@ impl Delivery {
         pieces.iter().try_for_each(|piece| {
             let mut file = piece.open()?;
             file.seek(SeekFrom::Start(self.empty.len() as u64))?;
-            io::copy(&mut file, out).map(drop)
+            io::copy(&mut BufReader::with_capacity(COPY_BYTES, file), out).map(drop)
         })
     }
 }

@@ -4,7 +4,7 @@
 //! put together and synced there, and only then is each moved into place by a single rename.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ use tenon_model::{Cannot, Failure, Result};
 
 use super::Delivery;
 use crate::scratch::Scratch;
-use crate::store::{S3_PREFIX, real_path};
+use crate::store::{Appender, S3_PREFIX, real_path};
 
 /// A file or folder that a job will publish.
 pub struct Destination {
@@ -116,19 +116,15 @@ impl Destination {
 
     fn join_pieces(&self, delivery: &Delivery) -> io::Result<()> {
         let ready = self.ready_path();
-        let mut file;
-        match delivery.pieces.as_slice() {
-            // The first piece, which is often the only one, is not copied.
-            [first, later @ ..] if later.is_empty() || !delivery.is_parquet => {
-                file = first.move_to(&ready)?;
-                file.seek(SeekFrom::End(0))?;
-                delivery.append_rows(later, &mut file)?;
-            }
-            _ => {
-                file = File::create(&ready)?;
-                delivery.write_whole(&mut file)?;
-            }
+        // The first piece, which is often the only one, is not copied.
+        let kept = delivery.pieces.split_first().filter(|(_, later)| later.is_empty() || !delivery.is_parquet);
+        let file = kept.map_or_else(|| File::create(&ready), |(first, _)| first.move_to(&ready))?;
+        let mut rest = Appender::at_end(file.try_clone()?)?;
+        match kept {
+            Some((_, later)) => delivery.append_rows(later, &mut rest)?,
+            None => delivery.write_whole(&mut rest)?,
         }
+        rest.finish()?;
         if let Ok(replaced) = fs::metadata(&self.path) {
             file.set_permissions(replaced.permissions())?;
         }

@@ -20,7 +20,7 @@ const BUFFERS: usize = 4;
 const ALIGNMENT: u64 = 4 << 10;
 const STRETCHES_AHEAD: usize = 4;
 
-/// Appends to an empty file, which is whole only after `finish`.
+/// Appends to a file, which is whole only after `finish`.
 pub struct Appender {
     file: File,
     /// How much more goes through the cache.
@@ -39,9 +39,16 @@ struct Direct {
 }
 
 impl Appender {
-    /// About the first `cached_bytes` go through the cache, and so does the rest if the file system has no other way.
+    /// For an empty file. About the first `cached_bytes` go through the cache, and so does the rest if the file system
+    /// has no other way.
     pub fn new(file: File, cached_bytes: u64) -> Self {
         Appender { file, cache_room: cached_bytes - cached_bytes % BUFFER_BYTES as u64, direct: None }
+    }
+
+    /// For a file that already holds something.
+    pub fn at_end(mut file: File) -> io::Result<Self> {
+        let len = file.seek(SeekFrom::End(0))?;
+        Ok(Appender { file, cache_room: len.next_multiple_of(BUFFER_BYTES as u64) - len, direct: None })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -171,8 +178,10 @@ mod tests {
         for len in [0, 1, BUFFER_BYTES, BUFFER_BYTES + 1, 2 * BUFFER_BYTES, bytes.len() - 1] {
             let file = tempfile::NamedTempFile::new().unwrap();
             let mut appender = Appender::new(file.reopen().unwrap(), BUFFER_BYTES as u64 + 5);
-            bytes[..len].chunks(300_001).for_each(|chunk| appender.write_all(chunk).unwrap());
+            bytes[..len / 2].chunks(300_001).for_each(|chunk| appender.write_all(chunk).unwrap());
             appender.finish().unwrap();
+            let mut appender = Appender::at_end(file.reopen().unwrap()).unwrap();
+            appender.write_all(&bytes[len / 2..len]).and_then(|()| appender.finish()).unwrap();
             assert!(std::fs::read(&file).unwrap() == bytes[..len], "{len}");
 
             let stretches = [len / 3..len, 0..len / 2, len..len + 1];

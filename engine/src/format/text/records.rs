@@ -89,6 +89,14 @@ impl<'a> Grid<'a> {
         if self.syntax.dialect.hive_nulls { *value == *HIVE_NULL } else { value.is_empty() }
     }
 
+    /// Whether the fields from `first` to `last` are all there, and mean the same wherever they are copied to.
+    #[inline(never)]
+    fn copies(&self, row: Row, first: usize, last: usize) -> bool {
+        let stretch = || &self.text[self.start_of(row, first)..self.end_of(row, last)];
+        self.field(row, last).is_some()
+            && self.awkward.is_none_or(|[one, other]| memchr::memchr2(one, other, stretch()).is_none())
+    }
+
     fn line(&self, row: Row) -> &'a [u8] {
         &self.text[row.start as usize..self.end_of(row, row.fields as usize - 1)]
     }
@@ -137,14 +145,11 @@ impl Rows for Grid<'_> {
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
         let (field, last) = (self.field_of(first), self.field_of(first) + count - 1);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
+        let (grid, all_copy) = (*self, self.awkward.is_none() && !self.is_padded);
         (in_order && self.syntax.copies_to(dialect)).then_some(move |row: usize| {
-            let row = self.rows[row];
-            if self.is_padded {
-                self.field(row, last)?;
-            }
-            let (start, end) = (self.start_of(row, field), self.end_of(row, last));
-            let holds = |[one, other]: [u8; 2]| memchr::memchr2(one, other, &self.text[start..end]).is_some();
-            (!self.awkward.is_some_and(holds)).then(|| self.span(start, end))
+            let row = grid.rows[row];
+            (all_copy || self.copies(row, field, last))
+                .then(|| grid.span(grid.start_of(row, field), grid.end_of(row, last)))
         })
     }
 
