@@ -9,6 +9,7 @@ use super::probe::{Joiner, Lane};
 use crate::buffer::Buffer;
 use crate::group::Sorter;
 use crate::key::read_instant;
+use crate::memory::prefetch;
 use crate::pipeline::{Crew, Ticket, Turnstile};
 use crate::record::{Block, Record, Span, hash_key, locate_fields};
 use crate::table::{Slot, Table};
@@ -73,6 +74,7 @@ pub fn narrow_candidates(as_of: AsOf, table: &Table, block: &Block, field: usize
                     std::hint::select_unpredictable(is_behind(as_of, times[further - 1], *left), further, *behind);
             }
         }
+        searches.iter().for_each(|(_, _, rows, _, behind)| prefetch(rows, usize::saturating_sub(*behind, 1)));
         for (slot, times, rows, left, behind) in searches.drain(..) {
             *slot = pick(as_of, times, behind, left).map_or(*slot, |at| slot.leading_to(rows[at]));
         }
