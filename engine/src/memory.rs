@@ -39,6 +39,8 @@ pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
     unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
 }
 
+pub const CACHE_LINE: usize = 64;
+
 /// Asks for the cache line of `items[index]`, which need not exist.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {

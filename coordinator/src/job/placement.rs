@@ -133,9 +133,12 @@ impl Placement {
                 }
                 None => self.holding_folder(site, handle)?.to_owned(),
             };
-            let is_one_piece = site.shared().is_none() && spec.tuning.split_size.is_none();
+            let is_usually_one_piece = site.shared().is_none() && spec.tuning.split_size.is_none();
             let is_final = role == Role::Rows
-                && self.destinations.get(&role).is_some_and(|destination| destination.is_folder() || is_one_piece);
+                && self
+                    .destinations
+                    .get(&role)
+                    .is_some_and(|destination| destination.is_folder() || is_usually_one_piece);
             let target = Target::Pieces { folder: site.store.planned(&folder)?, is_final };
             self.folders.insert(role, folder);
             match role {

@@ -20,6 +20,7 @@ pub struct SegmentMaker<'a> {
     scratch: Vec<u8>,
 }
 
+// A plain tag is quicker to match on than one folded into a field.
 #[repr(u8)]
 enum Step<'a> {
     Native(usize),

@@ -14,7 +14,7 @@ use twox_hash::XxHash3_64;
 use super::source::Maker;
 use crate::budget::Budget;
 use crate::buffer::Buffer;
-use crate::memory::prefetch;
+use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::Record;
 use crate::scratch::{TempFolder, temp_failure};
 use crate::store::Appender;
@@ -121,7 +121,7 @@ impl Partitioner<'_> {
         record.append_to(buffer);
         *rows += 1;
         // The processor cannot follow this many streams by itself.
-        (1..=3).for_each(|line| prefetch(buffer, buffer.len() + 64 * line));
+        (1..=3).for_each(|line| prefetch(buffer, buffer.len() + CACHE_LINE * line));
         if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }
 

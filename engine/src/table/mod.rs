@@ -14,12 +14,11 @@ use tenon_model::{Counts, Marks};
 
 pub use self::build::{Built, Limit};
 use crate::key::read_instant;
-use crate::memory::prefetch;
+use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::{Record, Span, hash_key, locate_fields};
 use crate::short::Padded;
 
 const ROW_NUMBER_BYTES: usize = 4;
-const CACHE_LINE: usize = 64;
 /// How many records ahead a probe asks for memory: enough to keep the memory system busy.
 pub const LOOKAHEAD: usize = 24;
 /// The same among the rows of one key.
