@@ -19,7 +19,12 @@ fn main() {
         for action in scheduler.handle(started.elapsed(), event) {
             match action {
                 Action::Launch { attempt, .. } => {
-                    events.push_back(Event::AttemptEnded { attempt, bounds: Bounds::default(), failure: None });
+                    events.push_back(Event::AttemptEnded {
+                        attempt,
+                        bounds: Bounds::default(),
+                        routing_digest: 0,
+                        failure: None,
+                    });
                 }
                 Action::Accept(..) => accepted += 1,
                 _ => {}

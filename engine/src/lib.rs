@@ -7,6 +7,7 @@
 mod budget;
 mod buffer;
 mod content;
+pub mod fault_point;
 mod format;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -32,7 +33,7 @@ pub use content::{ContentCache, Incoming};
 pub use format::parquet::{ColumnType, OutputField, empty_file};
 pub use format::{Locator, Value, check_scan};
 pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_delimiter, parse_quoting};
-pub use join::{NearMiss, filter_words, find_near_misses};
+pub use join::{NearMiss, filter_excludes, filter_words, find_near_misses};
 pub use key::{RuleChain, tolerance};
 pub use output::{
     Completion, Delivery, Destination, Move, ObjectDestination, StagedPiece, Stream, compress, widen_pipe,

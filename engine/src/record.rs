@@ -169,6 +169,8 @@ pub struct Block {
     pub fields: usize,
     /// The hash of each record's key.
     pub hashes: Vec<u64>,
+    /// If the scan asks for it, a number for each record that depends only on the input, however that is cut up.
+    pub row_ids: Vec<u64>,
     /// What reading found: rows read, rejected and blank.
     pub counts: Counts,
     pub rejects: Vec<Reject>,
@@ -190,6 +192,7 @@ impl Block {
         self.bytes.clear();
         self.spans.clear();
         self.hashes.clear();
+        self.row_ids.clear();
         self.counts = Counts::default();
         self.rejects.clear();
     }

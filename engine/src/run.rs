@@ -55,7 +55,7 @@ impl<'a> Context<'a> {
         bounds: &mut Bounds,
     ) -> Result<Outcome> {
         let (crew, mut outcome) = (self.crew(), Outcome::default());
-        let reading = |scan| Reading { proven_start: task.proven_start, ..self.reading(scan, &task.work.splits) };
+
         let chain = |links| {
             let joins = <[Link]>::iter(links).map(|link| &link.join);
             let mut links: Vec<(&Join, Arc<Table>)> = joins.zip(supplies.tables(links)?).collect();
@@ -67,7 +67,7 @@ impl<'a> Context<'a> {
             Step::Probe(links) => {
                 let (joiner, table) = chain(links)?;
                 let scan = &joiner.join.scans[joiner.join.table_side.other()];
-                outcome.marks = Reading { growth: joiner.growth(&table), ..reading(scan) }
+                outcome.marks = Reading { growth: joiner.growth(&table), ..self.reading_splits(scan, task) }
                     .feed(bounds, |source| joiner.probe(&table, source, crew, Pass::First, &mut outcome.tally))?;
             }
             Step::Settle(links, marks) => {
@@ -83,14 +83,16 @@ impl<'a> Context<'a> {
             Step::Exchange(join, plan) => {
                 let joiner = Joiner::new(join, sinks, true);
                 let run = |source: &dyn Source| exchange(self, &joiner, plan, source, task.attempt, &mut outcome);
-                shuffle_file = Some(reading(&join.scans[plan.side]).feed(bounds, run)?);
+                let scan = Scan { identifies_rows: true, ..join.scans[plan.side].clone() };
+                shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
             }
             Step::Reduce(join, pairings) => {
                 reduce(self, &Joiner::new(join, sinks, false), pairings, supplies, &mut outcome.tally)?;
             }
             Step::Scatter(plan) => {
-                let run = |source: &dyn Source| scatter(self, plan, source, sinks, task.attempt, &mut outcome.tally);
-                shuffle_file = Some(reading(&plan.scan).feed(bounds, run)?);
+                let run = |source: &dyn Source| scatter(self, plan, source, sinks, task.attempt, &mut outcome);
+                let scan = Scan { identifies_rows: true, ..plan.scan.clone() };
+                shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
             }
             Step::Sort(plan, partitions) => {
                 let sort = SortTask { context: self, plan, input: supplies, inputs: task.producers.len(), sinks };
@@ -132,6 +134,10 @@ impl<'a> Context<'a> {
             },
         );
         written.map(drop)
+    }
+
+    fn reading_splits<'s>(&'s self, scan: &'s Scan, task: &'s Task) -> Reading<'s> {
+        Reading { proven_start: task.proven_start, ..self.reading(scan, &task.work.splits) }
     }
 
     fn reading<'s>(&'s self, scan: &'s Scan, splits: &'s [Split]) -> Reading<'s> {

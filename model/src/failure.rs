@@ -29,6 +29,8 @@ pub enum FailureKind {
     Unavailable,
     /// These attempts' shuffle files cannot be read, so their tasks must run again.
     ShuffleLost(Vec<AttemptId>),
+    /// A map task that ran again gave other partitions than those that reducers have read. The job must start over.
+    ShuffleDiffers,
     /// The broadcast table does not fit in memory.
     TableTooLarge,
     /// JSON Lines hold a field that the planner has not seen.

@@ -18,6 +18,8 @@ pub struct Scan {
     pub conditions: Vec<Condition>,
     pub key: KeySpec,
     pub segments: Vec<Segment>,
+    /// Give each record a row id, by which a map task routes it and accounts for it.
+    pub identifies_rows: bool,
 }
 
 impl Scan {

@@ -111,12 +111,19 @@ pub struct Exchange {
 /// Which partition a record goes to.
 ///
 /// Keys are hashed over `partitions`. Records with a hot key go to further partitions, numbered from
-/// `partitions`, taking turns among `hot_partitions` of them.
+/// `partitions`: each to one of `hot_partitions`, by the hash of its row id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Routing {
     pub partitions: usize,
     pub hot_keys: Vec<Vec<u8>>,
     pub hot_partitions: usize,
+}
+
+impl Routing {
+    /// With no hot key.
+    pub fn hashed(partitions: usize) -> Self {
+        Routing { partitions, hot_keys: Vec::new(), hot_partitions: 0 }
+    }
 }
 
 /// An exchange's part in keeping rows that cannot match out of the shuffle.

@@ -76,6 +76,8 @@ pub struct Outcome {
     pub marks: Vec<Marks>,
     /// The bytes that an exchange sent to each partition.
     pub partition_bytes: Vec<u64>,
+    /// A fingerprint of which rows went to which partition. Every attempt at a task must give the same.
+    pub routing_digest: u64,
     /// The rows that an exchange saw with each hot key.
     pub hot_rows: Vec<u64>,
     /// The Bloom filter that an exchange made.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table};
+use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table, fault_point};
 use tenon_model::{
     AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Split, Step,
     Task, Upload,
@@ -105,7 +105,10 @@ impl Attempt<'_> {
             }
             _ => self.worker.tables.lock().make_room(self.worker.budget),
         }
+        let is_reduce = !self.task.producers.is_empty();
+        fault_point::reach(if is_reduce { "reduce-starts" } else { "map-starts" });
         let (bounds, mut result) = self.context().run(self.task, &self);
+        fault_point::reach(if is_reduce { "reduce-ends" } else { "map-ends" });
         if let Ok(outcome) = &mut result {
             outcome.tally.traffic.broadcast_bytes = self.broadcast_bytes.into_inner();
             if self.control.check().is_err() {

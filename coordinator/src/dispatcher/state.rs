@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc as blocking;
 use std::time::Duration;
 use tenon_model::{
-    AttemptId, Failure, JobId, Notice, Order, Outcome, Producer, Result, Task, WorkerId, WorkerProfile, WorkerStatus,
+    AttemptId, Failure, FailureKind, JobId, Notice, Order, Outcome, Producer, Result, Task, WorkerId, WorkerProfile,
+    WorkerStatus,
 };
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -165,8 +166,9 @@ impl State {
                     tracing::info!(job = %running.task.job, %attempt, %worker, %failure, "attempt failed");
                     failure.kind.clone()
                 });
+                let routing_digest = result.as_ref().map_or(0, |outcome| outcome.routing_digest);
                 self.results.insert(attempt, (running.task.job, result));
-                self.handle(Event::AttemptEnded { attempt, bounds, failure });
+                self.handle(Event::AttemptEnded { attempt, bounds, routing_digest, failure });
             }
         }
     }
@@ -214,6 +216,10 @@ impl State {
             Action::StageFailed(job, cause) => {
                 let failure = match cause {
                     Cause::Attempt(attempt) => self.results.remove(&attempt).and_then(|(_, result)| result.err()),
+                    Cause::ShuffleDiffers => Some(Failure::new(
+                        FailureKind::ShuffleDiffers,
+                        "a task that ran again partitioned its rows differently; check that the inputs do not change, and otherwise report this",
+                    )),
                     Cause::WorkersKeptDying => {
                         Some(Failure::io("every worker that tried one of the tasks was lost; see the workers' logs"))
                     }

@@ -10,7 +10,7 @@ use tenon_model::{
 
 use super::Run;
 use super::stage::Shuffled;
-use crate::planner::shuffle::{filter_size, partition_count, route};
+use crate::planner::shuffle::{KeyCounts, filter_size, partition_count};
 use crate::planner::tasks::{pack, pairings};
 use crate::planner::{Choice, Estimate, JoinPlanner};
 
@@ -144,9 +144,12 @@ impl Run<'_> {
             .unwrap_or_else(|| partition_count(sizes[table_side], sizes[stream_side], self.capacity));
         let keys_only =
             if join.account == 0 { planner.key_scan(0, stream_side) } else { join.scans[stream_side].clone() };
-        // Copies of an as-of key's rows could not be accounted for, since each finds partners of its own.
-        let spreads = !matches!(join.repeats, Repeats::Nearest(_));
-        let routing = route(&self.site.store, &keys_only, if spreads { &files[stream_side] } else { &[] }, partitions);
+        let streamed_keys = KeyCounts::sample(&self.site.store, &keys_only, &files[stream_side]);
+        let routing = match join.repeats {
+            // Copies of an as-of key's rows could not be accounted for, since each finds partners of its own.
+            Repeats::Nearest(_) => Routing::hashed(partitions),
+            _ => streamed_keys.routing(partitions),
+        };
         if !routing.hot_keys.is_empty() {
             self.explain(format!(
                 "spread {} over {}",
@@ -169,8 +172,14 @@ impl Run<'_> {
             filter: filter_words.map_or(Filter::None, Filter::Build),
         };
         let mut table = self.exchange(&join, building, files, sinks)?;
-        let filter =
-            if table.filter.is_empty() { Filter::None } else { Filter::Apply(std::mem::take(&mut table.filter)) };
+        let filter = match std::mem::take(&mut table.filter) {
+            words if words.is_empty() => Filter::None,
+            words if streamed_keys.filter_pays(&words) => Filter::Apply(words),
+            _ => {
+                self.explain("leave the Bloom filter unused, since nearly all sampled rows pass it".to_owned());
+                Filter::None
+            }
+        };
         let stream =
             self.exchange(&join, Exchange { side: stream_side, routing: routing.clone(), filter }, files, sinks)?;
         self.reduce("join the partitions", &join, routing, [table, stream], sinks)
@@ -183,7 +192,7 @@ impl Run<'_> {
         let size = self.tables.estimate(&check.scans[side], &files[side]);
         let partitions =
             self.spec.tuning.partitions.unwrap_or_else(|| partition_count(size, Estimate::default(), self.capacity));
-        let routing = Routing { partitions, hot_keys: Vec::new(), hot_partitions: 0 };
+        let routing = Routing::hashed(partitions);
         let keys =
             self.exchange(&check, Exchange { side, routing: routing.clone(), filter: Filter::None }, files, &sinks)?;
         let activity = format!("look for repeated keys in {}", self.name_of(&check, side));

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ContentCache, S3_PREFIX, Store, TempFolder};
+use tenon_engine::{Budget, ContentCache, Delivery, S3_PREFIX, Store, TempFolder};
 use tenon_model::{
     Action, CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Piece, Progress, Result, Role, Sinks,
     StoredFile, Tally,
@@ -31,6 +31,9 @@ use crate::planner::{self, Capacity, GroupPlanner, JoinPlanner, Shapes, Tables};
 
 /// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How often a job starts over because a repeated map task gave other partitions.
+const MAX_RESTARTS: u32 = 2;
 
 /// Where jobs run: this process alone, or a cluster.
 pub struct Site {
@@ -92,20 +95,7 @@ impl Site {
         let files: Vec<Vec<StoredFile>> = self
             .remember(handle, "files", || spec.tables.iter().map(|table| self.find_files(&table.inputs)).collect())?;
         let mut placement = Placement::prepare(self, spec, &files, handle)?;
-        let mut attempt = |thorough| {
-            let tables = Tables::inspect(spec, &self.store, &files, thorough, &handle.control);
-            let may_have_more = tables.as_ref().map_or(!thorough, Tables::may_have_more_columns);
-            let result = tables.and_then(|tables| {
-                self.run_inspected(&tables, &mut placement, handle)
-                    .map_err(|failure| checks::with_line_numbers(failure, &tables))
-            });
-            (result, may_have_more)
-        };
-        let result = match attempt(false) {
-            // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
-            (Err(Failure { kind: FailureKind::UnknownField | FailureKind::Usage, .. }), true) => attempt(true).0,
-            (result, _) => result,
-        };
+        let result = self.run_until_settled(spec, &files, &mut placement, handle);
         let stopped = self.dispatcher.end(handle.id());
         if result.is_err() {
             let _ = stopped.recv_timeout(STOP_PATIENCE);
@@ -119,12 +109,42 @@ impl Site {
         placement.publish(self, handle, deliveries)
     }
 
+    /// Plans and runs the job, and starts over if a task shows that the work so far cannot be used.
+    fn run_until_settled(
+        &self,
+        spec: &JobSpec,
+        files: &[Vec<StoredFile>],
+        placement: &mut Placement,
+        handle: &JobHandle,
+    ) -> Result<BTreeMap<Role, Delivery>> {
+        let (mut thorough, mut restarts) = (false, 0);
+        loop {
+            let tables = Tables::inspect(spec, &self.store, files, thorough, &handle.control);
+            let may_have_more = tables.as_ref().map_or(!thorough, Tables::may_have_more_columns);
+            let result = tables.and_then(|tables| {
+                self.run_inspected(&tables, placement, handle)
+                    .map_err(|failure| checks::with_line_numbers(failure, &tables))
+            });
+            match result.as_ref().map_err(|failure| &failure.kind) {
+                // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
+                Err(FailureKind::UnknownField | FailureKind::Usage) if may_have_more => thorough = true,
+                // The map task's own counts and unmatched rows are in doubt too, not only what reducers made of it.
+                Err(FailureKind::ShuffleDiffers) if restarts < MAX_RESTARTS => {
+                    tracing::warn!("a task that ran again partitioned its rows differently, so the job starts over");
+                    restarts += 1;
+                }
+                _ => return result,
+            }
+            handle.report(|report| report.plan.clear());
+        }
+    }
+
     fn run_inspected(
         &self,
         tables: &Tables,
         placement: &mut Placement,
         handle: &JobHandle,
-    ) -> Result<BTreeMap<Role, tenon_engine::Delivery>> {
+    ) -> Result<BTreeMap<Role, Delivery>> {
         let spec = tables.spec;
         handle.report(|report| {
             report.inputs = tables

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tenon_engine::{
     Completion, Delivery, Destination, Move, ObjectDestination, PRIVATE_FOLDER, S3_PREFIX, Scratch, StagedPiece, Store,
-    temp_failure, write_rejects,
+    fault_point, temp_failure, write_rejects,
 };
 use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload};
 
@@ -181,7 +181,9 @@ impl Placement {
         if let Some(shared) = site.shared() {
             shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
         }
+        fault_point::reach("commit-begins");
         commit.carry_out(&site.store, &mut handle.uploads.lock())?;
+        fault_point::reach("commit-ends");
         Ok(Handover {
             _pieces: self.held.filter(|_| !commit.kept.is_empty()),
             deliveries: commit.kept.into_iter().collect(),

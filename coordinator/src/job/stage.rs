@@ -6,6 +6,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use tenon_engine::fault_point;
 use tenon_model::{
     Failure, FileFormat, InputFile, Mode, Outcome, Packing, Progress, Result, Role, Side, Sink, SinkFormat, Sinks,
     Split, Step, TableCounts, Target, Work, counted,
@@ -185,7 +186,11 @@ impl Run<'_> {
                 }
             }
             journal.map_or(Ok(()), |journal| journal.add_winners(job, number, &fresh))?;
+            if !fresh.is_empty() {
+                fault_point::reach("winners-journaled");
+            }
         }
+        fault_point::reach("stage-ends");
         pieces.into_iter().flatten().for_each(|(role, piece)| self.pieces.entry(role).or_default().push(piece));
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tenon_engine::{Effort, Store, filter_words, sample};
+use tenon_engine::{Effort, Sample, Store, filter_excludes, filter_words, sample};
 use tenon_model::{InputFile, MAX_PARTITIONS, ORDER_FIELD, Ranges, Routing, Scan};
 
 use super::strategy::{Capacity, Estimate};
@@ -27,25 +27,46 @@ pub fn partition_count(held: Estimate, streamed: Estimate, capacity: Capacity) -
     (wanted as usize).clamp(1, budget.most_partitions().min(MAX_PARTITIONS))
 }
 
-/// Spreads the keys of a streamed side that would each fill half a partition or more.
-pub fn route(store: &Store, scan: &Scan, files: &[Arc<InputFile>], partitions: usize) -> Routing {
-    let mut sightings: HashMap<Vec<u8>, u64> = HashMap::new();
-    let sample = sample(store, scan, files, HOT_KEY_SAMPLE, 0, |key| *sightings.entry(key.to_vec()).or_default() += 1);
-    let fewest = (sample.rows / (2 * partitions as u64)).max(if sample.share < 1.0 { FEWEST_SIGHTINGS } else { 2 });
-    let mut hot: Vec<(Reverse<u64>, Vec<u8>)> = sightings
-        .into_iter()
-        .filter(|(_, seen)| *seen >= fewest && partitions > 1)
-        .map(|(key, seen)| (Reverse(seen), key))
-        .collect();
-    hot.sort_unstable();
-    hot.truncate(MOST_HOT_KEYS);
-    let hot_rows: u64 = hot.iter().map(|(Reverse(seen), _)| seen).sum();
-    let hot_partitions = (partitions as u64 * hot_rows).div_ceil(sample.rows.max(1)) as usize;
-    Routing { partitions, hot_keys: hot.into_iter().map(|(_, key)| key).collect(), hot_partitions }
+/// How often each key occurs in a sample of the side that will be streamed.
+pub struct KeyCounts {
+    sightings: HashMap<Vec<u8>, u64>,
+    sample: Sample,
+}
+
+impl KeyCounts {
+    pub fn sample(store: &Store, scan: &Scan, files: &[Arc<InputFile>]) -> Self {
+        let mut sightings: HashMap<Vec<u8>, u64> = HashMap::new();
+        let sample =
+            sample(store, scan, files, HOT_KEY_SAMPLE, 0, |key| *sightings.entry(key.to_vec()).or_default() += 1);
+        KeyCounts { sightings, sample }
+    }
+
+    /// Spreads the keys that would each fill half a partition or more.
+    pub fn routing(&self, partitions: usize) -> Routing {
+        let Sample { rows, share, .. } = self.sample;
+        let fewest = (rows / (2 * partitions as u64)).max(if share < 1.0 { FEWEST_SIGHTINGS } else { 2 });
+        let mut hot: Vec<(Reverse<u64>, &Vec<u8>)> = self
+            .sightings
+            .iter()
+            .filter(|(_, seen)| **seen >= fewest && partitions > 1)
+            .map(|(key, seen)| (Reverse(*seen), key))
+            .collect();
+        hot.sort_unstable();
+        hot.truncate(MOST_HOT_KEYS);
+        let hot_rows: u64 = hot.iter().map(|(Reverse(seen), _)| seen).sum();
+        let hot_partitions = (partitions as u64 * hot_rows).div_ceil(rows.max(1)) as usize;
+        Routing { partitions, hot_keys: hot.into_iter().map(|(_, key)| key.clone()).collect(), hot_partitions }
+    }
+
+    /// Whether a Bloom filter drops at least an eighth of the rows. Testing it costs a cache miss for each.
+    pub fn filter_pays(&self, filter: &[u64]) -> bool {
+        let excluded = self.sightings.iter().filter(|(key, _)| filter_excludes(filter, key));
+        8 * excluded.map(|(_, seen)| seen).sum::<u64>() >= self.sightings.values().sum()
+    }
 }
 
 pub fn is_skewed(store: &Store, scan: &Scan, files: &[Arc<InputFile>], capacity: Capacity) -> bool {
-    !route(store, scan, files, 4 * capacity.workers).hot_keys.is_empty()
+    !KeyCounts::sample(store, scan, files).routing(4 * capacity.workers).hot_keys.is_empty()
 }
 
 /// The size of a Bloom filter of the table's keys, if the other side is large enough for one to pay.

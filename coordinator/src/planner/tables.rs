@@ -134,6 +134,7 @@ impl<'a> Tables<'a> {
             conditions,
             key,
             segments,
+            identifies_rows: false,
         }
     }
 

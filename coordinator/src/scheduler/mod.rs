@@ -6,6 +6,7 @@
 //! - a worker runs one attempt at a time;
 //! - a task has one winner, which began exactly where the task before it ended;
 //! - a task starts only while all the shuffle files that it reads are on live workers;
+//! - a lost shuffle file is replaced only by one with the same rows in each partition;
 //! - every job ends, if workers answer or are lost.
 
 mod pool;
@@ -96,7 +97,9 @@ impl Scheduler {
                 self.stop(job);
                 self.jobs.remove(&job);
             }
-            Event::AttemptEnded { attempt, bounds, failure } => self.end_attempt(attempt, bounds, failure),
+            Event::AttemptEnded { attempt, bounds, routing_digest, failure } => {
+                self.end_attempt(attempt, bounds, routing_digest, failure)
+            }
             Event::Tick => self.pool.pardon(now),
         }
         self.launch_waiting();
@@ -156,14 +159,14 @@ impl Scheduler {
         job.stages[attempt.task.stage].stop(attempt.task.index, id).then_some(attempt)
     }
 
-    fn end_attempt(&mut self, id: AttemptId, bounds: Bounds, failure: Option<FailureKind>) {
+    fn end_attempt(&mut self, id: AttemptId, bounds: Bounds, routing_digest: u64, failure: Option<FailureKind>) {
         let Some(Attempt { task, worker, started }) = self.retire(id) else {
             return self.actions.push(Action::Discard(id));
         };
         match failure {
             None | Some(FailureKind::Data) => {
                 self.pool.clear_strikes(worker);
-                let candidate = Candidate { attempt: id, worker, bounds, failed: failure.is_some() };
+                let candidate = Candidate { attempt: id, worker, bounds, routing_digest, failed: failure.is_some() };
                 let took = self.now - started;
                 let rivals = self.stage(task).propose(task.index, candidate, took);
                 self.cancel(rivals);
@@ -189,11 +192,8 @@ impl Scheduler {
                     self.actions.extend([Action::Retry(task.job), Action::Discard(id)]);
                 }
             }
-            Some(
-                FailureKind::Usage | FailureKind::Unavailable | FailureKind::TableTooLarge | FailureKind::UnknownField,
-            ) => {
-                self.fail(task.job, Cause::Attempt(id));
-            }
+            // No other attempt would do better.
+            Some(_) => self.fail(task.job, Cause::Attempt(id)),
         }
     }
 
@@ -201,8 +201,10 @@ impl Scheduler {
     fn judge(&mut self, mut task: TaskId) {
         while let Some((attempt, verdict)) = self.stage(task).judge(task.index) {
             match verdict {
-                Verdict::Won(ended) => {
-                    self.actions.push(Action::Accept(task.job, Winner { index: task.index, attempt, ended }))
+                Verdict::Won(winner) => self.actions.push(Action::Accept(task.job, winner)),
+                Verdict::Differs => {
+                    self.actions.push(Action::Discard(attempt));
+                    return self.fail(task.job, Cause::ShuffleDiffers);
                 }
                 Verdict::WonAgain | Verdict::BeganElsewhere => self.actions.push(Action::Discard(attempt)),
                 Verdict::Failed => return self.fail(task.job, Cause::Attempt(attempt)),

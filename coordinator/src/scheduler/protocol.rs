@@ -35,6 +35,7 @@ pub struct Winner {
     pub index: usize,
     pub attempt: AttemptId,
     pub ended: u64,
+    pub routing_digest: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,7 @@ pub enum Event {
     AttemptEnded {
         attempt: AttemptId,
         bounds: Bounds,
+        routing_digest: u64,
         failure: Option<FailureKind>,
     },
     Tick,
@@ -82,6 +84,8 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Attempt(AttemptId),
+    /// A map task ran again, and its partitions differ from those of its winner.
+    ShuffleDiffers,
     WorkersKeptDying,
     NoWorkers,
 }

@@ -35,13 +35,16 @@ pub struct World {
     sound: HashMap<AttemptId, TaskId>,
     pub ended: BTreeMap<u64, Result<(), Cause>>,
     pub launches: usize,
+    /// What attempts report from now on.
+    pub routing_digest: u64,
 }
 
 impl World {
     pub fn new(workers: u64, most_failures: u32) -> World {
         let scheduler = Scheduler::new(Policy { most_failures, worker_wait: WORKER_WAIT }, 1);
         let (now, no_workers, jobs, sound, ended) = Default::default();
-        let mut world = World { scheduler, now, workers: no_workers, jobs, sound, ended, launches: 0 };
+        let mut world =
+            World { scheduler, now, workers: no_workers, jobs, sound, ended, launches: 0, routing_digest: 1 };
         (0..workers).for_each(|worker| world.join(worker));
         world
     }
@@ -81,7 +84,8 @@ impl World {
         if failure.is_none() && began.is_none_or(|began| began == start) {
             self.sound.insert(attempt, task);
         }
-        self.tell(Event::AttemptEnded { attempt, bounds: Bounds { began, ended: start + SPLIT }, failure });
+        let bounds = Bounds { began, ended: start + SPLIT };
+        self.tell(Event::AttemptEnded { attempt, bounds, routing_digest: self.routing_digest, failure });
     }
 
     pub fn finish(&mut self, worker: u64) {

@@ -34,6 +34,8 @@ struct Task {
     candidate: Option<Candidate>,
     /// The first one's rows and counts have been taken. A later one only replaces its shuffle file.
     winner: Option<AttemptId>,
+    /// The winner's. A later attempt may replace its shuffle file only if it has the same.
+    routing_digest: u64,
     /// The worker that has the winner's shuffle file.
     holder: Option<WorkerId>,
     proven_start: Option<u64>,
@@ -46,13 +48,15 @@ pub struct Candidate {
     pub attempt: AttemptId,
     pub worker: WorkerId,
     pub bounds: Bounds,
+    pub routing_digest: u64,
     pub failed: bool,
 }
 
 pub enum Verdict {
-    /// With where it ended.
-    Won(u64),
+    Won(Winner),
     WonAgain,
+    /// It ran again and sent rows elsewhere, so its file cannot be combined with what was made from the winner's.
+    Differs,
     /// It guessed wrong, which is nobody's fault. The task runs again from the proven offset.
     BeganElsewhere,
     Failed,
@@ -91,7 +95,8 @@ impl Stage {
     }
 
     /// Returns whether it is the task's first winner.
-    fn crown(&mut self, Winner { index, attempt, ended }: Winner) -> bool {
+    fn crown(&mut self, Winner { index, attempt, ended, routing_digest }: Winner) -> bool {
+        self.tasks[index].routing_digest = routing_digest;
         if self.shape.follows.get(index + 1) == Some(&true) {
             self.tasks[index + 1].proven_start = Some(ended);
         }
@@ -166,13 +171,14 @@ impl Stage {
         if candidate.failed {
             return Some((candidate.attempt, Verdict::Failed));
         }
+        let Candidate { attempt, bounds: Bounds { ended, .. }, routing_digest, .. } = candidate;
+        if task.winner.is_some() && task.routing_digest != routing_digest {
+            return Some((attempt, Verdict::Differs));
+        }
         task.holder = Some(candidate.worker).filter(|_| self.shape.leaves_shuffle_files);
         self.available += 1;
-        let Candidate { attempt, bounds: Bounds { ended, .. }, .. } = candidate;
-        Some((
-            attempt,
-            if self.crown(Winner { index, attempt, ended }) { Verdict::Won(ended) } else { Verdict::WonAgain },
-        ))
+        let winner = Winner { index, attempt, ended, routing_digest };
+        Some((attempt, if self.crown(winner) { Verdict::Won(winner) } else { Verdict::WonAgain }))
     }
 
     /// Queues a task, unless another of its attempts is still running.

@@ -32,6 +32,19 @@ fn only_the_lost_shuffle_files_are_made_again() {
 }
 
 #[test]
+fn a_shuffle_file_that_is_made_again_differently_is_never_read() {
+    let mut world = World::new(2, 8);
+    world.submit(1, &[2, 3]);
+    world.finish(0);
+    world.finish(1);
+    world.kill(1);
+    world.finish(0);
+    world.routing_digest += 1;
+    world.finish(0);
+    assert_eq!((world.ended[&1], world.task_of(0)), (Err(Cause::ShuffleDiffers), None));
+}
+
+#[test]
 fn one_damaged_shuffle_file_condemns_all_of_its_workers() {
     let mut world = World::new(1, 2);
     world.submit(1, &[5, 1]);

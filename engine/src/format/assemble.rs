@@ -75,6 +75,7 @@ pub struct Assembler<'a> {
     careful: Vec<(usize, SegmentMaker<'a>)>,
     plain: Vec<(usize, SegmentMaker<'a>)>,
     kept: Vec<u32>,
+    row_ids: Vec<u64>,
     scratch: Vec<u8>,
     sortable: Buffer,
     /// Since the last `finish`. A reader adds the rows that it finds malformed itself.
@@ -96,6 +97,7 @@ impl<'a> Assembler<'a> {
             careful,
             plain,
             kept: Vec::new(),
+            row_ids: Vec::new(),
             scratch: Vec::new(),
             sortable: Buffer::default(),
             rejects: Vec::new(),
@@ -128,6 +130,9 @@ impl<'a> Assembler<'a> {
             self.kept.push(row as u32);
         }
         out.spans.truncate(first_span + self.kept.len() * stride);
+        if scan.identifies_rows {
+            self.row_ids.extend(self.kept.iter().map(|&row| rows.position(row as usize).0));
+        }
         for (field, segment) in &mut self.plain {
             let places =
                 self.kept.iter().enumerate().map(|(nth, &row)| (row as usize, first_span + nth * stride + *field));
@@ -146,6 +151,7 @@ impl<'a> Assembler<'a> {
         }
         block.fields = self.scan.fields();
         block.hash_keys();
+        std::mem::swap(&mut block.row_ids, &mut self.row_ids);
         block.counts.filtered = std::mem::take(&mut self.filtered);
         block.counts.rejected = self.rejects.len() as u64;
         block.counts.read = block.counts.rejected + block.hashes.len() as u64;

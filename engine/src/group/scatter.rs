@@ -1,6 +1,6 @@
 //! The map side of a group or a sort.
 
-use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Ranges, Reduction, Result, Scatter, Tally};
+use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, Tally};
 
 use super::combine::{PartialFold, PartialHead};
 use crate::output::{OpenSinks, Writer};
@@ -8,7 +8,7 @@ use crate::pipeline::{Source, Turnstile};
 use crate::record::{Block, Record};
 use crate::run::Context;
 use crate::short::Padded;
-use crate::shuffle::{Partitioner, ShuffleFile, ShuffleWriter, partition_of};
+use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
 
 /// More partial aggregates than this would fall out of the processor's cache.
 const MOST_PARTIAL_BYTES: u64 = 24 << 20;
@@ -25,7 +25,7 @@ pub fn scatter(
     source: &dyn Source,
     sinks: &OpenSinks,
     attempt: AttemptId,
-    tally: &mut Tally,
+    outcome: &mut Outcome,
 ) -> Result<ShuffleFile> {
     let (crew, budget) = (context.crew(), context.budget);
     let router = Router::new(&plan.ranges);
@@ -40,25 +40,35 @@ pub fn scatter(
             )),
             Some(Reduction::Pipe(_)) | None => Combiner::None,
         };
-        (combiner, file.partitioner(), Writer::new(sinks, Some(&turns)), Tally::default())
+        (combiner, file.partitioner(), Writer::new(sinks, Some(&turns)), Tally::default(), RoutingDigest::default())
     };
-    let states = crew.for_each_block(source, new_state, |(combiner, partitioner, writer, tally), block, ticket| {
+    let states = crew.for_each_block(source, new_state, |state, block, ticket| {
+        let (combiner, partitioner, writer, tally, digest) = state;
         plan.account.inspect(|&account| count_rows(block, account, tally));
         writer.begin_block(plan.scan.table, block);
-        let mut send = |hash: u64, record: Record| router.send(hash, record, partitioner);
+        // What a combiner sends depends on the blocks, so the digest is of the rows that go into it.
+        for ((hash, record), &row_id) in block.records().zip(&block.row_ids) {
+            let partition = router.partition(hash, record);
+            digest.add(partition, row_id, hash);
+            if matches!(combiner, Combiner::None) {
+                partitioner.push(partition, record)?;
+            }
+        }
+        let send = |hash: u64, record: Record| partitioner.push(router.partition(hash, record), record);
         match combiner {
-            Combiner::None => block.records().try_for_each(|(hash, record)| send(hash, record))?,
+            Combiner::None => {}
             Combiner::Head(head, count) => head.add(block, *count, send)?,
             Combiner::Fold(fold) => fold.add(block, send)?,
         }
         if sinks.is_empty() { Ok(()) } else { writer.end_block(ticket) }
     })?;
-    for (combiner, mut partitioner, _, counted) in states {
+    for (combiner, mut partitioner, _, counted, digest) in states {
         if let Combiner::Fold(mut fold) = combiner {
-            fold.flush(|hash, record| router.send(hash, record, &mut partitioner))?;
+            fold.flush(|hash, record| partitioner.push(router.partition(hash, record), record))?;
         }
         partitioner.finish()?;
-        tally.merge(counted);
+        digest.add_to(&mut outcome.routing_digest);
+        outcome.tally.merge(counted);
     }
     file.finish(Some(attempt))
 }
@@ -90,8 +100,8 @@ impl<'a> Router<'a> {
     }
 
     #[inline(always)]
-    fn send(&self, hash: u64, record: Record, partitioner: &mut Partitioner) -> Result<()> {
-        let partition = match self.ranges {
+    fn partition(&self, hash: u64, record: Record) -> usize {
+        match self.ranges {
             Ranges::Hashed(count) => partition_of(hash, 0, *count),
             Ranges::Bounded(bounds) => {
                 let (order, ours) = (record.field(ORDER_FIELD), record.padded(ORDER_FIELD).front());
@@ -102,7 +112,6 @@ impl<'a> Router<'a> {
                     below
                 }
             }
-        };
-        partitioner.push(partition, record)
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::memory::prefetch;
+use crate::record::hash_key;
 use crate::table::{LOOKAHEAD, home};
 
 /// Lets through about 1% of the keys that are not in the filter.
@@ -30,6 +31,11 @@ pub fn insert(words: &[AtomicU64], hashes: &[u64]) {
 #[inline(always)]
 pub fn prefetch_ahead<W>(words: &[W], hashes: &[u64], index: usize) {
     hashes.get(index + LOOKAHEAD).inspect(|&&hash| prefetch(words, home(hash, words.len())));
+}
+
+/// Whether the filter proves that `key` was not put in it.
+pub fn filter_excludes(words: &[u64], key: &[u8]) -> bool {
+    !may_hold(words, hash_key(key))
 }
 
 #[inline(always)]

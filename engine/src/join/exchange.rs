@@ -1,5 +1,8 @@
-//! The map side of a shuffle. Where a record goes depends only on the input, never on timing, so a task that
-//! runs again fills its partitions with the same records.
+//! The map side of a shuffle.
+//!
+//! Where a record goes is a pure function of the row and the plan. It must not depend on how the input is cut into
+//! blocks, which varies with a worker's memory and threads: a task that runs again on another worker has to fill each
+//! partition with the same rows, since some reducers have read its first attempt and others will read its second.
 
 use std::sync::atomic::AtomicU64;
 
@@ -8,13 +11,11 @@ use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
 
 use super::bloom;
 use super::probe::Joiner;
+use crate::fault_point;
 use crate::pipeline::{Source, Turnstile};
-use crate::record::{Block, hash_key};
+use crate::record::hash_key;
 use crate::run::Context;
-use crate::shuffle::{ShuffleFile, ShuffleWriter, partition_of};
-
-/// The rows that a filter is tried on before it is applied to a block.
-const FILTER_TRIAL_ROWS: usize = 64;
+use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
 
 pub fn exchange(
     context: &Context,
@@ -36,13 +37,15 @@ pub fn exchange(
     };
     let writer = ShuffleWriter::create(context.temp, partitions + hot_partitions, context.budget)?;
     let turns = Turnstile::default();
-    let new_state = || (joiner.lane(None, &turns), writer.partitioner(), vec![0; hot_keys.len()]);
-    let states = context.crew().for_each_block(source, new_state, |(lane, partitioner, hot_rows), block, ticket| {
+    let filtering = !to_apply.is_empty();
+    let hot_level = u32::from(fault_point::is_armed("misroute-hot-keys"));
+    let new_state =
+        || (joiner.lane(None, &turns), writer.partitioner(), vec![0; hot_keys.len()], RoutingDigest::default());
+    let states = context.crew().for_each_block(source, new_state, |state, block, ticket| {
+        let (lane, partitioner, hot_rows, digest) = state;
         joiner.begin_block(plan.side, block, lane);
         bloom::insert(&to_build, &block.hashes);
-        let filtering = filter_pays(to_apply, block);
-        let mut hot_turn =
-            block.hashes.iter().take(8).fold(ticket.number, |sum, hash| sum.wrapping_add(*hash)) as usize >> 1;
+
         for (index, (hash, record)) in block.records().enumerate() {
             if filtering {
                 bloom::prefetch_ahead(to_apply, &block.hashes, index);
@@ -51,31 +54,27 @@ pub fn exchange(
                 joiner.note_unmatched(plan.side, hash, record, lane, ticket)?;
                 continue;
             };
+            let row_id = block.row_ids[index];
             let partition = match hot.find(hash, |&index| hot_keys[index] == key) {
                 None => partition_of(hash, 0, partitions),
                 Some(&index) => {
                     hot_rows[index] += 1;
-                    hot_turn += 1;
-                    partitions + hot_turn % hot_partitions
+                    partitions + partition_of(row_id, hot_level, hot_partitions)
                 }
             };
+            digest.add(partition, row_id, hash);
             partitioner.push(partition, record)?;
         }
         joiner.end_block(lane, ticket)
     })?;
 
     outcome.hot_rows = vec![0; hot_keys.len()];
-    for (lane, partitioner, hot_rows) in states {
+    for (lane, partitioner, hot_rows, digest) in states {
+        digest.add_to(&mut outcome.routing_digest);
         lane.finish_into(&mut outcome.tally, &mut Vec::new())?;
         partitioner.finish()?;
         outcome.hot_rows.iter_mut().zip(hot_rows).for_each(|(all, rows)| *all += rows);
     }
     outcome.filter = to_build.into_iter().map(AtomicU64::into_inner).collect();
     writer.finish(Some(attempt))
-}
-
-/// A test costs a cache miss for every row, which is wasted where nearly all of them pass.
-fn filter_pays(words: &[u64], block: &Block) -> bool {
-    let trial = block.hashes.iter().step_by(block.hashes.len() / FILTER_TRIAL_ROWS + 1);
-    !words.is_empty() && 8 * trial.clone().filter(|&&hash| !bloom::may_hold(words, hash)).count() >= trial.count()
 }

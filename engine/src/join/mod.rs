@@ -8,7 +8,7 @@ mod probe;
 mod reduce;
 mod settle;
 
-pub use bloom::filter_words;
+pub use bloom::{filter_excludes, filter_words};
 pub(crate) use exchange::exchange;
 pub use hints::{NearMiss, find_near_misses};
 pub(crate) use probe::{Joiner, Pass};

@@ -1,11 +1,13 @@
 //! Shuffle files: records in partitions, on their way to the tasks that will join or sort them.
 
+mod digest;
 mod file;
 mod source;
 mod stored;
 
+pub(crate) use digest::RoutingDigest;
 pub use file::ShuffleFile;
-pub(crate) use file::{Frame, Partitioner, ShuffleWriter, lost, seal};
+pub(crate) use file::{Frame, ShuffleWriter, lost, seal};
 pub(crate) use source::{FrameSource, decode};
 pub use source::{Frames, Maker, Partitions};
 pub use stored::StoredFrames;

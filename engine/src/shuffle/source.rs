@@ -35,7 +35,7 @@ impl<'a> FrameSource<'a> {
         FrameSource { frames: Mutex::new(frames), fields, progress, counts_rows: false }
     }
 
-    /// Has blocks say how many rows were read. Those of a shuffle file have been counted on their way in.
+    /// Has blocks count and identify their rows. Those of a shuffle file have been counted on their way in.
     pub fn counting_rows(self) -> Self {
         FrameSource { counts_rows: true, ..self }
     }
@@ -64,7 +64,12 @@ impl Reader for FrameReader<'_, '_> {
         block.fields = self.source.fields;
         decode(&block.bytes, block.fields, &mut block.spans).ok_or_else(|| lost(self.maker, "it is damaged"))?;
         block.hash_keys();
-        block.counts.read = if self.source.counts_rows { block.hashes.len() as u64 } else { 0 };
+        if self.source.counts_rows {
+            block.counts.read = block.hashes.len() as u64;
+            // A frame ends in its checksum, which identifies it wherever it is read.
+            let frame_id = block.bytes.last_chunk().map_or(0, |checksum| u64::from_le_bytes(*checksum));
+            block.row_ids.extend((0..block.counts.read).map(|index| frame_id.wrapping_add(index)));
+        }
         Ok(())
     }
 }
