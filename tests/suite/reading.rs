@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::harness::{Folder, table};
+use crate::harness::{Folder, gzip, table};
 
 const CLEAN: &str = "id,name,town\n1,Zoë,Oslo\n2,Ann,Rome\n";
 
@@ -20,12 +20,6 @@ fn reads_as_clean(name: &str, content: impl AsRef<[u8]>, options: &str) {
 #[track_caller]
 fn is_refused(content: impl AsRef<[u8]>, options: &str, code: i32, causes: &[&str]) {
     with_towns("a.csv", content).refuses(&format!("a.csv towns.csv {options}"), code, causes);
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
 }
 
 #[test]

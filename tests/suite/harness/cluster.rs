@@ -75,13 +75,20 @@ impl Cluster {
     }
 
     pub fn add_worker(&mut self, options: &str) {
+        let threads = if options.contains("--threads") { "" } else { "--threads 1" };
         self.started += 1;
         let name = format!("worker{}", self.started);
         self.workers.push(Process::start(
             &self.folder,
             &name,
-            &format!("tenon worker --threads 1 --temp-dir {name} {options}"),
+            &format!("tenon worker {threads} --temp-dir {name} {options}"),
         ));
+    }
+
+    /// The worker that has stopped at the armed fault point, once one has.
+    pub fn held_worker(&self) -> &Process {
+        let id = self.wait_until_held();
+        self.workers.iter().find(|worker| worker.child.id() == id).unwrap()
     }
 
     /// Kills the coordinator and starts another at its address.

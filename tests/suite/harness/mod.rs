@@ -2,6 +2,7 @@
 
 mod cluster;
 mod in_process;
+pub mod parquet;
 
 use std::fs;
 use std::io::Write;
@@ -18,6 +19,8 @@ pub use self::in_process::run_in_process;
 /// Options that must not change a result.
 const WAYS: [&str; 3] = ["", "--strategy broadcast --split-size 5", "--strategy shuffle --split-size 9 --partitions 3"];
 
+const FAULT_POINTS: &str = "fault-points";
+
 pub struct Folder {
     dir: TempDir,
     pub env: Vec<(&'static str, String)>,
@@ -33,7 +36,8 @@ impl Folder {
     pub fn new() -> Folder {
         let dir = TempDir::new().unwrap();
         fs::create_dir(dir.path().join("temp")).unwrap();
-        Folder { dir, env: Vec::new() }
+        let fault_points = dir.path().join(FAULT_POINTS).display().to_string();
+        Folder { dir, env: vec![("TENON_FAULT_POINTS", fault_points)] }
     }
 
     pub fn with(files: &[(&str, &str)]) -> Folder {
@@ -79,6 +83,21 @@ impl Folder {
         children
             .flat_map(|child| if self.path(&child).is_dir() { self.files_under(&child) } else { vec![child] })
             .collect()
+    }
+
+    /// Creates the file that arms a fault point, such as `reduce-starts.2`.
+    pub fn arm(&self, point: &str) {
+        self.write(&format!("{FAULT_POINTS}/{point}"), "");
+    }
+
+    /// The id of the process that has stopped at the armed fault point, once one has.
+    pub fn wait_until_held(&self) -> u32 {
+        let held = self.path(FAULT_POINTS).join("held");
+        wait_for("a process to reach the fault point", || fs::read_to_string(&held).ok()?.parse().ok())
+    }
+
+    pub fn release(&self) {
+        fs::remove_file(self.path(FAULT_POINTS).join("held")).unwrap();
     }
 
     /// Runs a line of shell in which `tenon` is the binary under test.
@@ -165,6 +184,12 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items: Vec<T> = items.into_iter().collect();
     items.sort();
     items
+}
+
+pub fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// A header and `rows` lines made by `line`.

@@ -4,18 +4,18 @@ use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, Int64Array, StringArray};
 use arrow_schema::DataType;
-use parquet::arrow::ArrowWriter;
+
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Map, Value};
 use tenon_model::{Format, Input, JobSpec, Output, Role, TableSpec};
 
 use crate::harness::Folder;
+use crate::harness::parquet::{parquet_with, snappy};
 
 pub type Row = Vec<String>;
 
@@ -117,14 +117,8 @@ fn as_parquet(rows: &[Row]) -> Vec<u8> {
             Arc::new(values.collect::<StringArray>())
         }
     };
-    let batch =
-        RecordBatch::try_from_iter_with_nullable((0..NAMES.len()).map(|index| (NAMES[index], column(index), true)))
-            .unwrap();
-    let properties =
-        WriterProperties::builder().set_max_row_group_row_count(Some(6)).set_compression(Compression::SNAPPY).build();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
-    writer.write(&batch).unwrap();
-    writer.into_inner().unwrap()
+    let columns = (0..NAMES.len()).map(|index| (NAMES[index], column(index))).collect();
+    parquet_with(columns, snappy().set_max_row_group_row_count(Some(6)))
 }
 
 impl Kind {
