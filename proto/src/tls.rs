@@ -3,6 +3,10 @@
 use std::path::Path;
 
 use tenon_model::{Cannot, Failure, Result};
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::token::write_once;
 
@@ -10,7 +14,7 @@ use crate::token::write_once;
 #[derive(Clone)]
 pub struct Identity {
     pub certificate: String,
-    pub(crate) key: String,
+    key: String,
 }
 
 impl Identity {
@@ -34,4 +38,26 @@ impl Identity {
         }
         Identity::read(certificate, key)
     }
+
+    pub(crate) fn server_config(&self) -> Result<ServerConfig> {
+        let configure = || -> Result<_, Box<dyn std::error::Error>> {
+            let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
+            let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+            let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+            Ok(builder.with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?)
+        };
+        configure().map_err(|error| Failure::usage(format!("cannot use the certificate: {error}")))
+    }
+}
+
+/// Adds the remedy to a refusal of what a plain `openssl req -x509` makes: an authority's certificate, with no names.
+pub(crate) fn with_certificate_advice(cause: String) -> String {
+    if !["CaUsedAsEndEntity", "not valid for any names"].iter().any(|refusal| cause.contains(refusal)) {
+        return cause;
+    }
+    format!(
+        "{cause}; a server's certificate must name its host and must not be an authority's. Make one with the \
+         coordinator's --tls-self-signed HOST, or give `openssl req -x509` the options \
+         -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:HOST,IP:ADDRESS"
+    )
 }

@@ -2,16 +2,21 @@
 //! timeouts, and windows too narrow for a shuffle.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
+
+use futures::StreamExt;
 
 use tenon_model::{Cannot, Failure, Result, quoted};
 use tokio::sync::mpsc;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server, ServerTlsConfig};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 
 use crate::convert::{explain, status_of};
 use crate::{Identity, Token};
@@ -29,6 +34,7 @@ const STREAM_WINDOW: u32 = 4 << 20;
 /// Far wider than a stream's, or one unread stream would block the others on its connection.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const FRAME_BYTES: u32 = 512 << 10;
+const MAX_HANDSHAKES: usize = 1024;
 
 /// A channel that signs its requests.
 pub type Connection = InterceptedService<Channel, Token>;
@@ -104,25 +110,23 @@ impl Remote {
 pub struct Listener {
     incoming: TcpIncoming,
     server: Server,
+    /// tonic's own TLS offers only HTTP/2, which shuts out the clients of the web page that offer only HTTP/1.1.
+    tls: Option<ServerConfig>,
     pub address: SocketAddr,
 }
 
 impl Listener {
     /// Without an identity, only loopback is allowed, unless `plaintext` says otherwise.
     pub fn bind(address: SocketAddr, identity: Option<&Identity>, plaintext: bool) -> Result<Listener> {
-        let mut server = Server::builder()
+        let server = Server::builder()
             .http2_keepalive_interval(Some(PING_EVERY))
             .http2_keepalive_timeout(Some(PING_PATIENCE))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
-        if let Some(Identity { certificate, key }) = identity {
-            let tls = ServerTlsConfig::new()
-                .identity(tonic::transport::Identity::from_pem(certificate, key))
-                .timeout(CONNECT_PATIENCE);
-            server = server
-                .tls_config(tls)
-                .map_err(|error| Failure::usage(format!("cannot use the certificate: {}", explain(&error))))?;
+        let mut tls = identity.map(Identity::server_config).transpose()?;
+        if let Some(tls) = &mut tls {
+            tls.alpn_protocols.push(b"h2".to_vec());
         } else if !address.ip().is_loopback() && !plaintext {
             return Err(Failure::usage(format!(
                 "listening on {address} would expose the token and the data; give --tls-cert and --tls-key, or --plaintext on a trusted network"
@@ -130,16 +134,31 @@ impl Listener {
         }
         // The server's own nodelay setting does not reach sockets that it is handed.
         let incoming = TcpIncoming::bind(address).cannot("listen on", address)?.with_nodelay(Some(true));
-        Ok(Listener { address: incoming.local_addr().cannot("listen on", address)?, incoming, server })
+        Ok(Listener { address: incoming.local_addr().cannot("listen on", address)?, incoming, server, tls })
     }
 
-    /// For browsers, which speak HTTP/2 only over TLS.
-    pub fn with_http1(self) -> Listener {
+    /// For browsers, probes and scrapers.
+    pub fn with_http1(mut self) -> Listener {
+        if let Some(tls) = &mut self.tls {
+            tls.alpn_protocols.push(b"http/1.1".to_vec());
+        }
         Listener { server: self.server.accept_http1(true), ..self }
     }
 
     pub async fn serve(mut self, routes: Routes) -> Result<()> {
-        let served = self.server.add_routes(routes).serve_with_incoming(self.incoming).await;
+        let router = self.server.add_routes(routes);
+        let served = match self.tls.map(Arc::new).map(TlsAcceptor::from) {
+            None => router.serve_with_incoming(self.incoming).await,
+            Some(acceptor) => {
+                let handshakes = self.incoming.map(move |socket| {
+                    let handshake = socket.map(|socket| acceptor.accept(socket));
+                    async { tokio::time::timeout(CONNECT_PATIENCE, handshake.ok()?).await.ok()?.ok() }
+                });
+                // A client whose handshake fails is told why by TLS itself.
+                let streams = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(std::future::ready);
+                router.serve_with_incoming(streams.map(std::io::Result::Ok)).await
+            }
+        };
         served.map_err(|error| Failure::io(format!("cannot serve: {}", explain(&error))))
     }
 }

@@ -11,6 +11,7 @@ use tenon_model::{
 };
 use tonic::{Code, Status};
 
+use crate::tls::with_certificate_advice;
 use crate::v1;
 
 /// A plain value that travels as an enum of the protos.
@@ -104,7 +105,7 @@ pub fn status_of(failure: Failure) -> Status {
 /// What a failed call to `peer` means to the caller.
 pub fn failure_of(status: &Status, peer: &str) -> Failure {
     match (status.code(), status.source()) {
-        (_, Some(cause)) => Failure::io(format!("cannot reach {peer}: {}", explain(cause))),
+        (_, Some(cause)) => Failure::io(format!("cannot reach {peer}: {}", with_certificate_advice(explain(cause)))),
         (Code::InvalidArgument | Code::NotFound | Code::AlreadyExists, _) => Failure::usage(status.message()),
         (Code::Aborted, _) => Failure::new(FailureKind::Unavailable, status.message()),
         _ => Failure::io(format!("{peer}: {}", status.message())),
