@@ -10,7 +10,7 @@ const TASKS: usize = 100_000;
 const WORKERS: u64 = 1000;
 
 fn main() {
-    let mut scheduler = Scheduler::new(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
+    let mut scheduler = Scheduler::new(Policy::LOCAL, 1);
     let mut events: VecDeque<Event> = (0..WORKERS).map(|worker| Event::WorkerJoined(WorkerId(worker))).collect();
     let shape = StageShape { follows: vec![false; TASKS], reads: Vec::new(), leaves_shuffle_files: true };
     events.push_back(Event::StageAdded(JobId(1), shape, Vec::new()));

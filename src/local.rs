@@ -1,7 +1,7 @@
 //! A run on this machine: the cluster's planner, scheduler and worker, joined by channels instead of gRPC.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
@@ -12,10 +12,11 @@ use crate::files::ClientOutput;
 use crate::session::Session;
 
 pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) -> Result<()> {
-    let stream = session.outputs.get(&Role::Rows).and_then(ClientOutput::stream).cloned();
-    // A second attempt would meet the same disk, and would repeat the rows already streamed.
-    let dispatcher = Dispatcher::spawn(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
-    let kind = SiteKind::Local { streams: stream.is_some() };
+    let streams: BTreeMap<Role, Arc<Stream>> =
+        session.outputs.iter().filter_map(|(&role, output)| Some((role, output.stream()?.clone()))).collect();
+    let stream = streams.get(&Role::Rows).cloned();
+    let dispatcher = Dispatcher::spawn(Policy::LOCAL, 1);
+    let kind = SiteKind::Local { streams };
     let site = Site { store: resources.store.clone(), dispatcher, temp: resources.temp.clone(), kind };
 
     let worker = Worker::local(resources, stream);

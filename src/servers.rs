@@ -11,7 +11,7 @@ use tenon_worker::{Membership, Relay};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
-use crate::args::{CoordinatorArgs, LogFormat, WorkerArgs};
+use crate::args::{BUILD, CoordinatorArgs, LogFormat, WorkerArgs};
 use crate::signals::Interrupts;
 
 /// A worker that starts beside its coordinator gives it this long to make the token.
@@ -29,6 +29,12 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         listen: args.listen,
         plaintext: args.server.plaintext,
         worker_wait: Duration::from_secs(args.worker_wait.into()),
+        task_timeout: if args.task_timeout == 0 {
+            Duration::MAX
+        } else {
+            Duration::from_secs(args.task_timeout.into())
+        },
+        build: BUILD,
     };
     until_interrupted(|stop| tenon_coordinator::serve(settings, stop)).await
 }
@@ -48,12 +54,11 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         listen: args.listen,
         advertise: args.advertise,
         health_listen: args.health_listen,
+        build: BUILD,
         plaintext: args.server.plaintext,
     };
-    let store = match &args.data_root {
-        Some(root) => Store::confined_to(root, &[])?,
-        None => Store::relayed(Arc::new(Relay::new(membership.coordinator.connection(&membership.token)))),
-    };
+    let store = args.data_root.as_ref().map_or(Ok(Store::unconfined()), |root| Store::confined_to(root, &[]))?;
+    let store = store.with_relay(Arc::new(Relay::new(membership.coordinator.connection(&membership.token))));
     let temp = args.machine.temp_folder();
     let resources = args.machine.resources(store, temp.clone(), args.allow_reducers);
     let result = until_interrupted(|drain| tenon_worker::run(resources, membership, drain)).await;

@@ -1,8 +1,10 @@
 //! What a coordinator must not forget: its jobs, their scratch folders, the winners of their tasks, and commits.
 //!
 //! Requests, results and commits are kept in formats that outlast a release (protobuf and JSON). The rest only
-//! saves work: it is in the task model's own format, and another version of Tenon does that work again.
+//! saves work: it is in the task model's own format, and another build of Tenon does that work again.
 
+use std::fs::{DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenon_model::{Cannot, Failure, JobId, JobStatus, Result, Upload, Work};
-use tenon_proto::{VERSION, pack, unpack, v1};
+use tenon_proto::{pack, unpack, v1};
 
 use crate::dispatcher::Accepted;
 use crate::job::Commit;
@@ -33,6 +35,8 @@ pub struct Journal {
     database: Mutex<Connection>,
     /// It is on disk, so that a successor can resume its jobs.
     pub is_durable: bool,
+    /// Identifies the layout of the task model, here and on the wire.
+    pub build: &'static str,
 }
 
 /// A job as the journal has it.
@@ -49,17 +53,17 @@ pub struct Entry {
 
 impl Journal {
     /// Without a folder, the journal lasts as long as the process.
-    pub fn open(folder: Option<&Path>) -> Result<Journal> {
-        let Some(folder) = folder else { return Self::prepare(Connection::open_in_memory(), false).map_err(unusable) };
-        std::fs::create_dir_all(folder).cannot("use the state folder", folder.display())?;
+    pub fn open(folder: Option<&Path>, build: &'static str) -> Result<Journal> {
+        let Some(folder) = folder else {
+            return Self::prepare(Connection::open_in_memory(), false, build).map_err(unusable);
+        };
+        let path = create_private_file(folder).cannot("use the state folder", folder.display())?;
         let journal =
-            Self::prepare(Connection::open(folder.join("journal.sqlite")), true).map_err(|error| {
-                match error.sqlite_error_code() {
-                    Some(ErrorCode::DatabaseBusy) => {
-                        Failure::io(format!("another coordinator is using the state in {}", folder.display()))
-                    }
-                    _ => unusable(error),
+            Self::prepare(Connection::open(path), true, build).map_err(|error| match error.sqlite_error_code() {
+                Some(ErrorCode::DatabaseBusy) => {
+                    Failure::io(format!("another coordinator is using the state in {}", folder.display()))
                 }
+                _ => unusable(error),
             })?;
         match journal.with(|database| database.pragma_query_value(None, "user_version", |row| row.get(0)))? {
             FORMAT_VERSION => Ok(journal),
@@ -70,7 +74,11 @@ impl Journal {
         }
     }
 
-    fn prepare(database: rusqlite::Result<Connection>, is_durable: bool) -> rusqlite::Result<Journal> {
+    fn prepare(
+        database: rusqlite::Result<Connection>,
+        is_durable: bool,
+        build: &'static str,
+    ) -> rusqlite::Result<Journal> {
         let database = database?;
         database.busy_timeout(std::time::Duration::from_secs(1))?;
         // The exclusive lock, which the first write takes for good, keeps a second coordinator out.
@@ -80,7 +88,7 @@ impl Journal {
             database.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT_VERSION}"))?;
         }
         database.execute_batch("COMMIT")?;
-        Ok(Journal { database: Mutex::new(database), is_durable })
+        Ok(Journal { database: Mutex::new(database), is_durable, build })
     }
 
     /// Runs `statements` as one transaction.
@@ -149,13 +157,13 @@ impl Journal {
     ) -> Result<T> {
         let query = "SELECT value FROM memos WHERE job = ? AND name = ? AND version = ?";
         let known: Option<Vec<u8>> = self.with(|database| {
-            database.query_row(query, params![key(job), name, VERSION], |row| row.get(0)).optional()
+            database.query_row(query, params![key(job), name, self.build], |row| row.get(0)).optional()
         })?;
         if let Some(value) = known.and_then(|bytes| unpack(&bytes).ok()) {
             return Ok(value);
         }
         let value = find()?;
-        self.execute("REPLACE INTO memos VALUES (?, ?, ?, ?)", params![key(job), name, VERSION, &pack(&value)[..]])?;
+        self.execute("REPLACE INTO memos VALUES (?, ?, ?, ?)", params![key(job), name, self.build, &pack(&value)[..]])?;
         Ok(value)
     }
 
@@ -166,7 +174,7 @@ impl Journal {
         }
         let mut hasher = blake3::Hasher::new();
         // Tasks share their plan, which can be large, and differ in what they read.
-        hasher.update(VERSION.as_bytes()).update(&pack(&tasks.first()));
+        hasher.update(self.build.as_bytes()).update(&pack(&tasks.first()));
         tasks.iter().for_each(|work| _ = hasher.update(&pack(&(&work.splits, work.step.reads(1)))));
         let (fingerprint, place) = (hasher.finalize(), params![key(job), stage as i64]);
         let outcomes: Vec<Vec<u8>> = self.with(|database| {
@@ -224,6 +232,19 @@ impl Journal {
                 .try_for_each(|&old| database.execute("DELETE FROM jobs WHERE id = ?", [key(old)]).map(drop))
         })
     }
+}
+
+/// The journal holds paths, commands and keys from the data. SQLite gives new files beside it the same permissions.
+fn create_private_file(folder: &Path) -> std::io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let path = folder.join("journal.sqlite");
+    File::options().append(true).create(true).mode(0o600).open(&path)?;
+    for existing in [path.clone(), folder.join("journal.sqlite-wal")].iter().filter(|file| file.exists()) {
+        if let Err(error) = std::fs::set_permissions(existing, Permissions::from_mode(0o600)) {
+            tracing::warn!(%error, "cannot make {} private", existing.display());
+        }
+    }
+    Ok(path)
 }
 
 fn key(job: JobId) -> i64 {

@@ -16,6 +16,7 @@ use crate::record::Block;
 #[derive(Default)]
 pub struct Control {
     cancelled: AtomicBool,
+    progressed: AtomicBool,
     bytes_read: AtomicU64,
     on_upload: OnceLock<Box<dyn Fn(Upload) + Send + Sync>>,
 }
@@ -25,8 +26,27 @@ impl Control {
         self.cancelled.store(true, Ordering::Relaxed);
     }
 
+    /// For a thread that has done some work and is about to do more. Fails if the task is cancelled.
     pub fn check(&self) -> Result<()> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(Failure::cancelled()) } else { Ok(()) }
+        self.note_progress();
+        if self.is_cancelled() { Err(Failure::cancelled()) } else { Ok(()) }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn note_progress(&self) {
+        // Reading first keeps the cache line shared among the threads.
+        if !self.progressed.load(Ordering::Relaxed) {
+            self.progressed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether any thread has done some work since the last call.
+    pub fn take_progress(&self) -> bool {
+        self.progressed.swap(false, Ordering::Relaxed)
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -70,12 +90,16 @@ pub struct Ticket<'a> {
 }
 
 impl Ticket<'_> {
-    /// Fails if the block's work is no longer wanted.
+    /// For a thread that has done some work and is about to do more. Fails if that is no longer wanted.
     pub fn check(&self) -> Result<()> {
-        if self.first_failed.load(Ordering::Relaxed) < self.number {
-            return Err(Failure::cancelled());
-        }
-        self.control.check()
+        self.control.note_progress();
+        self.check_while_waiting()
+    }
+
+    /// The same, but it does not count as progress.
+    pub fn check_while_waiting(&self) -> Result<()> {
+        let is_unwanted = self.first_failed.load(Ordering::Relaxed) < self.number || self.control.is_cancelled();
+        if is_unwanted { Err(Failure::cancelled()) } else { Ok(()) }
     }
 }
 
@@ -107,7 +131,7 @@ impl Turnstile {
         }
         let mut guard = self.sleepers.lock();
         while !arrived() {
-            ticket.check()?;
+            ticket.check_while_waiting()?;
             self.moved.wait_for(&mut guard, Self::LOOK_FOR_FAILURE);
         }
         Ok(())

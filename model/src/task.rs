@@ -27,6 +27,7 @@ pub enum Notice {
         attempt: AttemptId,
         upload: Upload,
     },
+    /// Sent only while the attempt is getting on, so silence shows that it is stuck.
     Progress {
         attempt: AttemptId,
         bytes: u64,

@@ -27,9 +27,6 @@ pub mod v1 {
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// A worker and its coordinator exchange the task model as it is, so they must be of one version.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
 pub fn pack(value: &impl Serialize) -> Bytes {
     postcard::to_stdvec(value).expect("the task model has no type that postcard cannot write").into()
 }

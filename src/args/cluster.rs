@@ -133,6 +133,9 @@ pub struct CoordinatorArgs {
     /// How long a job waits while there is no worker
     #[arg(long, value_name = "SECONDS", env = "TENON_WORKER_WAIT", default_value_t = 60)]
     pub worker_wait: u32,
+    /// How long a task may make no progress before it runs elsewhere; 0 for no limit
+    #[arg(long, value_name = "SECONDS", env = "TENON_TASK_TIMEOUT", default_value_t = 600)]
+    pub task_timeout: u32,
     #[command(flatten)]
     pub server: ServerArgs,
     /// If the certificate and key files are missing, make a self-signed pair for these host names

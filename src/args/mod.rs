@@ -16,6 +16,9 @@ pub use self::job::JobArgs;
 use self::join::JoinArgs;
 pub use self::machine::MachineArgs;
 
+/// The version and a hash of the source, as `build.rs` makes it.
+pub const BUILD: &str = env!("TENON_BUILD");
+
 const EXAMPLES: &str = "\
 Joins large tables fast, changes no value, and accounts for every row.
 
@@ -26,7 +29,7 @@ Examples:
   tenon worker --coordinator http://127.0.0.1:7070 --data-root /data";
 
 #[derive(Parser)]
-#[command(name = "tenon", version, about = EXAMPLES, max_term_width = 110)]
+#[command(name = "tenon", version = BUILD, about = EXAMPLES, max_term_width = 110)]
 #[command(after_help = "Exit codes: 0 done, 1 I/O or the cluster failed, 2 wrong usage, 3 bad data or a failed check.")]
 pub struct Cli {
     #[command(subcommand)]

@@ -36,7 +36,7 @@ impl Running {
             (task.attempt, task.job, Arc::<Control>::default(), CancellationToken::new());
         let (begun, uploads) = mpsc::unbounded_channel();
         control.on_upload(move |upload| drop(begun.send(upload)));
-        let shared = (worker.clone(), control.clone(), Waiter::new(cancelled.clone()));
+        let shared = (worker.clone(), control.clone(), Waiter::new(cancelled.clone(), control.clone()));
         let thread = tokio::task::spawn_blocking(move || {
             let ((worker, control, waiter), task) = (&shared, &task);
             Attempt {
@@ -58,8 +58,9 @@ impl Running {
         self.cancelled.cancel();
     }
 
-    pub fn progress(&self) -> Notice {
-        Notice::Progress { attempt: self.id, bytes: self.control.bytes_read() }
+    /// `None` if it has done nothing since the last call.
+    pub fn progress(&self) -> Option<Notice> {
+        self.control.take_progress().then(|| Notice::Progress { attempt: self.id, bytes: self.control.bytes_read() })
     }
 
     /// Must not be called again once it has given the end.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tenon_engine::ContentCache;
+use tenon_engine::{ContentCache, Control};
 use tenon_model::{Failure, InputFile, Peer, Result, StoredFile};
 use tenon_proto::v1::FetchBroadcastRequest;
 use tenon_proto::v1::cluster_client::ClusterClient;
@@ -23,11 +23,12 @@ const MOST_PEER_CONNECTIONS: usize = 128;
 pub struct Waiter {
     pub runtime: Handle,
     cancelled: CancellationToken,
+    control: Arc<Control>,
 }
 
 impl Waiter {
-    pub fn new(cancelled: CancellationToken) -> Self {
-        Waiter { runtime: Handle::current(), cancelled }
+    pub fn new(cancelled: CancellationToken, control: Arc<Control>) -> Self {
+        Waiter { runtime: Handle::current(), cancelled, control }
     }
 
     pub fn wait<T>(
@@ -36,6 +37,7 @@ impl Waiter {
         explain: impl Fn(&Status) -> Failure,
     ) -> Result<T> {
         let answer = self.runtime.block_on(self.cancelled.run_until_cancelled(call));
+        self.control.note_progress();
         answer.ok_or_else(Failure::cancelled)?.map_err(|status| explain(&status))
     }
 }

@@ -88,7 +88,7 @@ impl Worker {
                 Some(current) => tokio::select! {
                     order = orders.recv() => order,
                     () = tokio::time::sleep(PROGRESS_EVERY) => {
-                        notify(current.progress());
+                        current.progress().into_iter().for_each(&notify);
                         continue;
                     }
                     notice = current.next_notice() => {

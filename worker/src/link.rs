@@ -9,7 +9,7 @@ use tenon_model::{Failure, Notice, Peer, Result};
 use tenon_proto::v1::AttachRequest;
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::shuffle_server::ShuffleServer;
-use tenon_proto::{Identity, Listener, MOST_MESSAGE_BYTES, Remote, Token, VERSION, failure_of, pack, unpack};
+use tenon_proto::{Identity, Listener, MOST_MESSAGE_BYTES, Remote, Token, failure_of, pack, unpack};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -39,11 +39,13 @@ pub struct Membership {
     pub health_listen: Option<SocketAddr>,
     pub identity: Option<Identity>,
     pub plaintext: bool,
+    /// Must be the coordinator's.
+    pub build: &'static str,
 }
 
 /// Works until it is refused, or until `drain` is cancelled and the coordinator has no more need of it.
 pub async fn run(resources: Resources, membership: Membership, drain: CancellationToken) -> Result<()> {
-    let Membership { coordinator, token, authority, listen, advertise, health_listen, identity, plaintext } =
+    let Membership { coordinator, token, authority, listen, advertise, health_listen, identity, plaintext, build } =
         membership;
     // The coordinator hands this certificate to the other workers, so TLS between them needs no set-up.
     let makes_its_own = identity.is_none() && coordinator.uses_tls();
@@ -83,7 +85,7 @@ pub async fn run(resources: Resources, membership: Membership, drain: Cancellati
     };
     let routes = Routes::new(health_service.clone())
         .add_service(ShuffleServer::with_interceptor(ShuffleService::new(worker.clone()), token.guard()));
-    let link = Link { worker, coordinator, token, health, drain };
+    let link = Link { worker, coordinator, token, health, drain, build };
     tokio::select! {
         served = listener.serve(routes) => served,
         served = probes => served,
@@ -97,6 +99,7 @@ struct Link {
     token: Token,
     health: HealthReporter,
     drain: CancellationToken,
+    build: &'static str,
 }
 
 impl Link {
@@ -126,7 +129,7 @@ impl Link {
 
     async fn attach(&self) -> Result<Parting, Status> {
         let (notices, outgoing) = mpsc::unbounded_channel();
-        let _ = notices.send(AttachRequest { version: VERSION.to_owned(), body: pack(&self.worker.profile()) });
+        let _ = notices.send(AttachRequest { version: self.build.to_owned(), body: pack(&self.worker.profile()) });
         let notify = |notice: Notice| drop(notices.send(AttachRequest { version: String::new(), body: pack(&notice) }));
         let mut client =
             ClusterClient::new(self.coordinator.connection(&self.token)).max_decoding_message_size(MOST_MESSAGE_BYTES);
@@ -142,6 +145,8 @@ impl Link {
                 let _ = orders.send(order);
             }
             drop(orders);
+            // An attempt that is stuck keeps the worker from attaching again, and probes should see that.
+            self.health.set_service_status("", ServingStatus::NotServing).await;
             std::future::pending().await
         };
         let announce_drain = async {

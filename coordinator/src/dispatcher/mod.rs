@@ -80,8 +80,17 @@ impl Dispatcher {
     /// Runs until the last handle and the last worker link are dropped.
     pub fn spawn(policy: Policy, first_attempt: u64) -> Self {
         let (messages, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(State::new(Scheduler::new(policy, first_attempt)).run(inbox));
+        tokio::spawn(State::new(Scheduler::new(policy, first_attempt), policy.task_timeout).run(inbox));
         Dispatcher { messages, next_worker: Arc::new(AtomicU64::new(1)), policy }
+    }
+
+    /// Returns only if the dispatcher's task has panicked, after which no job can make progress.
+    pub async fn stopped(&self) {
+        self.messages.closed().await;
+    }
+
+    pub fn crash() -> Failure {
+        Failure::io("the scheduler has crashed; please report this")
     }
 
     pub fn attach(&self, profile: WorkerProfile) -> (WorkerLink, mpsc::UnboundedReceiver<Order>) {

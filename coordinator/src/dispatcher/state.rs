@@ -6,6 +6,7 @@ use crate::scheduler::{Action, Cause, Event, Scheduler, StageShape, TaskId};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc as blocking;
 use std::time::Duration;
+use tenon_engine::fault_point;
 use tenon_model::{
     AttemptId, Failure, FailureKind, JobId, Notice, Order, Outcome, Producer, Result, Task, WorkerId, WorkerProfile,
     WorkerStatus,
@@ -24,6 +25,7 @@ pub(super) struct State {
     results: HashMap<AttemptId, (JobId, Result<Box<Outcome>>)>,
     stopping: Vec<(JobId, blocking::Sender<()>)>,
     since: Instant,
+    task_timeout: Duration,
 }
 
 #[derive(Default)]
@@ -37,10 +39,11 @@ struct Running {
     worker: WorkerId,
     task: TaskId,
     started: Duration,
+    last_progress: Duration,
 }
 
 impl State {
-    pub(super) fn new(scheduler: Scheduler) -> State {
+    pub(super) fn new(scheduler: Scheduler, task_timeout: Duration) -> State {
         State {
             scheduler,
             workers: BTreeMap::new(),
@@ -49,6 +52,7 @@ impl State {
             results: HashMap::new(),
             stopping: Vec::new(),
             since: Instant::now(),
+            task_timeout,
         }
     }
 
@@ -63,6 +67,8 @@ impl State {
                 },
                 _ = ticks.tick() => {
                     self.jobs.keys().for_each(|&job| self.tell(job, Update::Stalled(self.workers.is_empty())));
+                    assert!(!fault_point::is_armed("dispatcher-panics"));
+                    self.give_up_stuck_workers();
                     self.handle(Event::Tick);
                 }
             }
@@ -137,6 +143,16 @@ impl State {
         }
     }
 
+    /// A thread that hangs cannot be cancelled. Once disconnected, its worker attaches again only if the attempt ends.
+    fn give_up_stuck_workers(&mut self) {
+        let now = self.since.elapsed();
+        let stuck = self.running.values().filter(|running| now - running.last_progress > self.task_timeout);
+        for Running { worker, task, .. } in stuck.copied().collect::<Vec<_>>() {
+            tracing::warn!(job = %task.job, %worker, "a task has made no progress within --task-timeout");
+            self.receive(Message::Lost(worker));
+        }
+    }
+
     fn offer_held_files(&mut self, worker: WorkerId) {
         let holds = &self.workers[&worker].0.holds;
         if !holds.is_empty() {
@@ -152,9 +168,9 @@ impl State {
                 running(attempt).inspect(|running| self.tell(running.task.job, Update::UploadBegun(upload)));
             }
             Notice::Progress { attempt, bytes } => {
-                if let Some(Running { task, .. }) = running(attempt)
-                    && self.jobs.get(&task.job).is_some_and(|job| task.stage + 1 == job.stages.len())
-                {
+                let Some(current @ Running { task, .. }) = running(attempt) else { return };
+                self.running.insert(attempt, Running { last_progress: self.since.elapsed(), ..current });
+                if self.jobs.get(&task.job).is_some_and(|job| task.stage + 1 == job.stages.len()) {
                     self.tell(task.job, Update::Progress(task.index, bytes));
                 }
             }
@@ -173,7 +189,7 @@ impl State {
         }
     }
 
-    fn record(&self, Running { worker, task, started }: Running, succeeded: bool) {
+    fn record(&self, Running { worker, task, started, .. }: Running, succeeded: bool) {
         let record = AttemptRecord {
             stage: task.stage,
             task: task.index,
@@ -198,7 +214,8 @@ impl State {
                 let number =
                     self.jobs[&job].stages[..stage].iter().map(|earlier| earlier.tasks.len()).sum::<usize>() + index;
                 tracing::debug!(%job, stage, task = index, %attempt, %worker, "launch");
-                self.running.insert(attempt, Running { worker, task, started: self.since.elapsed() });
+                let started = self.since.elapsed();
+                self.running.insert(attempt, Running { worker, task, started, last_progress: started });
                 self.order(
                     worker,
                     Order::Run(Task { job, stage, index, number, attempt, work, proven_start, producers }),
@@ -220,9 +237,9 @@ impl State {
                         FailureKind::ShuffleDiffers,
                         "a task that ran again partitioned its rows differently; check that the inputs do not change, and otherwise report this",
                     )),
-                    Cause::WorkersKeptDying => {
-                        Some(Failure::io("every worker that tried one of the tasks was lost; see the workers' logs"))
-                    }
+                    Cause::WorkersKeptDying => Some(Failure::io(
+                        "every worker that tried one of the tasks was lost, or made no progress within --task-timeout; see the logs",
+                    )),
                     Cause::NoWorkers => None,
                 };
                 self.tell(job, Update::Ended(Err(failure.unwrap_or_else(no_workers))));

@@ -235,7 +235,7 @@ impl Site {
     fn wait_for_workers(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Capacity> {
         let since = Instant::now();
         loop {
-            let workers = self.dispatcher.workers().blocking_recv().map_err(|_| Failure::cancelled())?;
+            let workers = self.dispatcher.workers().blocking_recv().map_err(|_| Dispatcher::crash())?;
             if matches!(&spec.action, Action::Group(group) if group.reducer.is_some())
                 && workers.iter().any(|worker| !worker.profile.runs_programs)
             {

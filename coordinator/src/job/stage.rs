@@ -8,12 +8,12 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use tenon_engine::fault_point;
 use tenon_model::{
-    Failure, FileFormat, InputFile, Mode, Outcome, Packing, Progress, Result, Role, Side, Sink, SinkFormat, Sinks,
-    Split, Step, TableCounts, Target, Work, counted,
+    FileFormat, InputFile, Mode, Outcome, Packing, Progress, Result, Role, Side, Sink, SinkFormat, Sinks, Split, Step,
+    TableCounts, Target, Work, counted,
 };
 
 use super::{Run, SiteKind};
-use crate::dispatcher::{Accepted, Stage, Update};
+use crate::dispatcher::{Accepted, Dispatcher, Stage, Update};
 use crate::planner::tasks::{split_files, task_bytes};
 
 const LOOK_FOR_CANCEL: Duration = Duration::from_millis(20);
@@ -170,7 +170,7 @@ impl Run<'_> {
                 self.handle.control.check()?;
                 match updates.recv_timeout(LOOK_FOR_CANCEL) {
                     Err(RecvTimeoutError::Timeout) => {}
-                    received => break received.map_err(|_| Failure::cancelled())?,
+                    received => break received.map_err(|_| Dispatcher::crash())?,
                 }
             };
             // Whatever has piled up shares one write to the journal.

@@ -11,6 +11,13 @@ pub struct Policy {
     pub most_failures: u32,
     /// How long a job waits while there is no worker.
     pub worker_wait: Duration,
+    /// How long an attempt may go without progress before its worker is given up.
+    pub task_timeout: Duration,
+}
+
+impl Policy {
+    /// A second attempt would meet the same disk and repeat the rows already streamed, and a reader may pause for ever.
+    pub const LOCAL: Policy = Policy { most_failures: 1, worker_wait: Duration::MAX, task_timeout: Duration::MAX };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

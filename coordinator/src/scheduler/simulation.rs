@@ -41,7 +41,7 @@ pub struct World {
 
 impl World {
     pub fn new(workers: u64, most_failures: u32) -> World {
-        let scheduler = Scheduler::new(Policy { most_failures, worker_wait: WORKER_WAIT }, 1);
+        let scheduler = Scheduler::new(Policy { most_failures, worker_wait: WORKER_WAIT, ..Policy::LOCAL }, 1);
         let (now, no_workers, jobs, sound, ended) = Default::default();
         let mut world =
             World { scheduler, now, workers: no_workers, jobs, sound, ended, launches: 0, routing_digest: 1 };

@@ -5,7 +5,7 @@ use std::pin::Pin;
 
 use tenon_model::{JobId, WorkerProfile, quoted};
 use tenon_proto::v1::cluster_server::Cluster;
-use tenon_proto::{CHUNK_BYTES, Streamed, VERSION, pack, stream_from_thread, unpack, v1};
+use tenon_proto::{CHUNK_BYTES, Streamed, pack, stream_from_thread, unpack, v1};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
@@ -21,10 +21,11 @@ impl Cluster for Service {
         let caller = request.remote_addr();
         let mut notices = request.into_inner();
         let hello = notices.message().await?.unwrap_or_default();
-        if hello.version != VERSION {
+        let build = self.registry.shared.journal.build;
+        if hello.version != build {
             let theirs = quoted(&hello.version);
             return Err(Status::failed_precondition(format!(
-                "it is version {theirs} and the coordinator is {VERSION}; run one version everywhere"
+                "it is version {theirs} and the coordinator is {build}; run one version everywhere"
             )));
         }
         let mut profile: WorkerProfile = unpack(&hello.body)?;

@@ -46,6 +46,9 @@ pub struct Settings {
     pub identity: Option<Identity>,
     pub plaintext: bool,
     pub worker_wait: Duration,
+    pub task_timeout: Duration,
+    /// What workers must be.
+    pub build: &'static str,
 }
 
 type Answer<T> = Result<tonic::Response<T>, Status>;
@@ -59,22 +62,28 @@ struct Service {
 pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
     let store = Store::confined_to(&settings.data_root, &settings.s3_prefixes)?;
     let listener = Listener::bind(settings.listen, settings.identity.as_ref(), settings.plaintext)?;
-    let web_listener =
-        match Listener::bind(settings.http.unwrap_or(USUAL_HTTP), settings.identity.as_ref(), settings.plaintext) {
-            Err(failure) if settings.http.is_none() => {
-                tracing::warn!("no web page: {failure}; choose an address with --http");
-                None
-            }
-            bound => Some(bound?.with_http1()),
-        };
+    let web_address = settings.http.unwrap_or(USUAL_HTTP);
+    let web_listener = match Listener::bind(web_address, settings.identity.as_ref(), settings.plaintext) {
+        Err(failure) if settings.http.is_none() => {
+            tracing::warn!("no web page: {failure}; choose an address with --http");
+            None
+        }
+        bound => Some(bound?.with_http1()),
+    };
     let private = store.path(PRIVATE_FOLDER);
-    let (journal, uploads) =
-        (Journal::open(settings.state_dir.as_deref())?, ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES));
+    let (journal, uploads) = (
+        Journal::open(settings.state_dir.as_deref(), settings.build)?,
+        ContentCache::new(private.join("uploads"), UPLOAD_CACHE_BYTES),
+    );
     let shared = Arc::new(Shared { journal, uploads, broadcasts: Default::default() });
     // Counting from the clock keeps attempt ids apart from those of an earlier run.
     let first_attempt = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let dispatcher = Dispatcher::spawn(
-        Policy { most_failures: MOST_FAILURES_OF_A_TASK, worker_wait: settings.worker_wait },
+        Policy {
+            most_failures: MOST_FAILURES_OF_A_TASK,
+            worker_wait: settings.worker_wait,
+            task_timeout: settings.task_timeout,
+        },
         first_attempt,
     );
     let site =
@@ -92,15 +101,19 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
         Some(listener.serve(page.into()).await)
     };
     let served = tokio::select! {
-        Some(served) = serve_page => served,
-        served = listener.serve(service.routes(&settings.token)?) => served,
-        () = service.tidy_forever() => Ok(()),
-        () = stop.cancelled() => Ok(()),
-    };
+            Some(served) = serve_page => served,
+            served = listener.serve(service.routes(&settings.token)?) => served,
+            () = service.tidy_forever() => Ok(()),
+            () = stop.cancelled() => Ok(()),
+    () = service.registry.site.dispatcher.stopped() => Err(Dispatcher::crash()),
+        };
     service.registry.site.temp.remove();
-    if service.registry.shared.journal.is_durable && served.is_ok() {
+    if service.registry.shared.journal.is_durable {
+        if let Err(failure) = &served {
+            tracing::error!(%failure, "stopping");
+        }
         // Unwinding would fail the jobs and remove their folders, which the next coordinator is to take up.
-        std::process::exit(0);
+        std::process::exit(served.is_err().into());
     }
     service.registry.shut_down().await;
     served

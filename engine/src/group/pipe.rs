@@ -56,11 +56,11 @@ pub fn through(
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
             while ended.recv_timeout(LOOK_FOR_CANCEL) == Err(RecvTimeoutError::Timeout) {
-                let _ = ticket.check().inspect_err(|_| kill());
+                let _ = ticket.check_while_waiting().inspect_err(|_| kill());
             }
         });
-        let feeder = scope.spawn(move || feed(sorted, stdin).inspect_err(|_| kill()));
-        let listener = scope.spawn(move || span.in_scope(|| listen(stderr, tally)));
+        let feeder = scope.spawn(move || feed(sorted, stdin, ticket).inspect_err(|_| kill()));
+        let listener = scope.spawn(move || span.in_scope(|| listen(stderr, tally, ticket)));
         let copied = copy_lines(stdout, writer, ticket).inspect_err(|_| kill());
         let [fed, last_words] = [feeder.join().map(|fed| fed.map(|()| String::new())), listener.join().map(Ok)]
             .map(|joined| joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
@@ -73,7 +73,7 @@ pub fn through(
     }
 }
 
-fn feed(sorted: &mut Sorter, mut stdin: ChildStdin) -> Result<()> {
+fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, ticket: &Ticket) -> Result<()> {
     let mut lines = Buffer::default();
     loop {
         let record = sorted.next()?;
@@ -92,6 +92,7 @@ fn feed(sorted: &mut Sorter, mut stdin: ChildStdin) -> Result<()> {
                 written if record.is_none() || written.is_err() => return written.cannot("write to", "the reducer"),
                 _ => lines.clear(),
             }
+            ticket.check()?;
         }
     }
 }
@@ -102,6 +103,7 @@ fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, ticket: &Ticket) -> 
         let start = text.len();
         let count = stdout.read(text.append_room(PIPE_BYTES)).cannot("read from", "the reducer")?;
         text.truncate(start + count);
+        ticket.check()?;
         if count == 0 {
             text.extend(if start > 0 { b"\n" } else { b"" });
             return writer.write_lines(&text, ticket);
@@ -120,9 +122,11 @@ fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, ticket: &Ticket) -> 
 }
 
 /// Logs what the program says, adds up its counters, and returns its last lines for an error message.
-fn listen(stderr: ChildStderr, tally: &mut Tally) -> String {
+fn listen(stderr: ChildStderr, tally: &mut Tally, ticket: &Ticket) -> String {
     let (mut stderr, mut bytes, mut last_words) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
     while (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
+        // As in Hadoop, a program that thinks for long shows by any line here that it is not stuck.
+        let _ = ticket.check();
         let line = printable(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
         let counter = line.strip_prefix("reporter:counter:").and_then(|counter| counter.rsplit_once(','));
         if let Some((name, Ok(amount))) = counter.map(|(name, amount)| (name, amount.trim().parse())) {

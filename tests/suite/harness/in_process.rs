@@ -1,7 +1,6 @@
 //! The planner, the scheduler and the engine without a process around them, for tests that run thousands of jobs.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
@@ -24,7 +23,7 @@ pub fn run_in_process(
 ) -> Result<Report> {
     let _in_runtime = RUNTIME.enter();
     let temp = Arc::new(TempFolder::new(folder.path("temp")));
-    let dispatcher = Dispatcher::spawn(Policy { most_failures: 1, worker_wait: Duration::MAX }, 1);
+    let dispatcher = Dispatcher::spawn(Policy::LOCAL, 1);
     let worker = Worker::local(
         Resources { store: Store::unconfined(), temp: temp.clone(), threads, memory_limit, runs_programs: true },
         None,
