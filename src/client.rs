@@ -88,14 +88,13 @@ impl Client {
         answer.map_err(|status| self.explain(status))?.unwrap_or_default().try_into()
     }
 
-    /// The request's id makes it safe to repeat.
-    pub async fn submit(&self, request: v1::SubmitJobRequest) -> Result<JobStatus> {
+    /// The request's id makes it safe to repeat. Also returns whether an earlier request had made the job.
+    pub async fn submit(&self, request: v1::SubmitJobRequest) -> Result<(JobStatus, bool)> {
         // Only after one answer is a coordinator waited for, and it may die between starting the job and saying so.
         self.workers().await?;
         self.note_answer();
-        self.job(Ok(self
-            .patiently(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner().job))
-            .await?))
+        let answer = self.patiently(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner())).await?;
+        Ok((self.job(Ok(answer.job))?, answer.replayed))
     }
 
     pub async fn get(&self, id: JobId) -> Result<JobStatus> {

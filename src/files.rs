@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_engine::{
-    CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, temp_failure, widen_pipe,
+    CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, commit, temp_failure, widen_pipe,
 };
 use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
 
@@ -117,7 +117,7 @@ impl ClientOutput {
     pub fn deliver(&self, delivery: &Delivery) -> Result<()> {
         match self {
             ClientOutput::Stream(stream) => stream.deliver(delivery),
-            ClientOutput::File(destination) => destination.assemble(delivery)?.carry_out(),
+            ClientOutput::File(destination) => commit(&[destination.assemble(delivery)?], &Store::unconfined()),
         }
     }
 
@@ -145,6 +145,12 @@ pub fn check_distinct(spec: &JobSpec, report: Option<&str>) -> Result<()> {
     let names =
         spec.outputs.values().map(Output::name).chain(report).filter(|name| !is_on_cluster(name) && !is_stream(name));
     Destination::check_distinct(&names.map(|name| (name, PathBuf::from(name))).collect::<Vec<_>>())
+}
+
+/// The names of the outputs that the job itself publishes.
+pub fn published_by_job(spec: &JobSpec) -> Vec<&str> {
+    let paths = spec.outputs.values().filter(|output| spec.mode == Mode::Run && matches!(output, Output::Path(_)));
+    paths.map(Output::name).collect()
 }
 
 fn local_inputs(spec: &JobSpec) -> Vec<PathBuf> {

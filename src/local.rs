@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
+use tenon_engine::Stream;
 use tenon_model::{Failure, JobSpec, JobStatus, Result, Role};
 use tenon_worker::{Resources, Worker};
 
-use crate::files::ClientOutput;
 use crate::session::Session;
 
 pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) -> Result<()> {
@@ -39,13 +39,5 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
         }
     };
     session.status = handle.status.borrow().clone();
-    let handover = result.map_err(Failure::io)??;
-
-    session.progress.clear();
-    let streams: Vec<_> =
-        session.outputs.iter().filter_map(|(&role, output)| Some((role, output.stream()?.clone()))).collect();
-    let deliver = tokio::task::spawn_blocking(move || {
-        streams.iter().try_for_each(|(role, stream)| stream.deliver(&handover.deliveries()[role]))
-    });
-    Session::unless_interrupted(&mut session.interrupts, async { deliver.await.map_err(Failure::io)? }).await
+    result.map_err(Failure::io)?.map(drop)
 }

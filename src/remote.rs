@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Write;
 
-use tenon_engine::{Delivery, Destination, Move, StagedPiece, Store, TempFolder};
+use tenon_engine::{Delivery, Destination, StagedPiece, Store, TempFolder, commit};
 use tenon_model::{Cannot, CopiedFile, Failure, Input, JobId, JobSpec, Progress, Result, Role, StoredFile};
 use tenon_proto::{CHUNK_BYTES, random_text, stream_from_thread, v1};
 use tokio_stream::StreamExt;
@@ -13,6 +13,7 @@ use tonic::Status;
 use crate::client::{Client, Setback};
 use crate::files::{self, ClientOutput};
 use crate::session::Session;
+use crate::terminal;
 
 pub async fn run(
     client: &Client,
@@ -23,7 +24,19 @@ pub async fn run(
 ) -> Result<()> {
     session.progress.show(&Progress { activity: "upload".to_owned(), fraction: 0.0 });
     Session::unless_interrupted(&mut session.interrupts, upload_inputs(client, spec, &session.temp)).await?;
-    session.observe(client.submit(v1::SubmitJobRequest::new(spec, request_id.map_or_else(random_text, Ok)?)).await?);
+    let is_named = request_id.is_some();
+    let (status, replayed) =
+        client.submit(v1::SubmitJobRequest::new(spec, request_id.map_or_else(random_text, Ok)?)).await?;
+    // A random id is replayed only by this command's own retry.
+    session.replayed = replayed && is_named;
+    if session.replayed {
+        session.progress.clear();
+        terminal::note(&format!(
+            "warning: this is a replay of job {}, which has the same request id; nothing is run again, even if its inputs have changed",
+            status.id
+        ));
+    }
+    session.observe(status);
     if detach {
         return Ok(());
     }
@@ -43,7 +56,9 @@ pub async fn run(
         Session::unless_interrupted(&mut session.interrupts, download_outputs(client, id, &session.outputs)).await;
     // If this fails, the outputs expire by themselves.
     let _ = client.files().release(v1::ReleaseRequest { job_id: id.0 }).await;
-    downloaded
+    downloaded.map_err(|failure| {
+        if session.replayed { failure } else { failure.after_publishing(&files::published_by_job(spec)) }
+    })
 }
 
 pub fn request_json(mut spec: JobSpec, request_id: Option<String>) -> Result<String> {
@@ -118,23 +133,23 @@ async fn download_outputs(client: &Client, id: JobId, outputs: &BTreeMap<Role, C
             moves.push(destination.assemble(&download_file(client, id, role, destination).await?)?);
         }
     }
-    moves.iter().try_for_each(Move::carry_out)?;
+    // A stream cannot be taken back, but its failure can still keep the files from being published.
     for (&role, stream) in outputs.iter().filter_map(|(role, output)| Some((role, output.stream()?))) {
-        download(client, v1::DownloadRequest::new(id, role, false), async |chunk| {
+        let written = download(client, v1::DownloadRequest::new(id, role, false), async |chunk| {
             // A full pipe must not keep this thread from answering pings and signals.
             let stream = stream.clone();
             tokio::task::spawn_blocking(move || stream.write(&[], &chunk.data)).await.map_err(Failure::io)?
-        })
-        .await?;
+        });
+        written.await.or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })?;
     }
-    Ok(())
+    commit(&moves, &Store::unconfined())
 }
 
 async fn download_file(client: &Client, id: JobId, role: Role, destination: &Destination) -> Result<Delivery> {
     let (mut delivery, mut current) = (Delivery::default(), None);
     download(client, v1::DownloadRequest::new(id, role, destination.is_folder()), async |chunk| {
         if delivery.pieces.len() <= chunk.part as usize {
-            let path = destination.staging().join(format!("piece-{}", delivery.pieces.len()));
+            let path = destination.staging().path().join(format!("piece-{}", delivery.pieces.len()));
             current = Some(File::create(&path).cannot("write", destination.name())?);
             delivery.pieces.push(StagedPiece { path, bytes: 0, upload: None });
         }

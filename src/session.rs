@@ -14,6 +14,9 @@ use crate::signals::Interrupts;
 use crate::terminal::{self, ProgressLine};
 use crate::{local, remote};
 
+/// The disk space that is set aside for the report before the job runs.
+const REPORT_ROOM: usize = 64 << 10;
+
 /// What a local and a remote run both work with.
 pub struct Session {
     pub outputs: BTreeMap<Role, ClientOutput>,
@@ -22,12 +25,20 @@ pub struct Session {
     pub progress: ProgressLine,
     /// The job as last seen.
     pub status: JobStatus,
+    /// An earlier command with the same request id started the job.
+    pub replayed: bool,
 }
 
 impl Session {
     pub fn observe(&mut self, status: JobStatus) {
         self.progress.show(&status.progress);
         self.status = status;
+    }
+
+    /// The files that exist once the job has succeeded.
+    fn published<'a>(&'a self, spec: &'a JobSpec) -> Vec<&'a str> {
+        let downloaded = self.outputs.iter().filter(|(_, output)| output.stream().is_none());
+        downloaded.map(|(role, _)| spec.outputs[role].name()).chain(files::published_by_job(spec)).collect()
     }
 
     /// Awaits `work`, unless a signal comes first.
@@ -54,13 +65,18 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
         .as_deref()
         .map(|name| ClientOutput::open(name, args.overwrite || is_report(name), &spec))
         .transpose()?;
+    let interrupts = Interrupts::catch()?;
+    if let Some(ClientOutput::File(destination)) = &report {
+        destination.reserve(REPORT_ROOM)?;
+    }
 
     let mut session = Session {
         outputs: BTreeMap::new(),
         temp: args.machine.temp_folder(),
-        interrupts: Interrupts::catch()?,
+        interrupts,
         progress: ProgressLine::new(!args.quiet),
         status: JobStatus::default(),
+        replayed: false,
     };
     let started = std::time::Instant::now();
     let result = execute(args, &mut spec, &mut session).await;
@@ -68,14 +84,24 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
     session.temp.remove();
 
     let reported = report.map_or(Ok(()), |output| {
-        let json = terminal::report_json(&session.status.report, result.as_ref().err());
+        let mut json = terminal::report_json(&session.status.report, result.as_ref().err());
+        if session.replayed {
+            json["replayed"] = true.into();
+        }
         output.deliver(&Delivery {
             empty: format!("{json:#}\n").into_bytes(),
             extension: "json".into(),
             ..Delivery::default()
         })
     });
-    if session.outputs.get(&Role::Rows).and_then(ClientOutput::stream).is_some_and(|stream| stream.is_closed()) {
+    let reported = reported.map_err(|failure| match result {
+        Ok(()) => failure.after_publishing(&session.published(&spec)),
+        Err(_) => failure,
+    });
+    // A reader that has seen enough is no failure, unless it has kept other outputs from being written.
+    let rows_unwanted =
+        session.outputs.get(&Role::Rows).and_then(ClientOutput::stream).is_some_and(|stream| stream.is_closed());
+    if rows_unwanted && (result.is_ok() || spec.outputs.len() == 1) {
         return reported;
     }
     match &result {

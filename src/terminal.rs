@@ -45,7 +45,7 @@ impl ProgressLine {
         let is_new = self.activity != progress.activity;
         self.activity.clone_from(&progress.activity);
         if !self.wanted || progress.activity.is_empty() {
-            return;
+            return self.clear();
         }
         if !std::io::stderr().is_terminal() {
             // A log should say why nothing is happening.

@@ -98,6 +98,7 @@ impl Registry {
             self.shared.journal.end_job(&status, &[])?;
             handle.status.send_replace(status);
         }
+        let commit = commit.filter(|_| handle.status.borrow().state == JobState::Succeeded);
         let handover = commit.map(|commit| (Instant::now(), Arc::new(commit.into_handover(&mut adopted))));
         self.jobs.lock().insert(
             id,
@@ -107,16 +108,22 @@ impl Registry {
     }
 
     /// Blocks until the request is in the journal.
-    pub fn submit(self: &Arc<Self>, request: v1::SubmitJobRequest) -> Result<JobStatus, Status> {
+    pub fn submit(self: &Arc<Self>, request: v1::SubmitJobRequest) -> Result<v1::SubmitJobResponse, Status> {
         let spec = JobSpec::try_from(request.clone()).map_err(status_of)?;
         let claims = planner::check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
         let _admission = self.admission.lock();
         let jobs = self.jobs.lock();
-        let mut with_same_id =
-            jobs.iter().filter(|(_, job)| job.handle.status.borrow().request_id == request.request_id);
+        // A job that has failed gives its id up, so that a scheduler's retry runs.
+        let mut with_same_id = jobs.iter().filter(|(_, job)| {
+            let status = job.handle.status.borrow();
+            status.request_id == request.request_id && matches!(status.state, JobState::Running | JobState::Succeeded)
+        });
         if let Some((id, earlier)) = with_same_id.next().filter(|_| !request.request_id.is_empty()) {
             return match earlier.fingerprint == fingerprint(&request) {
-                true => Ok(earlier.handle.status.borrow().clone()),
+                true => Ok(v1::SubmitJobResponse {
+                    job: Some(earlier.handle.status.borrow().clone().into()),
+                    replayed: true,
+                }),
                 false => Err(Status::already_exists(format!(
                     "the request id belongs to job {id}, which is a different job; choose another"
                 ))),
@@ -142,7 +149,7 @@ impl Registry {
         let status = handle.status.borrow().clone();
         tracing::info!(job = %id, title = ?status.title, "job submitted");
         self.runtime.spawn(self.clone().run(spec, handle, Duration::ZERO));
-        Ok(status)
+        Ok(v1::SubmitJobResponse { job: Some(status.into()), replayed: false })
     }
 
     fn claims_of(&self, spec: &JobSpec) -> Result<Vec<PathBuf>> {

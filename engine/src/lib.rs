@@ -36,7 +36,7 @@ pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_
 pub use join::{NearMiss, filter_excludes, filter_words, find_near_misses};
 pub use key::{RuleChain, tolerance};
 pub use output::{
-    Completion, Delivery, Destination, Move, ObjectDestination, StagedPiece, Stream, compress, widen_pipe,
+    Delivery, Destination, ObjectDestination, Publication, StagedPiece, Stream, commit, compress, widen_pipe,
     write_rejects,
 };
 pub use pipeline::{Control, Crew};

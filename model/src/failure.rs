@@ -38,6 +38,8 @@ pub enum FailureKind {
     /// A reducer program failed. Another attempt may succeed, and the worker is not to blame.
     Program,
     Cancelled,
+    /// Unlike any other failure, it has left some outputs published.
+    PartlyPublished,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +80,16 @@ impl Failure {
         Self::new(FailureKind::Cancelled, "the job was cancelled")
     }
 
+    /// The same failure, given that it came too late to keep these outputs from being published.
+    pub fn after_publishing(self, outputs: &[&str]) -> Self {
+        if outputs.is_empty() {
+            return self;
+        }
+        let message =
+            format!("{}; this may already be published, whole or in part: {}", self.message, outputs.join(", "));
+        Failure { kind: FailureKind::PartlyPublished, message, ..self }
+    }
+
     pub fn at(mut self, table: usize, position: Position) -> Self {
         self.places.extend((position != Position::NONE).then_some(Place::Offset { table, position }));
         self
@@ -92,6 +104,7 @@ impl Failure {
         match self.kind {
             FailureKind::Usage => 2,
             FailureKind::Data => 3,
+            FailureKind::PartlyPublished => 5,
             _ => 1,
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ContentCache, Delivery, S3_PREFIX, Store, TempFolder};
+use tenon_engine::{Budget, ContentCache, Delivery, S3_PREFIX, Store, Stream, TempFolder};
 use tenon_model::{
     Action, CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Piece, Progress, Result, Role, Sinks,
     StoredFile, Tally,
@@ -44,9 +44,9 @@ pub struct Site {
 }
 
 pub enum SiteKind {
-    /// Copies are in the temp folder. With `streams`, the client's rows may go straight to the worker's stream.
+    /// Copies are in the temp folder. The job writes to the `streams` itself.
     Local {
-        streams: bool,
+        streams: BTreeMap<Role, Arc<Stream>>,
     },
     Cluster(Arc<Shared>),
 }

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tenon_engine::{
-    Completion, Delivery, Destination, Move, ObjectDestination, PRIVATE_FOLDER, S3_PREFIX, Scratch, StagedPiece, Store,
-    fault_point, temp_failure, write_rejects,
+    Delivery, Destination, ObjectDestination, PRIVATE_FOLDER, Publication, S3_PREFIX, Scratch, StagedPiece, Store,
+    Stream, commit, fault_point, temp_failure, write_rejects,
 };
 use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload};
 
-use super::{Handover, JobHandle, Run, Site, SiteKind};
+use super::{Handover, JobHandle, Run, Shared, Site, SiteKind};
 
 const HOLDING: &str = "holding";
 
@@ -25,7 +26,7 @@ pub struct Placement {
     folders: BTreeMap<Role, PathBuf>,
 }
 
-/// All that is left to do for a job that has succeeded. Once it is in the journal, recovery only rolls forward.
+/// All that is left to do for a job that has succeeded. Once it is in the journal, recovery carries it out.
 #[derive(Serialize, Deserialize)]
 pub struct Commit {
     /// Side files first.
@@ -34,22 +35,17 @@ pub struct Commit {
     kept: Vec<(Role, Delivery)>,
 }
 
-#[derive(Serialize, Deserialize)]
-enum Publication {
-    File(Move),
-    Objects(Completion),
-}
-
 impl Commit {
     /// Takes the uploads that it completes out of `uploads`. May be repeated after a crash at any point.
     pub fn carry_out(&self, store: &Store, uploads: &mut Vec<Upload>) -> Result<()> {
-        self.steps.iter().try_for_each(|step| match step {
-            Publication::File(file) => file.carry_out(),
-            Publication::Objects(objects) => {
+        commit(&self.steps, store)?;
+        for step in &self.steps {
+            if let Publication::Objects(objects) = step {
                 let winners: HashSet<&str> = objects.uploads.iter().map(|(upload, _)| upload.id.as_str()).collect();
-                objects.carry_out(store).map(|()| uploads.retain(|upload| !winners.contains(upload.id.as_str())))
+                uploads.retain(|upload| !winners.contains(upload.id.as_str()));
             }
-        })
+        }
+        Ok(())
     }
 
     pub fn into_handover(self, adopted: &mut BTreeMap<String, Scratch>) -> Handover {
@@ -64,8 +60,17 @@ impl Site {
         self.store.path(PRIVATE_FOLDER).join("jobs")
     }
 
-    fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Path) -> Result<()> {
-        self.shared().map_or(Ok(()), |shared| shared.journal.add_folder(handle.id(), purpose, folder))
+    fn stream(&self, role: Role) -> Option<&Stream> {
+        if let SiteKind::Local { streams } = &self.kind { streams.get(&role).map(Arc::as_ref) } else { None }
+    }
+
+    fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Scratch) -> Result<()> {
+        let Some(Shared { journal, .. }) = self.shared().map(Arc::as_ref) else { return Ok(()) };
+        journal.add_folder(handle.id(), purpose, folder.path())?;
+        if journal.is_durable {
+            folder.keep_for_successor().cannot("write in", folder.path().display())?;
+        }
+        Ok(())
     }
 }
 
@@ -114,7 +119,7 @@ impl Placement {
         let mut targets = BTreeMap::new();
         for &role in spec.outputs.keys().filter(|_| spec.mode == Mode::Run) {
             let folder = match self.destinations.get(&role) {
-                Some(destination) => destination.staging().to_owned(),
+                Some(destination) => destination.staging().path().to_owned(),
                 None if let Some(prefix) = self
                     .objects
                     .get(&role)
@@ -126,7 +131,7 @@ impl Placement {
                 None if role == Role::Rows
                     && !self.objects.contains_key(&role)
                     && may_stream
-                    && matches!(site.kind, SiteKind::Local { streams: true }) =>
+                    && site.stream(role).is_some() =>
                 {
                     targets.insert(role, Target::Stream);
                     continue;
@@ -159,7 +164,7 @@ impl Placement {
                     .map_err(|error| temp_failure(&parent, &error))
             };
             let held = handle.adopted.lock().remove(HOLDING).map_or_else(make, Ok)?;
-            site.note_folder(handle, HOLDING, held.path())?;
+            site.note_folder(handle, HOLDING, &held)?;
             self.held = Some(held);
         }
         Ok(self.held.as_ref().expect("it was just made").path())
@@ -170,11 +175,16 @@ impl Placement {
         let mut commit = Commit { steps: Vec::new(), kept: Vec::new() };
         for (role, delivery) in deliveries {
             match (self.destinations.get(&role), self.objects.get(&role)) {
-                (Some(file), _) => commit.steps.push(Publication::File(file.assemble(&delivery)?)),
-                (_, Some(object)) => {
-                    commit.steps.push(Publication::Objects(object.assemble(&site.store, &delivery, &handle.control)?))
-                }
+                (Some(file), _) => commit.steps.push(file.assemble(&delivery)?),
+                (_, Some(object)) => commit.steps.push(object.assemble(&site.store, &delivery, &handle.control)?),
                 _ => commit.kept.push((role, delivery)),
+            }
+        }
+        // A stream cannot be taken back, but its failure can still keep the files from being published.
+        for (role, delivery) in &commit.kept {
+            if let Some(stream) = site.stream(*role) {
+                handle.show("", 1.0);
+                stream.deliver(delivery).or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })?;
             }
         }
         handle.control.check()?;

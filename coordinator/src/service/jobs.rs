@@ -20,8 +20,7 @@ impl Jobs for Service {
     type WatchJobStream = Streamed<v1::WatchJobResponse>;
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<v1::SubmitJobResponse> {
-        let job = self.blocking(|service| Ok(service.registry.submit(request.into_inner()))).await??;
-        Ok(Response::new(v1::SubmitJobResponse { job: Some(job.into()) }))
+        self.blocking(|service| Ok(service.registry.submit(request.into_inner()))).await?.map(Response::new)
     }
 
     async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Answer<v1::GetJobResponse> {

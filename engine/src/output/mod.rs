@@ -1,6 +1,7 @@
 //! From records to published files: layouts render rows, writers carry them to an attempt's sinks, and a
 //! finished job's pieces are published.
 
+mod commit;
 mod compress;
 mod delivery;
 mod groups;
@@ -12,12 +13,13 @@ mod sinks;
 mod stream;
 mod writer;
 
+pub use commit::{Publication, commit};
 pub use compress::compress;
 pub use delivery::{Delivery, StagedPiece};
 pub(crate) use layout::Layout;
 pub use objects::{Completion, ObjectDestination};
+pub use publish::Destination;
 pub(crate) use publish::part_name;
-pub use publish::{Destination, Move};
 pub use rejects::write_rejects;
 pub(crate) use sinks::OpenSinks;
 pub use stream::{Stream, widen_pipe};

@@ -1,19 +1,17 @@
-//! All-or-nothing outputs.
+//! Prepares files and folders for the commit.
 //!
-//! Tasks write pieces in a scratch folder beside the output. Once a job has succeeded, every output is first
-//! put together and synced there, and only then is each moved into place by a single rename.
+//! Tasks write pieces in a scratch folder beside the output. Once a job has succeeded, every output is put together
+//! and synced there, so that a single rename can publish it.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 use tenon_model::{Cannot, Failure, Result};
 
 use super::Delivery;
+use super::commit::{Move, Publication};
 use crate::scratch::Scratch;
 use crate::store::{Appender, S3_PREFIX, real_path};
 
@@ -47,6 +45,9 @@ impl Destination {
             };
             let refusal = if inputs.iter().any(holds) {
                 Some("is or holds an input of this job; choose another output".to_owned())
+            } else if is_mount_point(&path) {
+                let remedy = "write to a file or folder inside a mounted folder, such as /out/result/";
+                Some(format!("is a mount point, which no rename can replace; {remedy}"))
             } else if !overwrite {
                 Some("exists; add --overwrite to replace it".to_owned())
             } else if is_folder != existing.is_dir() || !is_folder && !existing.is_file() {
@@ -89,8 +90,17 @@ impl Destination {
         &self.name
     }
 
-    pub fn staging(&self) -> &Path {
-        self.staging.path()
+    pub fn staging(&self) -> &Scratch {
+        &self.staging
+    }
+
+    /// Takes disk space now, which `assemble` gives back, so that a full disk is found before the job runs.
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        fs::write(self.reservation(), vec![0; bytes]).cannot("write", &self.name)
+    }
+
+    fn reservation(&self) -> PathBuf {
+        self.staging.path().join("reserved")
     }
 
     pub fn is_folder(&self) -> bool {
@@ -98,20 +108,21 @@ impl Destination {
     }
 
     /// Puts the output together and syncs it. All that is left then is one rename. May be repeated after a crash.
-    pub fn assemble(&self, delivery: &Delivery) -> Result<Move> {
+    pub fn assemble(&self, delivery: &Delivery) -> Result<Publication> {
+        let _ = fs::remove_file(self.reservation());
         let ready = if self.is_folder { self.gather_parts(delivery) } else { self.join_pieces(delivery) };
         let inode = ready.and_then(|()| fs::metadata(self.ready_path())).cannot("write", &self.name)?.ino();
-        Ok(Move {
+        Ok(Publication::File(Move {
             name: self.name.clone(),
             from: self.ready_path(),
             to: self.path.clone(),
             inode,
             overwrite: self.overwrite,
-        })
+        }))
     }
 
     fn ready_path(&self) -> PathBuf {
-        self.staging().join("ready")
+        self.staging.path().join("ready")
     }
 
     fn join_pieces(&self, delivery: &Delivery) -> io::Result<()> {
@@ -134,8 +145,17 @@ impl Destination {
     fn gather_parts(&self, delivery: &Delivery) -> io::Result<()> {
         let ready = self.ready_path();
         fs::create_dir_all(&ready)?;
-        for number in 0..delivery.pieces.len().max(1) {
-            let part = ready.join(part_name(number, delivery.pieces.len(), &delivery.extension));
+        let names: Vec<String> =
+            (0..delivery.pieces.len().max(1)).map(|number| part_name(number, &delivery.extension)).collect();
+        // A run before a crash may have gathered more parts.
+        for entry in fs::read_dir(&ready)? {
+            let entry = entry?;
+            if names.binary_search(&entry.file_name().to_string_lossy().into_owned()).is_err() {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        for (number, name) in names.iter().enumerate() {
+            let part = ready.join(name);
             match delivery.pieces.get(number) {
                 Some(piece) => drop(piece.move_to(&part)?),
                 None => fs::write(&part, &delivery.empty)?,
@@ -150,55 +170,27 @@ impl Destination {
     }
 }
 
-/// The rename that publishes an output.
-#[derive(Serialize, Deserialize)]
-pub struct Move {
-    name: String,
-    from: PathBuf,
-    to: PathBuf,
-    /// Tells whether it has been done, since exchanging two folders again would undo it.
-    inode: u64,
-    overwrite: bool,
-}
-
-impl Move {
-    pub fn carry_out(&self) -> Result<()> {
-        let is_done = fs::metadata(&self.to).is_ok_and(|published| published.ino() == self.inode);
-        let moved = if is_done { Ok(()) } else { self.rename() };
-        moved
-            .and_then(|()| self.to.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all()))
-            .cannot("publish", &self.name)
-    }
-
-    fn rename(&self) -> io::Result<()> {
-        let (replaces, is_folder) = (self.overwrite && self.to.exists(), self.from.is_dir());
-        if replaces && is_folder && first_stranger(&self.to)?.is_some() {
-            return Err(io::Error::other("other files have been put in it while the job ran"));
-        }
-        let flags = match (replaces, is_folder) {
-            (false, _) => RenameFlags::NOREPLACE,
-            (true, true) => RenameFlags::EXCHANGE,
-            (true, false) => RenameFlags::empty(),
-        };
-        match renameat_with(CWD, &self.from, CWD, &self.to, flags) {
-            // NFS and some other file systems have only the plain rename.
-            Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => {
-                if replaces && is_folder {
-                    fs::rename(&self.to, self.from.with_file_name("replaced"))?;
-                } else if !replaces && self.to.exists() {
-                    return Err(ErrorKind::AlreadyExists.into());
-                }
-                fs::rename(&self.from, &self.to)
-            }
-            renamed => Ok(renamed?),
+/// Whether `path` is the root of a mounted file system, or a file or folder that is bound there, as `docker run -v` does.
+fn is_mount_point(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+        if let Ok(about) = statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
+            && about.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)
+        {
+            return about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
         }
     }
+    let device = |path: &Path| fs::metadata(path).map(|about| about.dev()).ok();
+    path.is_dir() && path.parent().is_some_and(|parent| device(parent) != device(path))
 }
 
-/// Names must sort in the order of the rows, however many of them there are.
-pub fn part_name(number: usize, out_of: usize, extension: &str) -> String {
-    let digits = out_of.to_string().len().max(5);
-    format!("part-{number:0digits$}.{extension}")
+/// Names sort in the order of their numbers, with no need to know the last: `part-99999`, `part-a100000`.
+pub fn part_name(number: usize, extension: &str) -> String {
+    match number.checked_ilog10().and_then(|log| log.checked_sub(5)) {
+        None => format!("part-{number:05}.{extension}"),
+        Some(extra) => format!("part-{}{number}.{extension}", char::from(b'a' + extra as u8)),
+    }
 }
 
 pub fn is_written_by_a_job(name: &str) -> bool {
@@ -208,7 +200,7 @@ pub fn is_written_by_a_job(name: &str) -> bool {
 }
 
 /// The name of something in `folder` that no job has put there.
-fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
+pub(super) fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
@@ -217,4 +209,16 @@ fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn part_names_sort_as_their_numbers_do() {
+        let names = [0, 9, 10, 99_999, 100_000, 200_000, 999_999, 1_000_000].map(|number| part_name(number, "csv"));
+        assert!(names.is_sorted(), "{names:?}");
+        assert_eq!(names[1], "part-00009.csv");
+    }
 }

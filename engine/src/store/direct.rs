@@ -51,13 +51,13 @@ impl Appender {
         Ok(Appender { file, cache_room: len.next_multiple_of(BUFFER_BYTES as u64) - len, direct: None })
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
-        let Some(Direct { buffer, filled, full, emptied, error }) = self.direct else { return Ok(()) };
+    pub fn finish(mut self) -> io::Result<File> {
+        let Some(Direct { buffer, filled, full, emptied, error }) = self.direct else { return Ok(self.file) };
         drop(full);
         emptied.into_iter().for_each(drop);
         error.get().map_or(Ok(()), |error| Err(copy_of(error)))?;
         bypass_cache(&self.file, false)?;
-        self.file.write_all(&buffer[..filled])
+        self.file.write_all(&buffer[..filled]).map(|()| self.file)
     }
 }
 

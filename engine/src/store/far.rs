@@ -18,7 +18,9 @@ const MOST_STRETCHES: usize = 12;
 const MOST_STRETCHES_AHEAD: u32 = 4;
 /// A file that is only glanced at gets just the bytes asked for.
 const EXACT_READS: u32 = 4;
-const FIRST_PART_BYTES: usize = 8 << 20;
+const MIN_PART_BYTES: u64 = 8 << 20;
+/// S3 takes 10,000 parts. This many are of equal size, as some stores demand of all but the last.
+const EQUAL_PARTS: usize = 9000;
 const PARTS_IN_FLIGHT: usize = 3;
 
 pub type Reply<T> = BoxFuture<'static, Result<T>>;
@@ -124,19 +126,21 @@ pub struct FarWriter {
     store: Arc<dyn FarStore>,
     upload: Option<Upload>,
     part: Vec<u8>,
+    equal_part_bytes: usize,
     sent: u64,
     in_flight: VecDeque<JoinHandle<Result<String>>>,
     tags: Vec<String>,
 }
 
 impl FarWriter {
-    pub fn begin(store: Arc<dyn FarStore>, path: String) -> Result<(Self, Upload)> {
+    pub fn begin(store: Arc<dyn FarStore>, path: String, expected_bytes: u64) -> Result<(Self, Upload)> {
         let upload = Upload { id: wait(store.begin(&path))?, path, tags: Vec::new() };
         Ok((
             FarWriter {
                 store,
                 upload: Some(upload.clone()),
                 part: Vec::new(),
+                equal_part_bytes: equal_part_bytes(expected_bytes),
                 sent: 0,
                 in_flight: VecDeque::new(),
                 tags: Vec::new(),
@@ -147,8 +151,7 @@ impl FarWriter {
 
     /// Returns how many of the bytes it has taken.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        // S3 takes 10,000 parts, so they must grow for a very large file.
-        let part_bytes = FIRST_PART_BYTES << ((self.tags.len() + self.in_flight.len()) / 1000);
+        let part_bytes = part_bytes(self.equal_part_bytes, self.tags.len() + self.in_flight.len());
         let count = bytes.len().min(part_bytes - self.part.len());
         self.part.reserve_exact(if self.part.is_empty() { part_bytes } else { 0 });
         self.part.extend_from_slice(&bytes[..count]);
@@ -192,7 +195,33 @@ impl Drop for FarWriter {
     }
 }
 
+fn equal_part_bytes(expected_bytes: u64) -> usize {
+    expected_bytes.div_ceil(EQUAL_PARTS as u64).max(MIN_PART_BYTES) as usize
+}
+
+/// Parts grow only in a file that is far larger than expected, which could not be finished otherwise.
+fn part_bytes(equal_part_bytes: usize, index: usize) -> usize {
+    let doublings = (index + 1).saturating_sub(EQUAL_PARTS).div_ceil(125);
+    equal_part_bytes << doublings.min(8)
+}
+
 /// Tidying up must not wait for a store that is down.
 pub fn abort_briefly(abort: Reply<()>) {
     let _ = wait(async { tokio::time::timeout(std::time::Duration::from_secs(2), abort).await });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_equal_up_to_the_expected_size_and_still_hold_far_more() {
+        for expected in [0, 60 << 30, 1 << 40] {
+            let equal = equal_part_bytes(expected);
+            let sizes: Vec<usize> = (0..10_000).map(|index| part_bytes(equal, index)).collect();
+            let equal_bytes: usize = sizes.iter().take_while(|&&size| size == equal).sum();
+            assert!(equal_bytes as u64 >= expected.max(70 << 30));
+            assert!(sizes.iter().sum::<usize>() > 7 * equal_bytes);
+        }
+    }
 }

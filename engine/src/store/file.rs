@@ -84,6 +84,8 @@ pub struct PieceWriter {
     pub(super) place: Place<Appender, FarWriter>,
     pub(super) name: String,
     pub(super) written: u64,
+    /// Another machine may publish it, and could neither sync it nor hear of a delayed write error.
+    pub(super) must_sync: bool,
 }
 
 impl PieceWriter {
@@ -94,7 +96,10 @@ impl PieceWriter {
     /// `output` is what an error calls it.
     pub fn finish(self, output: &str) -> Result<Piece> {
         let upload = match self.place {
-            Place::Near(file) => file.finish().map(|()| None).cannot("write", output)?,
+            Place::Near(file) => {
+                let synced = file.finish().and_then(|file| if self.must_sync { file.sync_data() } else { Ok(()) });
+                synced.map(|()| None).cannot("write", output)?
+            }
             Place::Far(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
         };
         Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload })

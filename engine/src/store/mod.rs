@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_model::{Cannot, Failure, FailureKind, Result, Sink, StoredFile, Target, Task, Upload};
+use tenon_model::{Cannot, Failure, FailureKind, Result, Sink, Split, StoredFile, Target, Task, Upload};
 
 pub use self::direct::{Appender, read_ahead};
 use self::far::{FarFile, FarWriter, abort_briefly};
@@ -23,7 +23,7 @@ pub use self::far::{FarStore, Reply, wait};
 use self::file::Place;
 pub use self::file::{OpenFile, PieceWriter};
 use self::s3::S3;
-pub use self::s3::S3_PREFIX;
+pub use self::s3::{S3_PREFIX, is_made_from};
 use crate::output::part_name;
 use crate::pipeline::Control;
 use crate::scratch::Scratch;
@@ -36,6 +36,9 @@ const PIECE_PREFIX: &str = "piece-";
 /// A small output stays in the page cache, for whoever reads it next.
 const CACHED_OUTPUT_BYTES: u64 = 8 << 20;
 
+/// A task's output is seldom more than this many times its input.
+const EXPECTED_GROWTH: u64 = 2;
+
 #[derive(Clone, Default)]
 pub struct Store {
     /// Canonical. No path that a user gives can lead out of it.
@@ -43,7 +46,7 @@ pub struct Store {
     /// With a root, the only places in S3 that users' paths may lead to.
     s3_prefixes: Vec<String>,
     s3: Arc<S3>,
-    /// Stands in for the root.
+    /// Stands in for the root, or for the files in it that this process's user may not touch.
     relay: Option<Arc<dyn FarStore>>,
 }
 
@@ -62,8 +65,8 @@ impl Store {
         Ok(Store { root: Some(root), s3_prefixes: s3_prefixes.to_vec(), ..Store::default() })
     }
 
-    pub fn relayed(relay: Arc<dyn FarStore>) -> Self {
-        Store { relay: Some(relay), ..Store::default() }
+    pub fn with_relay(self, relay: Arc<dyn FarStore>) -> Self {
+        Store { relay: Some(relay), ..self }
     }
 
     pub(crate) fn s3(&self) -> &S3 {
@@ -75,7 +78,23 @@ impl Store {
         if planned.starts_with(S3_PREFIX) {
             Some(self.s3.clone())
         } else {
-            self.relay.clone().filter(|_| Path::new(planned).is_relative())
+            self.relay.clone().filter(|_| self.root.is_none() && Path::new(planned).is_relative())
+        }
+    }
+
+    /// Opens a path from a plan on this machine, or else returns the store that has it.
+    fn reach(
+        &self,
+        planned: &str,
+        open: impl Fn(&Path) -> io::Result<File>,
+    ) -> io::Result<Place<File, Arc<dyn FarStore>>> {
+        if let Some(store) = self.far(planned) {
+            return Ok(Place::Far(store));
+        }
+        match (open(&self.path(planned)), &self.relay) {
+            // A job's folders are private to the coordinator's user, which need not be this worker's.
+            (Err(error), Some(relay)) if error.kind() == ErrorKind::PermissionDenied => Ok(Place::Far(relay.clone())),
+            (opened, _) => opened.map(Place::Near),
         }
     }
 
@@ -133,27 +152,25 @@ impl Store {
         let (path, is_final) = match &sink.target {
             Target::Pieces { folder, is_final } => (format!("{folder}/{name}"), *is_final),
             Target::Parts(prefix) => {
-                return self.create_object(
-                    format!("{prefix}{}", part_name(task.number, 0, &sink.format.extension())),
-                    control,
-                );
+                let url = format!("{prefix}{}", part_name(task.number, &sink.format.extension()));
+                let input_bytes: u64 = task.work.splits.iter().map(Split::stored_bytes).sum();
+                return self.create_object(url, EXPECTED_GROWTH * input_bytes, control);
             }
             Target::Stream => unreachable!("a stream has no pieces"),
         };
-        let place = match self.far(&path) {
-            Some(relay) => Place::Far(FarWriter::begin(relay, path)?.0),
-            None => {
-                let file = File::create_new(self.path(&path)).cannot("write", &sink.name)?;
+        let place = match self.reach(&path, |path| File::create_new(path)).cannot("write", &sink.name)? {
+            Place::Far(relay) => Place::Far(FarWriter::begin(relay, path, 0)?.0),
+            Place::Near(file) => {
                 Place::Near(Appender::new(file, if is_final { CACHED_OUTPUT_BYTES } else { u64::MAX }))
             }
         };
-        Ok(PieceWriter { place, name, written: 0 })
+        Ok(PieceWriter { place, name, written: 0, must_sync: self.root.is_some() })
     }
 
-    pub(crate) fn create_object(&self, url: String, control: &Control) -> Result<PieceWriter> {
-        let (writer, upload) = FarWriter::begin(self.s3.clone(), url.clone())?;
+    pub(crate) fn create_object(&self, url: String, expected_bytes: u64, control: &Control) -> Result<PieceWriter> {
+        let (writer, upload) = FarWriter::begin(self.s3.clone(), url.clone(), expected_bytes)?;
         control.announce(upload);
-        Ok(PieceWriter { place: Place::Far(writer), name: url, written: 0 })
+        Ok(PieceWriter { place: Place::Far(writer), name: url, written: 0, must_sync: false })
     }
 
     pub fn abort(&self, upload: &Upload) {
@@ -161,9 +178,9 @@ impl Store {
     }
 
     pub fn open(&self, file: &StoredFile) -> Result<OpenFile> {
-        let place = match self.far(&file.path) {
-            Some(store) => Place::Far(FarFile::new(store)),
-            None => Place::Near(File::open(self.path(&file.path)).cannot("read", &file.name)?),
+        let place = match self.reach(&file.path, |path| File::open(path)).cannot("read", &file.name)? {
+            Place::Far(store) => Place::Far(FarFile::new(store)),
+            Place::Near(open) => Place::Near(open),
         };
         OpenFile::new(place, file)
     }

@@ -34,7 +34,7 @@ impl Store {
             .create(true)
             .truncate(false)
             .open(path)
-            .and_then(|file| file.write_all_at(bytes, offset))
+            .and_then(|file| file.write_all_at(bytes, offset).and_then(|()| file.sync_data()))
             .cannot("write", planned)
     }
 

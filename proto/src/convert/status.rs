@@ -139,6 +139,7 @@ impl From<Failure> for v1::Failure {
             FailureKind::Usage => v1::FailureKind::Usage,
             FailureKind::Data => v1::FailureKind::Data,
             FailureKind::Cancelled => v1::FailureKind::Cancelled,
+            FailureKind::PartlyPublished => v1::FailureKind::PartlyPublished,
             _ => v1::FailureKind::System,
         };
         let places = failure.places.into_iter().filter_map(|place| match place {
@@ -156,6 +157,7 @@ impl From<v1::Failure> for Failure {
             v1::FailureKind::Usage => FailureKind::Usage,
             v1::FailureKind::Data => FailureKind::Data,
             v1::FailureKind::Cancelled => FailureKind::Cancelled,
+            v1::FailureKind::PartlyPublished => FailureKind::PartlyPublished,
             v1::FailureKind::System | v1::FailureKind::Unspecified => FailureKind::Io,
         };
         let places = failure

@@ -35,8 +35,9 @@ pub fn run_in_process(
         })
         .collect();
     let handle = JobHandle::new(JobStatus::default());
-    let result = Site { store: Store::unconfined(), dispatcher, temp, kind: SiteKind::Local { streams: false } }
-        .run(spec, &handle);
+    let result =
+        Site { store: Store::unconfined(), dispatcher, temp, kind: SiteKind::Local { streams: Default::default() } }
+            .run(spec, &handle);
     running.iter().for_each(|slot| slot.abort());
     result.map(|_| handle.status.borrow().report.clone())
 }

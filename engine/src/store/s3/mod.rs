@@ -1,71 +1,30 @@
-//! S3 and its likes. Credentials come from this process's `AWS_*` variables, and never travel.
+//! S3 and its likes.
 
-use std::collections::HashMap;
+mod client;
+
+use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
+use md5::{Digest, Md5};
+use object_store::aws::AmazonS3;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
-use object_store::{
-    BackoffConfig, ClientConfigKey, ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
-};
+use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tenon_model::{Failure, FailureKind, MAX_FILES, Result, StoredFile, Upload};
 
+use self::client::{Purpose, connect};
 use super::far::{FarStore, Reply, wait};
 use super::{GLOB_MARKS, changed};
 
 pub const S3_PREFIX: &str = "s3://";
-const USUAL_PATIENCE: u64 = 60;
 
 #[derive(Default)]
 pub struct S3 {
-    buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
-}
-
-/// The one place where a client is built. Left to itself, it would ask the cloud's metadata address for keys.
-fn connect(bucket: &str) -> Result<AmazonS3> {
-    let settings = std::env::vars_os().filter_map(|(name, value)| {
-        let name = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase();
-        Some((name.parse::<Setting>().ok()?, value.into_string().ok()?))
-    });
-    // Amazon's own clients send this. Some servers guess the type of a part without one, and compress it if it is text.
-    let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("binary/octet-stream"))]);
-    // `from_env` cannot be used, since client options would replace the ones that it has read.
-    let builder = AmazonS3Builder::new().with_client_options(ClientOptions::new().with_default_headers(headers));
-    let builder =
-        settings.fold(builder, |builder, (name, value)| builder.with_config(name, value)).with_bucket_name(bucket);
-    let has = |setting: Setting| {
-        builder.get_config_value(&setting).is_some_and(|value| !value.is_empty() && value != "false")
-    };
-    let is_chosen = has(Setting::AccessKeyId)
-        || has(Setting::SkipSignature)
-        || has(Setting::WebIdentityTokenFile) && has(Setting::RoleArn)
-        || std::env::var("TENON_S3_INSTANCE_ROLE").is_ok_and(|value| value == "true");
-    if !is_chosen {
-        return Err(Failure::usage(
-            "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; or AWS_SKIP_SIGNATURE=true for a public bucket, \
-             or TENON_S3_INSTANCE_ROLE=true to use this machine's role",
-        ));
-    }
-    let endpoint =
-        builder.get_config_value(&Setting::S3Endpoint).or_else(|| builder.get_config_value(&Setting::Endpoint));
-    let patience =
-        std::env::var("TENON_S3_PATIENCE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(USUAL_PATIENCE);
-    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
-    builder
-        .with_retry(RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: Duration::from_secs(patience) })
-        .with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")))
-        // The usual 30 s would cover a whole part, however large and however slow the line.
-        .with_config(Setting::Client(ClientConfigKey::Timeout), "10m")
-        .with_config(Setting::Client(ClientConfigKey::ReadTimeout), "30s")
-        .build()
-        .map_err(|error| Failure::usage(format!("cannot use S3: {error}")))
+    clients: Mutex<HashMap<(String, Purpose), Arc<AmazonS3>>>,
 }
 
 /// The bucket and the key of a URL. A key with `..` or an empty segment in it is refused.
@@ -82,17 +41,30 @@ pub fn parse(url: &str) -> Result<(&str, Key)> {
 }
 
 /// The client has already waited out whatever could pass, so no other attempt would do better.
-fn explain(action: &str, url: &str, error: &object_store::Error) -> Failure {
-    Failure::new(FailureKind::Unavailable, format!("cannot {action} {url}: {error}"))
+fn explain(action: &str, url: &str, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Unavailable, format!("cannot {action} {url}: {cause}"))
+}
+
+/// Whether an object with this ETag is the completed `upload`. Such an ETag is the MD5 of the parts' MD5s, and their count.
+pub fn is_made_from(etag: Option<&str>, upload: &Upload) -> bool {
+    // With checksums turned on, the library wraps a part's ETag in XML.
+    let digest_in = |tag: &str| {
+        let hex = tag.split(|character: char| !character.is_ascii_hexdigit()).find(|run| run.len() == 32)?;
+        u128::from_str_radix(hex, 16).ok().map(u128::to_be_bytes)
+    };
+    let Some(parts) = upload.tags.iter().map(|tag| digest_in(tag)).collect::<Option<Vec<_>>>() else { return false };
+    let expected = format!("{:032x}-{}", u128::from_be_bytes(Md5::digest(parts.concat()).into()), parts.len());
+    etag.is_some_and(|etag| etag.trim_matches('"').eq_ignore_ascii_case(&expected))
 }
 
 impl S3 {
-    fn locate(&self, url: &str) -> Result<(Arc<AmazonS3>, Key)> {
-        let ((bucket, key), mut buckets) = (parse(url)?, self.buckets.lock());
-        if !buckets.contains_key(bucket) {
-            buckets.insert(bucket.to_owned(), Arc::new(connect(bucket)?));
-        }
-        Ok((buckets[bucket].clone(), key))
+    fn locate(&self, url: &str, purpose: Purpose) -> Result<(Arc<AmazonS3>, Key)> {
+        let (bucket, key) = parse(url)?;
+        let client = match self.clients.lock().entry((bucket.to_owned(), purpose)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(Arc::new(connect(bucket, purpose)?)).clone(),
+        };
+        Ok((client, key))
     }
 
     fn call<T, F>(
@@ -104,12 +76,12 @@ impl S3 {
     where
         F: Future<Output = object_store::Result<T>> + Send,
     {
-        let (located, url) = (self.locate(url), url.to_owned());
+        let (located, url) = (self.locate(url, Purpose::General), url.to_owned());
         async move {
             let (bucket, key) = located?;
             call(bucket, key).await.map_err(|error| match error {
-                object_store::Error::Precondition { .. } => changed(&url),
-                error => explain(action, &url, &error),
+                Error::Precondition { .. } => changed(&url),
+                error => explain(action, &url, error),
             })
         }
         .boxed()
@@ -117,7 +89,7 @@ impl S3 {
 
     pub fn head(&self, url: &str) -> Result<Option<StoredFile>> {
         let found = wait(self.call("read", url, async |bucket, key| match bucket.head(&key).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(Error::NotFound { .. }) => Ok(None),
             found => found.map(Some),
         }))?;
         found.map(|object| pin(url, object)).transpose()
@@ -164,21 +136,39 @@ impl S3 {
         })
     }
 
-    /// Makes an uploaded file of `bytes` visible. Doing so again is no error.
-    pub fn complete(&self, upload: &Upload, bytes: u64) -> Reply<()> {
-        let (id, parts) =
-            (upload.id.clone(), upload.tags.iter().map(|tag| PartId { content_id: tag.clone() }).collect());
-        self.call("publish", &upload.path, async move |bucket, key| {
-            match bucket.complete_multipart(&key, &id, parts).await {
-                Err(object_store::Error::NotFound { .. }) if bucket.head(&key).await?.size == bytes => Ok(()),
-                completed => completed.map(drop),
+    /// Makes an uploaded file visible. Doing so again is no error. With `must_be_new`, it replaces no other object.
+    pub fn complete(&self, upload: &Upload, must_be_new: bool) -> Reply<()> {
+        let general = self.locate(&upload.path, Purpose::General);
+        let creating = must_be_new.then(|| self.locate(&upload.path, Purpose::Create));
+        let upload = upload.clone();
+        async move {
+            let (general, key) = general?;
+            let parts = || upload.tags.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
+            let first_choice = creating.transpose()?.map_or_else(|| general.clone(), |(client, _)| client);
+            let mut completed = first_choice.complete_multipart(&key, &upload.id, parts()).await;
+            // Some stores have no conditional writes. The check before the commit must do for those.
+            if must_be_new && completed.as_ref().is_err_and(|error| error.to_string().contains("501 Not Implemented")) {
+                completed = general.complete_multipart(&key, &upload.id, parts()).await;
             }
-        })
+            let Err(error) = completed else { return Ok(()) };
+            if general.head(&key).await.is_ok_and(|object| is_made_from(object.e_tag.as_deref(), &upload)) {
+                return Ok(());
+            }
+            let cause = match error {
+                Error::NotFound { .. } => "the store has lost the upload; run the job again".to_owned(),
+                Error::Precondition { .. } => {
+                    "it has appeared while the job ran, and --overwrite was not given".to_owned()
+                }
+                other => other.to_string(),
+            };
+            Err(explain("publish", &upload.path, cause))
+        }
+        .boxed()
     }
 
     pub fn delete(&self, url: &str) -> Reply<()> {
         self.call("delete", url, async |bucket, key| match bucket.delete(&key).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(Error::NotFound { .. }) => Ok(()),
             deleted => deleted,
         })
     }
@@ -204,10 +194,13 @@ impl FarStore for S3 {
     }
 
     fn put(&self, upload: &Upload, index: usize, _: u64, bytes: Bytes) -> Reply<String> {
-        let id = upload.id.clone();
-        self.call("write", &upload.path, async move |bucket, key| {
-            Ok(bucket.put_part(&key, &id, index, bytes.into()).await?.content_id)
-        })
+        let (located, id, url) = (self.locate(&upload.path, Purpose::SendPart), upload.id.clone(), upload.path.clone());
+        async move {
+            let (bucket, key) = located?;
+            let sent = bucket.put_part(&key, &id, index, bytes.into()).await;
+            sent.map(|part| part.content_id).map_err(|error| explain("write", &url, error))
+        }
+        .boxed()
     }
 
     fn abort(&self, upload: &Upload) -> Reply<()> {
