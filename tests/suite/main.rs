@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod commits;
 mod docs;
 mod faults;
 mod formats;

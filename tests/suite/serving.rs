@@ -62,6 +62,61 @@ fn a_request_id_makes_one_job_and_an_output_has_one_owner_even_across_a_restart(
 }
 
 #[test]
+fn a_replay_says_so_and_a_retry_after_a_failure_runs() {
+    let cluster = start("", 1);
+    let submit =
+        "tenon group cluster:late.csv --by k -o cluster:out.csv --overwrite --request-id nightly -q --report r.json";
+    cluster.run(submit).fails(1, &["late.csv"]);
+    cluster.write("root/late.csv", "k\n1\n");
+    assert_eq!(cluster.run(submit).fails(0, &[]).stderr, "");
+    cluster.write("root/late.csv", "k\n2\n");
+    cluster.run(submit).fails(0, &["replay of job 2"]);
+    assert_eq!((cluster.read("root/out.csv").as_str(), &cluster.json("r.json")["replayed"]), ("k\n1\n", &true.into()));
+}
+
+#[test]
+fn a_stuck_task_runs_elsewhere_and_a_slow_one_does_not() {
+    let mut cluster = start("--task-timeout 2", 0);
+    (0..2).for_each(|_| cluster.add_worker("--data-root root --allow-reducers"));
+    cluster.wait_for_workers(2);
+    let slow = "for i in 1 2 3 4 5 6 7 8; do sleep 0.4; echo working >&2; done; wc -l";
+    let group = format!("tenon group cluster:examples/items.csv --by order --reducer '{slow}' --report r.json");
+    assert_eq!((cluster.run(&group).ok().trim(), &cluster.json("r.json")["task_retries"]), ("5", &0.into()));
+
+    cluster.arm("map-starts.1");
+    assert_eq!(cluster.run(&format!("tenon {JOIN} --report r.json")).ok().lines().count(), 4);
+    assert_eq!(cluster.json("r.json")["task_retries"], 1);
+    cluster.wait_for_workers(1);
+    cluster.release();
+    cluster.wait_for_workers(2);
+}
+
+#[test]
+fn a_coordinator_whose_scheduler_has_crashed_stops() {
+    let mut cluster = start("", 0);
+    cluster.arm("dispatcher-panics");
+    assert_eq!(cluster.coordinator.exit_code(), Some(1));
+    assert!(cluster.read("coordinator.log").contains("the scheduler has crashed"));
+}
+
+#[test]
+fn health_and_metrics_answer_http_1_1_over_tls() {
+    let mut folder = Folder::new();
+    folder.env.push(("TENON_TLS_CA", "cert.pem".to_owned()));
+    let cluster = Cluster::with_token(folder, "--tls-cert cert.pem --tls-key key.pem --tls-self-signed 127.0.0.1", 0);
+    let script = "import os, ssl, sys, urllib.request as http
+request = http.Request(sys.argv[1], headers={'authorization': 'Bearer ' + os.environ['TENON_TOKEN']})
+context = ssl.create_default_context(cafile='cert.pem')
+context.set_alpn_protocols(['http/1.1'])
+print(http.urlopen(request, context=context).read().decode())";
+    cluster.write("get.py", script);
+    let page = cluster.address_of("coordinator", "web page");
+    for (path, expected) in [("healthz", "ok"), ("metrics", "tenon_workers")] {
+        assert!(cluster.run(&format!("python3 get.py https://{page}/{path}")).ok().contains(expected));
+    }
+}
+
+#[test]
 fn a_terminated_worker_finishes_its_task_first() {
     let mut cluster = start("", 0);
     cluster.add_worker("--data-root root --allow-reducers");
@@ -93,7 +148,7 @@ fn two_hundred_jobs_at_once_all_finish_and_leave_nothing_behind() {
         assert_eq!(sorted(cluster.read(&format!("root/{job}.csv")).lines()), sorted(expected.lines()));
     }
     wait_for("files to be closed", || (open_files() <= before + 8).then_some(()));
-    let leftovers = "find worker1 worker2 root/.tenon root/.[0-9]* -type f -size +0 2>/dev/null; true";
+    let leftovers = "find worker1 worker2 root/.tenon root/.[0-9]* -type f -size +0 ! -name lock 2>/dev/null; true";
     wait_for("files to be deleted", || cluster.run(leftovers).ok().is_empty().then_some(()));
 }
 

@@ -95,6 +95,11 @@ impl Cluster {
     pub fn restart_coordinator(&mut self) {
         self.coordinator.signal(Signal::KILL);
         self.coordinator.exit_code();
+        self.start_coordinator();
+    }
+
+    /// Starts another coordinator at the address of the one that has gone.
+    pub fn start_coordinator(&mut self) {
         self.coordinator = Process::start(&self.folder, "coordinator", &self.coordinator_options);
     }
 
@@ -139,7 +144,7 @@ impl Deref for Cluster {
     }
 }
 
-fn logged_address(folder: &Folder, log: &str, event: &str) -> Option<String> {
+pub fn logged_address(folder: &Folder, log: &str, event: &str) -> Option<String> {
     let log = std::fs::read_to_string(folder.path(log)).ok()?;
     Some(log.split_once(&format!("{event} address="))?.1.split_once('\n')?.0.to_owned())
 }

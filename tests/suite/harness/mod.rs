@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::cluster::{Cluster, Process};
+pub use self::cluster::{Cluster, Process, logged_address};
 pub use self::in_process::run_in_process;
 
 /// Options that must not change a result.

@@ -5,7 +5,7 @@ mod helm;
 mod proxy;
 mod s3;
 
-use crate::harness::{Cluster, Folder, table};
+use crate::harness::{Cluster, Folder, Process, logged_address, table, wait_for};
 
 const JOINED_LINES: usize = 4;
 
@@ -22,12 +22,13 @@ fn the_api_examples_submit_watch_and_cancel() {
         --grpc_python_out=stubs "$PROJECT"/proto/tenon/v1/*.proto && PYTHONPATH=stubs python3 root/examples/api/client.py"#;
     for client in [python, "root/examples/api/grpcurl.sh"] {
         let cluster = Cluster::with_token(Folder::with_examples("root"), "", 1);
-        let states = cluster.run(client).ok();
-        assert!(states.starts_with("JOB_STATE_SUCCEEDED"), "{states}");
+        // The first job has two tasks. Holding the next keeps the second job from ending before it is cancelled.
+        cluster.arm("map-starts.3");
+        let printed = cluster.run(client).ok();
+        let states: Vec<&str> = printed.split_whitespace().filter(|word| word.starts_with("JOB_STATE")).collect();
+        assert_eq!(states, ["JOB_STATE_SUCCEEDED", "JOB_STATE_CANCELLED"]);
         assert_eq!(cluster.read("root/joined.csv").lines().count(), JOINED_LINES);
-        // So small a job may be done before it is cancelled.
-        let state = if cluster.path("root/unwanted.csv").exists() { "SUCCEEDED" } else { "CANCELLED" };
-        assert_eq!(states.lines().nth(1).unwrap(), format!("JOB_STATE_{state}"));
+        assert!(!cluster.path("root/unwanted.csv").exists());
     }
 }
 
@@ -53,16 +54,61 @@ fn no_service_answers_without_the_token() {
 
 #[test]
 #[ignore = "needs grpcurl; .ci/run runs it"]
-fn a_worker_of_another_version_is_refused() {
+fn a_worker_of_another_build_is_refused() {
     let cluster = Cluster::with_token(Folder::with_examples("root"), "", 0);
     let refusal = cluster.run(&format!(
         r#"grpcurl -plaintext -import-path "$PROJECT/proto" -proto tenon/v1/cluster.proto \
-            -H "authorization: Bearer $TENON_TOKEN" -d '{{"version": "0.0.0"}}' {} tenon.v1.Cluster/Attach"#,
+            -H "authorization: Bearer $TENON_TOKEN" -d '{{"version": "0.1.0"}}' {} tenon.v1.Cluster/Attach"#,
         cluster.address_of("coordinator", "listening")
     ));
     assert!(refusal.stderr.contains("FailedPrecondition"), "{}", refusal.stderr);
-    assert!(refusal.stderr.contains("0.0.0") && refusal.stderr.contains("run one version everywhere"));
+    let build = cluster.run("tenon --version").ok().replace("tenon ", "");
+    assert!(build.starts_with("0.1.0+") && refusal.stderr.contains(build.trim()), "{}", refusal.stderr);
+    assert!(refusal.stderr.contains("\"0.1.0\"") && refusal.stderr.contains("run one version everywhere"));
     cluster.wait_for_workers(0);
+}
+
+#[test]
+#[ignore = "needs openssl; .ci/run runs it"]
+fn a_certificate_that_clients_refuse_gets_advice_that_works() {
+    let openssl = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=127.0.0.1";
+    let advice = "-addext basicConstraints=critical,CA:FALSE -addext subjectAltName=";
+    for (extensions, code) in [(String::new(), 1), (format!("{advice}DNS:localhost,IP:127.0.0.1"), 0)] {
+        let folder = Folder::new();
+        folder.run(&format!("{openssl} {extensions}")).ok();
+        let line = "tenon coordinator --data-root . --listen 127.0.0.1:0 --http 127.0.0.1:0 --tls-cert cert.pem --tls-key key.pem";
+        let _coordinator = Process::start(&folder, "coordinator", line);
+        let address = wait_for("the coordinator", || logged_address(&folder, "coordinator.log", "listening"));
+        let ran =
+            folder.run(&format!("tenon workers --coordinator https://{address} --tls-ca cert.pem")).fails(code, &[]);
+        assert_eq!(ran.stderr.contains(advice), code == 1, "{}", ran.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs user namespaces; .ci/run runs it"]
+fn an_output_that_is_a_mount_point_is_refused_at_the_start() {
+    let folder = Folder::with(&[("a.csv", "k\n1\n"), ("volume/part-00000.csv", "old"), ("out/.keep", "")]);
+    let join = "unshare -rm sh -c 'mount --bind volume out && tenon join a.csv a.csv --on k --overwrite -o $0'";
+    folder.run(&format!("{join} out/")).fails(2, &["mount point", "inside"]);
+    folder.run(&format!("{join} out/result/")).ok();
+    assert_eq!(folder.read("volume/result/part-00000.csv"), "k\n1\n");
+}
+
+#[test]
+#[ignore = "needs root, to be another user; .ci/run runs it"]
+fn a_worker_may_run_as_another_user() {
+    let cluster = Cluster::with_token(Folder::with_examples("."), "", 0);
+    cluster.run("chmod 755 . root && mkdir -m 777 other && cp $(which tenon) other/").ok();
+    let sudo = if rustix::process::geteuid().is_root() { "" } else { "sudo -E" };
+    let line =
+        "setpriv --reuid 65534 --regid 65534 --clear-groups other/tenon worker --data-root root --temp-dir other";
+    let _worker = Process::start(&cluster, "other", &format!("{sudo} {line}"));
+    cluster.wait_for_workers(1);
+    cluster
+        .run("tenon join examples/orders.csv examples/products.csv --on product=id --order-by qty -o cluster:out.csv")
+        .ok();
+    assert_eq!(cluster.read("root/out.csv").lines().count(), JOINED_LINES);
 }
 
 #[test]
