@@ -63,7 +63,7 @@ pub async fn spool_pipes(spec: &mut JobSpec, temp: &TempFolder) -> Result<()> {
         let name = if path == STANDARD { "standard input".to_owned() } else { path.clone() };
         let (folder, id) = (temp.path()?.to_owned(), format!("pipe-{number}"));
         let mut copy = File::create(folder.join(&id)).map_err(|error| temp_failure(&folder, &error))?;
-        *input = Input::Copies(vec![CopiedFile { name: name.clone(), id }]);
+        *input = Input::Copies(vec![CopiedFile { name: name.clone(), id, folders_below_root: 0 }]);
         // All at once, because one program may be filling several.
         copies.push(tokio::task::spawn_blocking(move || {
             let pipe = if path == STANDARD {

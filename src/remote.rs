@@ -88,7 +88,14 @@ async fn upload_inputs(client: &Client, spec: &mut JobSpec, temp: &TempFolder) -
         let hashed = tokio::task::spawn_blocking(move || stored.into_iter().map(hash).collect::<Result<Vec<_>>>());
         let hashed = hashed.await.map_err(Failure::io)??;
         *input = Input::Copies(
-            hashed.iter().map(|(id, file)| CopiedFile { name: file.name.clone(), id: id.clone() }).collect(),
+            hashed
+                .iter()
+                .map(|(id, file)| CopiedFile {
+                    name: file.name.clone(),
+                    id: id.clone(),
+                    folders_below_root: file.folders_below_root,
+                })
+                .collect(),
         );
         contents.extend(hashed);
     }

@@ -37,7 +37,7 @@ impl Position {
 }
 
 /// A file, pinned so that a change is noticed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
     /// What the user calls it.
     pub name: String,
@@ -50,6 +50,8 @@ pub struct StoredFile {
     pub etag: Option<String>,
     /// The BLAKE3 hash of the content in hex, where it is known.
     pub digest: Option<String>,
+    /// How many of the folders in `name` lie below the folder, or the literal part of the glob, that named the table.
+    pub folders_below_root: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,10 +96,9 @@ impl Packing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileFormat {
     Delimited(Dialect),
-    /// The names of the table's columns.
+    /// The names of the table's columns, apart from those that folders give.
     JsonLines(Arc<Vec<String>>),
-    /// The values of the `key=value` folders above the file. They are its last fields.
-    Parquet(Vec<Option<String>>),
+    Parquet,
     /// What an earlier pass of the same job has written: frames of records, some of which start at these offsets.
     Records(Vec<u64>),
 }
@@ -114,6 +115,8 @@ pub struct InputFile {
     pub rows_start: u64,
     /// For each column of the table, the field that holds it here. `None` if they are in the table's order.
     pub field_order: Option<Vec<usize>>,
+    /// Fields after its stored ones that are the same in every row, such as the values of its `key=value` folders.
+    pub constants: Vec<Option<String>>,
 }
 
 /// A stretch of a file. Of text it holds the records that *end* in it, so its first record may start before

@@ -151,6 +151,8 @@ pub struct CopiedFile {
     pub name: String,
     /// The name of the copy: an upload's content hash, or a spool file's name.
     pub id: String,
+    /// As in [`crate::StoredFile`].
+    pub folders_below_root: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -218,6 +218,7 @@ impl Site {
             None => self.store.pin_copy(&copy.name, &self.temp.path()?.join(&copy.id)),
             Some(shared) => Ok(StoredFile {
                 digest: Some(copy.id.clone()),
+                folders_below_root: copy.folders_below_root,
                 ..self.store.pin_copy(&copy.name, &shared.uploads.path(&copy.id)?)?
             }),
         };

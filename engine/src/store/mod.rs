@@ -7,6 +7,7 @@ mod direct;
 mod far;
 mod file;
 mod listing;
+mod managed;
 mod relay;
 mod s3;
 
@@ -121,7 +122,7 @@ impl Store {
             || real.starts_with(root.join(PRIVATE_FOLDER))
             || real.ancestors().any(Scratch::is_one)
         {
-            return Err(Failure::usage(format!("{given} is outside the cluster's data root")));
+            return Err(outside_root(given));
         }
         Ok(real)
     }
@@ -228,6 +229,10 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
         }
         (real, ..) => real,
     }
+}
+
+fn outside_root(given: &str) -> Failure {
+    Failure::usage(format!("{given} is outside the cluster's data root"))
 }
 
 fn changed(name: &str) -> Failure {

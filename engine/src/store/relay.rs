@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tenon_model::{Cannot, Failure, Result, StoredFile};
 
-use super::{PIECE_PREFIX, Store, real_path};
+use super::{PIECE_PREFIX, Store, outside_root, real_path};
 use crate::scratch::Scratch;
 
 impl Store {
@@ -42,6 +42,6 @@ impl Store {
         let real = real_path(&self.path(planned))
             .ok()
             .filter(|real| self.root.as_ref().is_some_and(|root| real.starts_with(root)));
-        real.ok_or_else(|| Failure::usage(format!("{planned} is outside the cluster's data root")))
+        real.ok_or_else(|| outside_root(planned))
     }
 }

@@ -138,7 +138,14 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
     };
     v1::Input {
         path,
-        uploads: uploads.into_iter().map(|copy| v1::UploadedFile { name: copy.name, digest: copy.id }).collect(),
+        uploads: uploads
+            .into_iter()
+            .map(|copy| v1::UploadedFile {
+                name: copy.name,
+                digest: copy.id,
+                folders_below_root: copy.folders_below_root.try_into().ok(),
+            })
+            .collect(),
         format: format.to_wire(),
         delimiter,
         header,
@@ -335,9 +342,16 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
     } = wire;
     let input = match (path.is_empty(), uploads.is_empty()) {
         (false, true) => Input::Path(path),
-        (true, false) => {
-            Input::Copies(uploads.into_iter().map(|file| CopiedFile { name: file.name, id: file.digest }).collect())
-        }
+        (true, false) => Input::Copies(
+            uploads
+                .into_iter()
+                .map(|file| CopiedFile {
+                    name: file.name,
+                    id: file.digest,
+                    folders_below_root: file.folders_below_root.map_or(usize::MAX, |count| count as usize),
+                })
+                .collect(),
+        ),
         _ => return Err(Failure::usage("each table needs either a path or uploads")),
     };
     let (format, bad_rows) = (WireEnum::from_wire(wire.format)?, WireEnum::from_wire(wire.bad_rows)?);

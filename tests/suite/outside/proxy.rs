@@ -14,6 +14,8 @@ pub enum Mood {
     Failing(usize),
     /// Swallows the next request with this method and this in its first line, and then opens.
     Catching(&'static str, &'static str),
+    /// Gives the next such request this status line, with any headers, and this body, and then opens.
+    Answering(&'static str, &'static str, &'static str, &'static str),
 }
 
 pub struct Proxy {
@@ -60,6 +62,12 @@ fn relay(mut client: TcpStream, port: u16, mood: &Mutex<Mood>) -> std::io::Resul
             }
             (Mood::Catching(method, text), Some(line)) if line.starts_with(method) && line.contains(text) => {
                 *mood = Mood::Open;
+            }
+            (Mood::Answering(method, text, head, body), Some(line))
+                if line.starts_with(method) && line.contains(text) =>
+            {
+                *mood = Mood::Open;
+                write!(client, "HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
             }
             _ => {
                 drop(mood);

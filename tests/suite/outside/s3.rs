@@ -38,11 +38,26 @@ impl Server {
         self.ask("", "bucket?uploads=").unwrap().contains("<UploadId>")
     }
 
-    /// A folder whose commands reach the server through the proxy, with inputs in both places, and their join.
-    fn client(&self) -> (Folder, String) {
-        let mut folder = Folder::new();
+    fn put(&self, key: &str, content: &str) {
+        self.folder.write("object", content);
+        self.ask("-T object", &format!("bucket/{key}")).unwrap();
+    }
+
+    fn get(&self, key: &str) -> String {
+        self.ask("", &format!("bucket/{key}")).unwrap()
+    }
+
+    /// A folder whose commands reach the server through the proxy.
+    fn folder_with_access(&self) -> Folder {
+        let mut folder = Folder::with(&[("small.csv", "k\n1\n")]);
         folder.env.push(("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.proxy.port)));
         folder.env.extend([("AWS_ACCESS_KEY_ID", "tenon".to_owned()), ("AWS_SECRET_ACCESS_KEY", SECRET.to_owned())]);
+        folder
+    }
+
+    /// The same, with inputs in both places, and their join.
+    fn client(&self) -> (Folder, String) {
+        let folder = self.folder_with_access();
         folder.write("a.csv", table("k,a", 9000, |row| format!("{},\"row\n{row}{:1500}\"", row % 900, "")));
         folder.write("b.csv", table("k,b", 800, |row| format!("{},b{row}", row + 200)));
         for name in ["a.csv", "b.csv"] {
@@ -113,4 +128,107 @@ fn deaths_in_mid_upload_and_mid_commit_change_nothing() {
     assert_eq!(sorted(keys.iter().filter(|key| !key.contains("/part-"))).len(), 4, "{keys:?}");
     cluster.run("tenon group s3://bucket/ready --order-by 1").fails(2, &["--s3-prefix"]);
     assert!(!cluster.run("cat *.log; strings state/*").ok().contains(SECRET));
+}
+
+const COPY: &str = "tenon group small.csv --order-by k";
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn the_objects_that_were_meant_are_read() {
+    let server = Server::start();
+    let folder = server.folder_with_access();
+    for (key, value) in [("r[1].csv", 1), ("r1.csv", 2), ("p[1]/d=x/a.csv", 3), ("p1/a.csv", 4), ("t/d=1/a.csv", 5)] {
+        folder.run(&format!("printf 'k\\n{value}\\n' | tenon group - --order-by k -o 's3://bucket/{key}'")).ok();
+    }
+    server.put("p1/b.csv._COPYING_", "k\n9\n");
+    let read = |path: &str| folder.run(&format!("tenon group 's3://bucket/{path}' --order-by k"));
+    for (path, rows) in
+        [("r[1].csv", "k\n1\n"), ("r[0-9].csv", "k\n2\n"), ("p[1]", "k,d\n3,x\n"), ("p[1]/*/*.csv", "k,d\n3,x\n")]
+    {
+        assert_eq!(read(path).ok(), rows, "{path}");
+    }
+    // This server cannot hold an empty object and a folder of one name.
+    server.proxy.set(Mood::Answering(
+        "HEAD",
+        "/p1 ",
+        "200 OK\r\netag: \"x\"\r\nlast-modified: Fri, 01 Jan 2027 00:00:00 GMT",
+        "",
+    ));
+    assert_eq!(read("p1").ok(), "k\n4\n");
+    server.proxy.wait_until_open();
+
+    server.put("t/_delta_log/0.json", "{}");
+    for path in ["t", "t/d=1/", "t/*/*.csv"] {
+        read(path).fails(2, &["s3://bucket/t is a Delta Lake table"]);
+    }
+    server.proxy.set(Mood::Answering("HEAD", "r1.csv", "301 Moved Permanently\r\nx-amz-bucket-region: eu-north-1", ""));
+    read("r1.csv").fails(1, &["AWS_REGION=eu-north-1"]);
+}
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn nothing_is_replaced_without_overwrite() {
+    let server = Server::start();
+    for (output, rival, point) in [
+        ("one.csv", "one.csv", "publication-starts.2"),
+        ("same/", "same/part-00001.csv", "publication-starts.2"),
+        ("other/", "other/part-00077.csv", "commit-begins.1"),
+    ] {
+        let folder = server.folder_with_access();
+        folder.arm(point);
+        let line = format!("{COPY} --rejects s3://bucket/side.csv -o s3://bucket/{output}");
+        let mut job = Process::start(&folder, "job", &line);
+        folder.wait_until_held();
+        server.put(rival, "theirs");
+        folder.release();
+        assert_eq!(job.exit_code(), Some(1), "{}", folder.read("job.log"));
+        assert!(folder.read("job.log").contains("has appeared while the job ran"), "{}", folder.read("job.log"));
+        assert_eq!(
+            (server.get(rival).as_str(), server.keys(output.trim_end_matches('/'))),
+            ("theirs", vec![rival.to_owned()])
+        );
+        assert!(server.keys("side").is_empty() && !server.has_open_uploads());
+    }
+}
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn a_lost_upload_is_not_taken_for_an_old_object_of_its_size() {
+    let server = Server::start();
+    let folder = server.folder_with_access();
+    server.put("out.csv", "k\n2\n");
+    server.proxy.set(Mood::Answering("POST", "uploadId=", "404 Not Found", "<Error><Code>NoSuchUpload</Code></Error>"));
+    folder
+        .run(&format!("{COPY} -o s3://bucket/out.csv --overwrite"))
+        .fails(1, &["lost the upload", "nothing was published"]);
+    assert_eq!(server.get("out.csv"), "k\n2\n");
+
+    // A coordinator that dies after completing its upload knows it again by its ETag.
+    let mut cluster = Cluster::with_token(folder, "--state-dir state --s3-prefix s3://bucket", 1);
+    cluster.arm("commit-ends.1");
+    let id = cluster.detach("group small.csv --order-by k -o s3://bucket/new/");
+    cluster.wait_until_held();
+    cluster.restart_coordinator();
+    assert_eq!(cluster.job(&id)["state"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn a_stalled_part_is_sent_again_and_only_replacing_a_folder_needs_to_delete() {
+    let server = Server::start();
+    let folder = server.folder_with_access();
+    server.proxy.set(Mood::Answering(
+        "PUT",
+        "partNumber=",
+        "400 Bad Request",
+        "<Error><Code>RequestTimeout</Code></Error>",
+    ));
+    folder.run(&format!("{COPY} -o s3://bucket/one.csv")).ok();
+    server.proxy.wait_until_open();
+
+    server.proxy.set(Mood::Answering("POST", "?delete", "403 Forbidden", "<Error><Code>AccessDenied</Code></Error>"));
+    folder.run(&format!("{COPY} -o s3://bucket/out/ --overwrite")).ok();
+    let ran =
+        folder.run(&format!("{COPY} -o s3://bucket/out/ --overwrite")).fails(1, &["cannot delete", "AccessDenied"]);
+    assert!(!ran.stderr.contains("plan:") && server.keys("out").len() == 2, "{}", ran.stderr);
 }

@@ -1,6 +1,7 @@
 //! S3 and its likes.
 
 mod client;
+mod listing;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Range;
@@ -17,8 +18,8 @@ use parking_lot::Mutex;
 use tenon_model::{Failure, FailureKind, MAX_FILES, Result, StoredFile, Upload};
 
 use self::client::{Purpose, connect};
+use super::changed;
 use super::far::{FarStore, Reply, wait};
-use super::{GLOB_MARKS, changed};
 
 pub const S3_PREFIX: &str = "s3://";
 
@@ -101,39 +102,22 @@ impl S3 {
         url: &str,
         is_wanted: impl Fn(&StoredFile) -> bool + Send + 'static,
     ) -> Result<Vec<StoredFile>> {
+        self.first_below(url, MAX_FILES + 1, is_wanted)
+    }
+
+    fn first_below(
+        &self,
+        url: &str,
+        count: usize,
+        is_wanted: impl Fn(&StoredFile) -> bool + Send + 'static,
+    ) -> Result<Vec<StoredFile>> {
         let owned = url.to_owned();
         wait(self.call("list", url, async move |bucket, key| {
             let files = bucket
                 .list(Some(&key))
                 .try_filter_map(move |object| std::future::ready(Ok(pin(&owned, object).ok().filter(&is_wanted))));
-            files.take(MAX_FILES + 1).try_collect().await
+            files.take(count).try_collect().await
         }))
-    }
-
-    /// The objects of a key, a prefix or a glob.
-    pub fn list(&self, given: &str) -> Result<Vec<StoredFile>> {
-        let literal = given
-            .find(GLOB_MARKS)
-            .map_or(given, |mark| given[..mark].rsplit_once('/').map_or("", |(literal, _)| literal))
-            .trim_end_matches('/');
-        if literal == given
-            && !parse(given)?.1.as_ref().is_empty()
-            && let Some(file) = self.head(given)?
-        {
-            return Ok(vec![file]);
-        }
-        let pattern = glob::Pattern::new(given.trim_end_matches('/'))
-            .map_err(|error| Failure::usage(format!("{given}: {error}")))?;
-        let (options, skipped) =
-            (glob::MatchOptions { require_literal_separator: true, ..Default::default() }, literal.len());
-        self.below(literal, move |file| {
-            let mut with_folders =
-                std::iter::successors(Some(file.name.as_str()), |name| Some(name.rsplit_once('/')?.0));
-            // Some tools mark a folder with an empty object.
-            file.size > 0
-                && !file.name.get(skipped..).unwrap_or_default().split('/').any(|name| name.starts_with(['_', '.']))
-                && with_folders.any(|name| pattern.matches_with(name, options))
-        })
     }
 
     /// Makes an uploaded file visible. Doing so again is no error. With `must_be_new`, it replaces no other object.
@@ -180,7 +164,7 @@ impl S3 {
 
 fn pin(url: &str, object: ObjectMeta) -> Result<StoredFile> {
     let name = format!("{S3_PREFIX}{}/{}", parse(url)?.0, object.location);
-    Ok(StoredFile { path: name.clone(), name, size: object.size, modified: None, etag: object.e_tag, digest: None })
+    Ok(StoredFile { path: name.clone(), name, size: object.size, etag: object.e_tag, ..StoredFile::default() })
 }
 
 impl FarStore for S3 {
