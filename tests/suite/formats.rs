@@ -15,15 +15,6 @@ fn json_keeps_numbers_and_nested_values_and_a_late_field() {
 }
 
 #[test]
-fn folders_named_key_equals_value_give_columns() {
-    let folder = Folder::with(&[("a.csv", "k\n1\n"), ("b.csv", "k,b\n1,x\n")]);
-    for day in ["01", "02"] {
-        folder.run(&format!("mkdir -p t/day={day}; tenon join a.csv b.csv --on k -o t/day={day}/p.parquet")).ok();
-    }
-    folder.joins("a.csv t --on k", "k,b,day\n1,x,01\n1,x,02\n");
-}
-
-#[test]
 fn a_cut_off_or_damaged_parquet_file_is_a_clear_error() {
     let folder = Folder::with(&[("a.csv", &table("k,v", 500, |row| format!("{row},value {row}")))]);
     folder.run("tenon group a.csv --order-by k -o a.parquet").ok();

@@ -5,6 +5,7 @@ mod cluster;
 mod commits;
 mod docs;
 mod faults;
+mod folders;
 mod formats;
 mod grouping;
 mod harness;

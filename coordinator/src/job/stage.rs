@@ -85,6 +85,7 @@ impl Run<'_> {
                 packing: Packing::default(),
                 rows_start: 0,
                 field_order: None,
+                constants: Vec::new(),
             }))
         });
         files.collect()

@@ -241,10 +241,8 @@ impl<'a> JoinPlanner<'a> {
 
     fn borrowable(&self) -> Vec<Option<usize>> {
         let first = &self.tables.inspected[0];
-        let constants = first
-            .files
-            .iter()
-            .map(|file| if let FileFormat::Parquet(constants) = &file.format { Some(constants.len()) } else { None });
+        let constants =
+            first.files.iter().map(|file| (file.format == FileFormat::Parquet).then_some(file.constants.len()));
         // Where folders give columns, these must be the same ones in every file.
         let regular = first.files.iter().all(|file| file.field_order.is_none())
             || constants.clone().all(|count| count == Some(0));

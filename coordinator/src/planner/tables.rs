@@ -139,7 +139,7 @@ impl<'a> Tables<'a> {
     }
 
     pub fn estimate(&self, scan: &Scan, files: &[Arc<InputFile>]) -> Estimate {
-        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
+        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet));
         let sample =
             sample(self.store, scan, files, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, |_| {});
         let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();

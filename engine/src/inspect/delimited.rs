@@ -6,11 +6,11 @@ use tenon_model::{
     Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, StoredFile, counted, printable,
 };
 
-use super::columns::align;
+use super::columns::{align, columns_named};
 use super::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
 use super::layout::Detective;
 use super::options::Options;
-use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat};
+use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat, partitions};
 use crate::format::text::find_packing;
 use crate::store::Store;
 
@@ -38,7 +38,9 @@ pub fn inspect(
     let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
     let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
     let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
-    let names = if given.columns.is_empty() && has_header { named } else { Vec::new() };
+    let from_folders = partitions::names(stored.iter(), &[]);
+    let in_header = named.into_iter().filter(|key| columns_named(&from_folders, &key.name).is_empty());
+    let names = in_header.filter(|_| given.columns.is_empty() && has_header).collect();
     let inspector = Inspector { store, options, names, has_header };
 
     let mut rest = stored;
@@ -103,6 +105,7 @@ impl Inspector<'_> {
                 format: FileFormat::Delimited(layout.dialect),
                 rows_start: head.offset + layout.rows_start.min(head.stored_len) as u64,
                 field_order: None,
+                constants: Vec::new(),
             },
         }))
     }

@@ -84,6 +84,7 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
             packing,
             rows_start,
             field_order: None,
+            constants: Vec::new(),
         })
     });
     Ok(Inspected {

@@ -7,6 +7,7 @@ mod json;
 mod layout;
 mod options;
 mod parquet;
+mod partitions;
 
 use std::sync::Arc;
 
@@ -85,8 +86,8 @@ impl Inspection<'_> {
         }
         match format {
             Format::Parquet => parquet::inspect(self),
-            Format::JsonLines => json::inspect(self, &options),
-            _ => delimited::inspect(self, options),
+            Format::JsonLines => json::inspect(self, &options).map(partitions::add_columns),
+            _ => delimited::inspect(self, options).map(partitions::add_columns),
         }
     }
 

@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use percent_encoding::percent_decode_str;
 use tenon_model::{Failure, FileFormat, InputFile, Packing, Result, StoredFile, counted, printable, quoted};
 
 use super::columns::align;
-use super::{Columns, Inspected, Inspection, TableFormat};
+use super::{Columns, Inspected, Inspection, TableFormat, partitions};
 use crate::format::parquet::{ColumnType, ParquetFile};
-
-const HIVE_NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 struct Finding {
     names: Vec<String>,
@@ -35,11 +32,12 @@ pub fn inspect(asked: Inspection) -> Result<Inspected> {
                 return Err(differs(format!("has {} as {own}, not {kind}", quoted(&names[column]))));
             }
         }
-        let format = FileFormat::Parquet(finding.constants);
+
         files.push(Arc::new(InputFile {
             index,
             stored: stored.clone(),
-            format,
+            format: FileFormat::Parquet,
+            constants: finding.constants,
             packing: Packing::default(),
             rows_start: 0,
             field_order,
@@ -61,15 +59,12 @@ pub fn inspect(asked: Inspection) -> Result<Inspected> {
 fn examine(asked: Inspection, stored: &StoredFile) -> Result<Finding> {
     let (mut names, mut types): (Vec<_>, Vec<_>) =
         ColumnType::of_file(&ParquetFile::open(asked.store, stored)?).into_iter().unzip();
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from);
-    let mut folders: Vec<_> =
-        stored.name.rsplit(['/', ':']).skip(1).map_while(|folder| folder.split_once('=')).collect();
     let mut constants = Vec::new();
-    while let Some((name, value)) = folders.pop() {
-        if !names.contains(&decoded(name)) {
-            names.push(decoded(name));
+    for (name, value) in partitions::of_file(stored) {
+        if !names.contains(&name) {
+            names.push(name);
             types.push(ColumnType::text());
-            constants.push((value != HIVE_NULL_FOLDER).then(|| decoded(value)));
+            constants.push(value);
         }
     }
     Ok(Finding { names, types, constants })

@@ -104,8 +104,8 @@ impl<'a> JsonMaker<'a> {
                 }
             }
             let rows = JsonRows { text, origin, width: self.names.len(), lines: &self.lines, values: &self.values };
-            self.assembler
-                .assemble(&rows, Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() });
+            let out = Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() };
+            self.assembler.assemble_with_constants(&rows, rows.width, &origin.file.constants, out);
         }
         drop(lines);
         block.bytes.extend(&self.made);

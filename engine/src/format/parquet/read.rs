@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::LogicalType;
-use tenon_model::{Cast, FileFormat, Form, InputFile, Part, Position, Result, Scan, Split};
+use tenon_model::{Cast, Form, InputFile, Part, Position, Result, Scan, Split};
 
 use super::cells::Cells;
 use super::file::{ParquetFile, guarded};
@@ -241,8 +241,7 @@ impl<'a> Decoded<'a> {
         first: usize,
     ) -> Result<Self, ArrowError> {
         let stored = group.file.metadata.parquet_schema().root_schema().get_fields();
-        let constants =
-            if let FileFormat::Parquet(constants) = &group.input.format { constants.as_slice() } else { &[] };
+        let constants = &group.input.constants;
         let mut columns: Vec<Column> = (0..source.reading.scan.width).map(|_| Column::default()).collect();
         for (&column, needs) in &source.needs {
             let field = group.field_of(column);

@@ -195,18 +195,19 @@ impl<'a> RecordMaker<'a> {
         let awkward = fields.escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
         let mut is_padded = false;
         let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, awkward, is_padded };
-        let (blank, fatal) = self.sort_out_rows(&fields, &unsorted);
+        let width = self.scan.width - origin.file.constants.len();
+        let (blank, fatal) = self.sort_out_rows(&fields, &unsorted, width);
         if self.scan.bad_rows == BadRows::Pad {
-            for row in self.rows.iter_mut().filter(|row| (row.fields as usize) < self.scan.width) {
-                *row = fields.pad(*row, self.scan.width);
+            for row in self.rows.iter_mut().filter(|row| (row.fields as usize) < width) {
+                *row = fields.pad(*row, width);
                 is_padded = true;
             }
         }
 
         self.made.clear();
         let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, awkward, is_padded };
-        self.assembler
-            .assemble(&grid, Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() });
+        let out = Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() };
+        self.assembler.assemble_with_constants(&grid, width, &origin.file.constants, out);
         block.bytes.extend(&self.made);
         block.counts.blank = blank;
         self.fields = fields;
@@ -215,8 +216,8 @@ impl<'a> RecordMaker<'a> {
     }
 
     /// Divides the rows into good, bad and blank ones, and stops at a fault after which no row can be trusted.
-    fn sort_out_rows(&mut self, fields: &Fields, grid: &Grid) -> (u64, Option<(usize, Failure)>) {
-        let (width, delimiter_len) = (self.scan.width, grid.syntax.delimiter.len());
+    fn sort_out_rows(&mut self, fields: &Fields, grid: &Grid, width: usize) -> (u64, Option<(usize, Failure)>) {
+        let delimiter_len = grid.syntax.delimiter.len();
         let mut faults = fields.faults.as_slice();
         let mut blank = 0;
         let mut reject = |row: Row, reason: String| {
