@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time, date};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::Pieces;
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+use jiff::tz::{Offset, TimeZone};
 use tenon_model::{Failure, Result, quoted};
 
 use super::Expected;
@@ -20,18 +20,16 @@ const TIMES: [&str; 3] = ["", " %H:%M:%S%.f", " %H:%M"];
 
 pub struct Reader {
     format: Option<String>,
+    has_full_year: bool,
     standard: bool,
 }
 
 impl Reader {
     pub fn new(format: Option<String>, standard: bool) -> Result<Self> {
-        if let Some(format) = &format {
-            let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
-            if !format.contains('%') || strtime::format(format, &sample).is_err() {
-                return Err(Failure::usage(format!("{} is not a date format such as '%d/%m/%Y'", quoted(format))));
-            }
-        }
-        Ok(Reader { format, standard })
+        format.as_deref().map_or(Ok(()), check_format)?;
+        let has_full_year =
+            format.as_ref().is_some_and(|format| ["Y", "F", "G"].iter().any(|field| has_field(format, field)));
+        Ok(Reader { format, has_full_year, standard })
     }
 
     pub fn canonical(&self, text: &str, out: &mut Vec<u8>) -> Result<(), Expected> {
@@ -39,7 +37,13 @@ impl Reader {
             out.extend_from_slice(text.as_bytes());
             return Ok(());
         }
-        let by_format = self.format.as_ref().and_then(|format| to_utc(&strtime::parse(format, text).ok()?));
+        let parsed = self.format.as_ref().and_then(|format| strtime::parse(format, text).ok());
+        // %Y also takes two digits, and would read 24 as the year 24.
+        let year = parsed.as_ref().and_then(|time| time.year().or(time.iso_week_year())).filter(|_| self.has_full_year);
+        if year.is_some_and(|year| (0..1000).contains(&year) && !text.contains(&format!("{year:04}"))) {
+            return Err("a date with a year of four digits (%y reads one of two)");
+        }
+        let by_format = parsed.and_then(|time| to_utc(&time));
         let utc =
             by_format.or_else(|| self.standard.then(|| read_standard(text)).flatten()).ok_or(match self.format {
                 Some(_) => "a date in the given format",
@@ -48,6 +52,31 @@ impl Reader {
         write(utc, out);
         Ok(())
     }
+}
+
+fn has_field(format: &str, letter: &str) -> bool {
+    format
+        .split('%')
+        .skip(1)
+        .any(|field| field.trim_start_matches(|flag: char| !flag.is_ascii_alphabetic()).starts_with(letter))
+}
+
+/// Refuses a format that reads a field and then drops it, as `%Y-%W` does: a week without a weekday names no day.
+fn check_format(format: &str) -> Result<()> {
+    let spell = |time: DateTime| strtime::format(format, &time.to_zoned_datetime(TimeZone::UTC).ok()?).ok();
+    let sample = date(2023, 11, 23).at(17, 38, 49, 123_456_789);
+    let Some(text) = spell(sample).filter(|_| format.contains('%')) else {
+        return Err(Failure::usage(format!("{} is not a date format such as '%d/%m/%Y'", quoted(format))));
+    };
+    let read_back = strtime::parse(format, &text).ok().and_then(|time| to_utc(&time));
+    if read_back.and_then(spell) == Some(text) {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "the fields of the date format {} do not add up to a date, so some would be lost; a day needs its month and year, \
+         a week its weekday (as in '%G-%V-%u'), and a minute its hour",
+        quoted(format)
+    )))
 }
 
 /// `2024-03-01`, which is by far the commonest spelling and already canonical.

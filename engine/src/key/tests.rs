@@ -74,6 +74,31 @@ fn dates_are_read_only_where_they_cannot_be_misread() {
     check(&[format("%d/%m/%Y")], &[("01/02/2024", "2024-02-01"), ("2024-02-01", "bad")]);
     check(&[format("%s")], &[("86401", "1970-01-02T00:00:01Z")]);
     check(&[format("%Y%m")], &[("202402", "2024-02-01")]);
+    check(&[format("%d/%m/%Y")], &[("05/03/24", "bad"), ("01/01/0001", "0001-01-01")]);
+    check(&[format("%d/%m/%y")], &[("05/03/24", "2024-03-05")]);
+    check(&[format("%G-%V-%u")], &[("2024-10-1", "2024-03-04"), ("24-10-1", "bad")]);
+}
+
+#[test]
+fn a_date_format_must_use_every_field_that_it_reads() {
+    let is_valid =
+        |format: &str| RuleChain::new(&[Rule::Date { format: Some(format.into()), standard: false }]).is_ok();
+    for format in ["%Y-%W", "%Y-%U", "%G-%V", "%Y %d", "%Y-%m %a", "%F %M", "%H:%M"] {
+        assert!(!is_valid(format), "{format}");
+    }
+    for format in [
+        "%Y",
+        "%b %Y",
+        "%Y-%j",
+        "%a, %e %b %Y %T %z",
+        "%m/%d/%y %I:%M %p",
+        "%F %H",
+        "%FT%T%.f%:z",
+        "%F %T %Q",
+        "%Y%m%d%H%M%S",
+    ] {
+        assert!(is_valid(format), "{format}");
+    }
 }
 
 #[test]
