@@ -72,9 +72,12 @@ impl Compression {
 
     pub fn of_file(name: &str) -> Option<Compression> {
         let name = name.to_ascii_lowercase();
-        [Compression::Gzip, Compression::Zstd, Compression::Bzip2]
-            .into_iter()
-            .find(|kind| name.ends_with(kind.extension()))
+        match name.rsplit_once('.')?.1 {
+            "gz" | "gzip" => Some(Compression::Gzip),
+            "zst" | "zstd" => Some(Compression::Zstd),
+            "bz2" | "bzip2" => Some(Compression::Bzip2),
+            _ => None,
+        }
     }
 }
 

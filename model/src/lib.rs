@@ -6,6 +6,7 @@
 mod dialect;
 mod evidence;
 mod failure;
+mod foreign;
 mod ids;
 mod input;
 mod key;
@@ -22,6 +23,7 @@ mod words;
 pub use dialect::*;
 pub use evidence::*;
 pub use failure::*;
+pub use foreign::*;
 pub use ids::*;
 pub use input::*;
 pub use key::*;

@@ -15,7 +15,7 @@ pub mod tasks;
 
 use std::collections::HashSet;
 
-use tenon_model::{Action, Failure, JobSpec, MAX_PARTITIONS, Result, Role, grouped, quoted};
+use tenon_model::{Action, Failure, ForeignFormat, Format, JobSpec, MAX_PARTITIONS, Result, Role, grouped, quoted};
 
 pub use self::group::GroupPlanner;
 pub use self::join::JoinPlanner;
@@ -48,8 +48,33 @@ pub fn check(spec: &JobSpec) -> Result<()> {
         {
             format!("the label {} is empty or used twice", quoted(&label))
         }
+        _ if let Some(refusal) =
+            spec.outputs.iter().find_map(|(role, output)| misnamed(spec, *role, output.name())) =>
+        {
+            refusal
+        }
         Action::Join(options) => return JoinPlanner::check(spec, options),
         Action::Group(options) => return GroupPlanner::check(spec, options),
     };
     Err(Failure::usage(refusal))
+}
+
+/// Why an output could not be what its name says.
+fn misnamed(spec: &JobSpec, role: Role, name: &str) -> Option<String> {
+    if let Some(foreign) = ForeignFormat::of_name(name) {
+        return Some(format!(
+            "by its name, {name} would be {}, which Tenon does not write; use .csv, .tsv, .jsonl or .parquet, and .gz, .zst \
+             or .bz2 to compress text",
+            foreign.name
+        ));
+    }
+    match (role, Format::of_file(name)?, spec.writing.format) {
+        (Role::Rejects(_), named, _) if named != Format::Csv => {
+            Some(format!("rejected rows are written as CSV, so rename {name}"))
+        }
+        (Role::Rows, Format::Parquet, Some(asked)) if asked != Format::Parquet => {
+            Some(format!("--output-format does not agree with the name {name}"))
+        }
+        _ => None,
+    }
 }

@@ -4,26 +4,36 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::sync::Arc;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
-use tenon_model::{Cannot, Compression, Failure, Packing, Result, StoredFile};
+use tenon_model::{Cannot, Compression, Failure, ForeignFormat, Packing, Result, StoredFile};
 
 use crate::buffer::Buffer;
 use crate::store::{OpenFile, Store};
 
 const READ_AHEAD: usize = 128 << 10;
 
-/// Compression is known by its magic bytes, and a byte order mark outranks `encoding`.
+/// Enough for the magic bytes of every format, of which tar's come last.
+const SNIFFED_BYTES: usize = 512;
+/// What `zstd --long=31` uses.
+const LARGEST_ZSTD_WINDOW_LOG: u32 = 31;
+
+/// Compression is known by its magic bytes, and a byte order mark outranks `encoding`. Fails if it is not text at all.
 pub fn find_packing(store: &Store, file: &StoredFile, encoding: Option<&'static Encoding>) -> Result<Packing> {
     let first_bytes = |packing: &Packing| {
         let mut bytes = Buffer::default();
-        Text::open(store, file, packing)?.read(10, &mut bytes).map_err(|failure| failure.at_line(&file.name, 1))?;
-        Ok::<_, Failure>(bytes)
+        match Text::open(store, file, packing)?.read(SNIFFED_BYTES, &mut bytes) {
+            // Damage further on is reported with its line when it is reached.
+            Err(failure) if bytes.is_empty() => Err(failure.at_line(&file.name, 1)),
+            _ => Ok(bytes),
+        }
     };
     let mut packing = Packing::default();
     let mut bytes = first_bytes(&packing)?;
     packing.compression = match &*bytes {
         [0x1F, 0x8B, ..] => Some(Compression::Gzip),
         [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Compression::Zstd),
-        [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..] if rest == b"1AY&SY" || rest == b"\x17rE8P\x90" => {
+        [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
+            if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17rE8P\x90") =>
+        {
             Some(Compression::Bzip2)
         }
         _ => None,
@@ -31,7 +41,15 @@ pub fn find_packing(store: &Store, file: &StoredFile, encoding: Option<&'static 
     if packing.compression.is_some() {
         bytes = first_bytes(&packing)?;
     }
-    let encoding = Encoding::for_bom(&bytes).map(|(marked, _)| marked).or(encoding);
+    let marked = Encoding::for_bom(&bytes).map(|(marked, _)| marked);
+    let encoding = marked.or(encoding);
+    let is_wide = encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
+    if let Some(foreign) = ForeignFormat::of_content(&file.name, &bytes).filter(|_| marked.is_none() && !is_wide) {
+        return Err(Failure::data(format!(
+            "{} is {}, which Tenon cannot read as text; {}",
+            file.name, foreign.name, foreign.remedy
+        )));
+    }
     packing.encoding = encoding.filter(|&encoding| encoding != UTF_8).map(|encoding| encoding.name().to_owned());
     Ok(packing)
 }
@@ -52,7 +70,11 @@ impl Text {
             None => Box::new(stored),
             Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(stored))),
             Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(stored))),
-            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(stored).cannot("read", &file.name)?),
+            Some(Compression::Zstd) => {
+                let mut decoder = zstd::Decoder::new(stored).cannot("read", &file.name)?;
+                decoder.window_log_max(LARGEST_ZSTD_WINDOW_LOG).cannot("read", &file.name)?;
+                Box::new(decoder)
+            }
         };
         if let Some(encoding) = packing.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes())) {
             bytes = Box::new(Transcoder::new(bytes, encoding));
