@@ -62,7 +62,7 @@ fn keys(data: &[u8]) {
 
     let mut out = Buffer::default();
     Collation::NumbersFirst.write(value.as_bytes(), true, &mut out);
-    let _ = (instant(value.as_bytes()), tolerance(argument));
+    let _ = (instant(value.as_bytes(), None), tolerance(argument));
     if let [Ok(one), Ok(other)] = [value, argument].map(|text| Sum::parse(text.as_bytes()))
         && let Some(sum) = one.plus(other)
     {

@@ -34,7 +34,7 @@ pub use format::parquet::{ColumnType, OutputField, empty_file};
 pub use format::{Locator, Value, check_scan};
 pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_delimiter, parse_quoting};
 pub use join::{NearMiss, filter_excludes, filter_words, find_near_misses};
-pub use key::{RuleChain, tolerance};
+pub use key::{RuleChain, instant, is_number, tolerance};
 pub use output::{
     Delivery, Destination, ObjectDestination, Publication, StagedPiece, Stream, commit, compress, widen_pipe,
     write_rejects,

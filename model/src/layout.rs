@@ -34,7 +34,7 @@ impl Scan {
 
     /// The field that starts with the time of an as-of join.
     pub fn instant_field(&self) -> Option<usize> {
-        self.field_where(|segment| matches!(segment, [Part::Derived { into: Derivation::Instant, .. }, ..]))
+        self.field_where(|segment| matches!(segment, [Part::Derived { into: Derivation::Instant(_), .. }, ..]))
     }
 
     fn field_where(&self, test: impl Fn(&[Part]) -> bool) -> Option<usize> {
@@ -94,10 +94,16 @@ pub enum Derivation {
     Presence,
     /// Bytes that sort as the value does, and that more can follow.
     Order { descending: bool },
-    /// A number or a time as 16 bytes that sort.
-    Instant,
+    /// The time of an as-of join as 16 bytes that sort. It must be of the given kind, if that is known.
+    Instant(Option<TimeKind>),
     /// A sum of this one number.
     Sum,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TimeKind {
+    Number,
+    Date,
 }
 
 impl Derivation {
@@ -114,9 +120,22 @@ impl Derivation {
 pub struct Condition {
     pub column: usize,
     pub rules: Vec<Rule>,
-    /// Whether a value passes if it is below, equal to or above the literal.
+    /// Whether a value passes if it is below, equal to or above the operand.
     pub passes: [bool; 3],
-    pub literal: String,
+    pub operand: Operand,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Operand {
+    Literal(String),
+    Column { column: usize, rules: Vec<Rule> },
+}
+
+impl Condition {
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        let other = if let Operand::Column { column, .. } = self.operand { Some(column) } else { None };
+        std::iter::once(self.column).chain(other)
+    }
 }
 
 /// What is made of a left and a right record: one pattern for an output row, or one for each field of a new record.

@@ -5,6 +5,7 @@ mod cluster;
 mod commits;
 mod docs;
 mod faults;
+mod filters;
 mod folders;
 mod formats;
 mod grouping;

@@ -1,10 +1,12 @@
 //! From `--on`, `--by`, `--asof` and their companions to keys.
 
-use tenon_engine::tolerance;
-use tenon_model::{AsOf, Failure, KeyOptions, KeyPart, KeySpec, LinkSpec, Result, Rule, Side, Sides, quoted};
+use tenon_engine::{Effort, instant, is_number, sample, tolerance};
+use tenon_model::{AsOf, Failure, KeyOptions, KeyPart, KeySpec, LinkSpec, Result, Rule, Side, Sides, TimeKind, quoted};
 
 use super::syntax::{Expression, Syntax};
 use super::tables::{Column, Tables, Term};
+
+const TIME_SAMPLE: Effort = Effort { stretches: 1, bytes_each: 8 << 10 };
 
 /// A link's key as written, before the tables' columns are known.
 pub struct WrittenKey {
@@ -17,6 +19,8 @@ pub struct Key {
     /// The right columns that are compared as they stand, so that the output does not need them.
     pub redundant: Vec<Sides<Column>>,
     pub as_of: Option<(Sides<Term>, AsOf)>,
+    /// What the times of an as-of join are, unless the samples hold none.
+    pub time_kind: Option<TimeKind>,
     pub nulls_equal: bool,
 }
 
@@ -76,15 +80,52 @@ impl WrittenKey {
             Side::BOTH.into_iter().try_for_each(|side| finish_key_term(&mut part[side], options, tables))?;
         }
         let as_of = self.as_of.as_ref().map(|(times, as_of)| terms(times).map(|times| (times, *as_of))).transpose()?;
-        Ok(Key { parts, redundant, as_of, nulls_equal: options.nulls_equal })
+        let time_kind = as_of.as_ref().map_or(Ok(None), |(times, _)| shared_time_kind(tables, times))?;
+        Ok(Key { parts, redundant, as_of, time_kind, nulls_equal: options.nulls_equal })
+    }
+}
+
+/// A number could count seconds, milliseconds or days, or spell 20240301, so it is never compared with a date.
+fn shared_time_kind(tables: &Tables, times: &Sides<Term>) -> Result<Option<TimeKind>> {
+    let kinds = Sides::from_fn(|side| {
+        let table = times[side].column.table;
+        let scan =
+            tables.scan(table, KeySpec { parts: vec![key_part(&times[side], false)], nulls_equal: false }, Vec::new());
+        let (mut numbers, mut dates) = (0, 0);
+        sample(tables.store, &scan, &tables.inspected[table].files, TIME_SAMPLE, 0, |time| {
+            if is_number(time) {
+                numbers += 1;
+            } else if instant(time, Some(TimeKind::Date)).is_ok() {
+                dates += 1;
+            }
+        });
+        (numbers + dates > 0).then_some(if numbers > dates { TimeKind::Number } else { TimeKind::Date })
+    });
+    let numeric = Side::BOTH.into_iter().find(|&side| kinds[side] == Some(TimeKind::Number));
+    match numeric.filter(|side| kinds[side.other()] == Some(TimeKind::Date)) {
+        None => Ok(kinds.left.or(kinds.right)),
+        Some(side) => {
+            let [numbers, dates] = [side, side.other()].map(|side| tables.name_of(times[side].column));
+            Err(Failure::usage(format!(
+                "--asof compares the numbers in {} with the dates in {}; say what the numbers mean, as in \
+                 date({numbers},'%s') for seconds since 1970 or date({numbers},'%Y%m%d')",
+                quoted(&numbers),
+                quoted(&dates)
+            )))
+        }
     }
 }
 
 impl Key {
     pub fn spec(&self, side: Side) -> KeySpec {
         let parts = self.parts.iter().map(|part| key_part(&part[side], false));
-        let time =
-            self.as_of.iter().map(|(times, _)| key_part(&Term { rules: Vec::new(), ..times[side].clone() }, true));
+        let time = self.as_of.iter().map(|(times, _)| {
+            // Here it only matters whether the time is null, so the rules after the last that can make it so are left out.
+            let Term { column, rules } = &times[side];
+            let can_give_null = |rule: &Rule| matches!(rule, Rule::Trim | Rule::Substr { .. } | Rule::Regex(_));
+            let needed = rules.iter().rposition(can_give_null).map_or(0, |last| last + 1);
+            key_part(&Term { column: *column, rules: rules[..needed].to_vec() }, true)
+        });
         KeySpec { parts: parts.chain(time).collect(), nulls_equal: self.nulls_equal }
     }
 }

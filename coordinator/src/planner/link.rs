@@ -21,8 +21,10 @@ impl JoinPlanner<'_> {
             Sides { left: Needs::new(index == 0 && is_delimited(0)), right: Needs::new(is_delimited(right)) };
         let position = |side: Side| Atom::Of(if side == Side::Left { 0 } else { right }, Part::Position);
         if let Some((times, _)) = &key.as_of {
-            needs.left.field(vec![Atom::derived(&times.left, Derivation::Instant)]);
-            needs.right.field(vec![Atom::derived(&times.right, Derivation::Instant), position(Side::Right)]);
+            needs.left.field(vec![Atom::derived(&times.left, Derivation::Instant(key.time_kind))]);
+            needs
+                .right
+                .field(vec![Atom::derived(&times.right, Derivation::Instant(key.time_kind)), position(Side::Right)]);
         }
         let picks_in_shuffle = link.multiple != Multiple::All && choice.strategy == Strategy::Shuffle;
         for side in Side::BOTH {

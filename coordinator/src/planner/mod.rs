@@ -1,6 +1,7 @@
 //! Turns a job as it was asked for into work for the engine. Only the planner knows join kinds and strategies.
 
 mod columns;
+mod conditions;
 mod group;
 mod join;
 mod keys;

@@ -38,6 +38,17 @@ pub struct Expression {
     pub rules: Vec<Rule>,
 }
 
+/// `number(qty)>=10` or `ship<due`.
+pub struct Comparison {
+    pub expression: Expression,
+    /// Whether what is below, equal to and above the right-hand side passes.
+    pub passes: [bool; 3],
+    /// The right-hand side as a value.
+    pub literal: String,
+    /// The right-hand side as a column, if it has no quotes and could be one.
+    pub other: Option<Expression>,
+}
+
 /// `price:desc`, or with an expression for each input, `4=1`.
 pub struct Ordering {
     pub expressions: Vec<Expression>,
@@ -148,23 +159,31 @@ impl Syntax {
         })
     }
 
-    /// `number(qty)>=10`: what is compared, which outcomes pass, and the literal.
-    pub fn condition(&self, text: &str) -> Result<(Expression, [bool; 3], String)> {
+    pub fn comparison(&self, text: &str) -> Result<Comparison> {
         let mut parser = self.parser("--where", text);
         let expression = parser.expression(&['=', '!', '<', '>', '('], 0)?;
         let comparison = COMPARISONS.into_iter().find(|(sign, _)| parser.take(sign));
         let (_, passes) = comparison.ok_or_else(|| parser.error("expected one of = != < <= > >=, then a value"))?;
         let rest = parser.rest.trim_start();
-        let has_another = [" and ", " or "].iter().any(|word| rest.to_ascii_lowercase().contains(word))
-            && rest.contains(['=', '<', '>']);
-        if rest.starts_with(['=', '<', '>']) || has_another && !rest.starts_with(['"', '\'']) {
-            return Err(parser.error("expected one comparison; repeat the option for more, or put the value in quotes"));
+        let is_quoted = rest.starts_with(['"', '\'']);
+        let continues_with =
+            |word: &str| !is_quoted && rest.to_ascii_lowercase().contains(word) && rest.contains(['=', '<', '>']);
+        if continues_with(" or ") {
+            return Err(parser.error(
+                "OR is not supported, and repeating the option means AND; for several values of one column, write \
+         regex(COLUMN,'^(a|b)$')!= (a value that holds \" or \" goes in quotes)",
+            ));
         }
+        if continues_with(" and ") || rest.starts_with(['=', '<', '>']) {
+            return Err(parser.error("expected one comparison; repeat the option for AND, or put the value in quotes"));
+        }
+        let mut as_expression = self.parser("--where", rest);
+        let other = as_expression.expression(&['('], 0).ok().filter(|_| !is_quoted && as_expression.end().is_ok());
         let literal = match parser.quoted_text('\'')? {
             None => parser.quoted_text('"')?.unwrap_or_else(|| parser.bare_text(&[])),
             Some(literal) => literal,
         };
-        parser.end().map(|()| (expression, passes, literal))
+        parser.end().map(|()| Comparison { expression, passes, literal, other })
     }
 }
 

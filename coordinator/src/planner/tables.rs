@@ -12,7 +12,7 @@ use tenon_model::{
 
 use super::strategy::Estimate;
 use super::syntax::{Expression, Syntax};
-use super::{GroupPlanner, JoinPlanner};
+use super::{GroupPlanner, JoinPlanner, conditions};
 
 const SIZE_SAMPLE: Effort = Effort { stretches: 4, bytes_each: 64 << 10 };
 /// Each stretch of Parquet costs a whole page of every column.
@@ -65,22 +65,9 @@ impl<'a> Tables<'a> {
             syntax: Syntax::new(spec),
             conditions: Vec::new(),
         };
-        tables.conditions = (0..files.len()).map(|table| tables.conditions_of(table)).collect::<Result<_>>()?;
+        tables.conditions = conditions::resolve(&tables)?;
         (0..files.len()).try_for_each(|table| check_scan(&tables.scan(table, KeySpec::default(), Vec::new())))?;
         Ok(tables)
-    }
-
-    fn conditions_of(&self, table: usize) -> Result<Vec<Condition>> {
-        let conditions = self.spec.tables[table].filters.iter().map(|text| {
-            let (expression, passes, literal) = self.syntax.condition(text)?;
-            Ok(Condition {
-                column: self.column_of(table, &expression.column)?.index,
-                rules: expression.rules,
-                passes,
-                literal,
-            })
-        });
-        conditions.collect()
     }
 
     /// Whether a field that nobody has seen yet may still turn up.

@@ -32,7 +32,7 @@ pub trait Rows {
         row as u32
     }
 
-    /// Where the block already holds a value that is not null, exactly as it is.
+    /// Where the block already holds a value that is neither null nor empty, exactly as it is.
     fn value_span(&self, _row: usize, _column: usize) -> Option<Span> {
         None
     }
@@ -69,7 +69,7 @@ impl Assembly<'_> {
 /// One thread's state for one scan.
 pub struct Assembler<'a> {
     scan: &'a Scan,
-    tests: Vec<Test<'a>>,
+    tests: Vec<Test>,
     key: Vec<RuleChain>,
     /// Each with its field. The first are made row by row, and the second segment by segment, which is faster.
     careful: Vec<(usize, SegmentMaker<'a>)>,
@@ -77,7 +77,7 @@ pub struct Assembler<'a> {
     kept: Vec<u32>,
     row_ids: Vec<u64>,
     scratch: Vec<u8>,
-    sortable: Buffer,
+
     /// Since the last `finish`. A reader adds the rows that it finds malformed itself.
     pub rejects: Vec<Reject>,
     filtered: u64,
@@ -99,7 +99,7 @@ impl<'a> Assembler<'a> {
             kept: Vec::new(),
             row_ids: Vec::new(),
             scratch: Vec::new(),
-            sortable: Buffer::default(),
+
             rejects: Vec::new(),
             filtered: 0,
         })
@@ -190,9 +190,7 @@ impl<'a> Assembler<'a> {
     #[inline(always)]
     fn passes(&mut self, rows: &impl Rows, row: usize) -> Result<bool, Unreadable> {
         for test in &mut self.tests {
-            let column = test.condition.column;
-            let value = compared(self.scan, rows.value(row, column, &mut self.scratch));
-            if !test.admits(value, rows.empty_is_null(), &mut self.sortable).map_err(|expected| (column, expected))? {
+            if !test.admits(self.scan, rows, row)? {
                 return Ok(false);
             }
         }
@@ -203,7 +201,7 @@ impl<'a> Assembler<'a> {
     fn make_key(&mut self, rows: &impl Rows, row: usize, out: &mut Assembly) -> Result<Span, Unreadable> {
         let (start, mut has_null) = (out.made.len(), false);
         for (index, (part, rules)) in self.scan.key.parts.iter().zip(&mut self.key).enumerate() {
-            let value = compared(self.scan, rows.value(row, part.column, &mut self.scratch));
+            let value = compared(self.scan, rows, rows.value(row, part.column, &mut self.scratch));
             let value = value.map(|value| rules.apply(value, rows.empty_is_null())).transpose();
             let value = value.map_err(|expected| (part.column, expected))?.flatten();
             has_null |= value.is_none();
@@ -218,8 +216,11 @@ impl<'a> Assembler<'a> {
     }
 }
 
-/// The text of a value where it is compared or added up, and `--null` counts.
+/// The text of a value where it is compared or added up. There `--null` counts, and so does `""` in delimited text.
 #[inline(always)]
-pub(super) fn compared<'v>(scan: &Scan, value: Value<'v>) -> Option<Padded<'v>> {
-    value.text().filter(|text| !scan.nulls.iter().any(|null| null.as_bytes() == text.bytes()))
+pub(super) fn compared<'v>(scan: &Scan, rows: &impl Rows, value: Value<'v>) -> Option<Padded<'v>> {
+    let is_null = |text: &Padded| {
+        text.is_empty() && rows.empty_is_null() || scan.nulls.iter().any(|null| null.as_bytes() == text.bytes())
+    };
+    value.text().filter(|text| !is_null(text))
 }

@@ -59,7 +59,7 @@ impl<'a> SegmentMaker<'a> {
     pub fn needs_care(&self) -> bool {
         self.parts.iter().any(|part| match part {
             Part::Derived { rules, into, .. } => {
-                !rules.is_empty() || matches!(into, Derivation::Instant | Derivation::Sum)
+                !rules.is_empty() || matches!(into, Derivation::Instant(_) | Derivation::Sum)
             }
             _ => *part == Part::Key,
         })
@@ -119,7 +119,7 @@ impl<'a> SegmentMaker<'a> {
                     let mut value = rows.value(row, column, scratch);
                     if matches!(form, Form::Text(Dialect { hive_nulls: true, .. }))
                         && value.text() == Some(HIVE_NULL.into())
-                        && compared(scan, value).is_none()
+                        && compared(scan, rows, value).is_none()
                     {
                         value = Value::Null;
                     }
@@ -132,7 +132,8 @@ impl<'a> SegmentMaker<'a> {
                     if into == Derivation::Value && matches!(value, Value::Bare(_)) {
                         out.made.push(BARE_MARK);
                     }
-                    let value = compared(scan, value).map(|value| rules.apply(value, rows.empty_is_null())).transpose();
+                    let value =
+                        compared(scan, rows, value).map(|value| rules.apply(value, rows.empty_is_null())).transpose();
                     value
                         .and_then(|value| derive(value.flatten(), into, collation, out.made))
                         .map_err(|expected| (column, expected))?;
@@ -169,7 +170,7 @@ fn derive(value: Option<Padded>, into: Derivation, collation: Collation, out: &m
         (Some(text), Derivation::Text | Derivation::Value) => out.append(text),
         (Some(_), Derivation::Presence) => {}
         (Some(text), Derivation::Order { descending }) => collation.write(&text, descending, out),
-        (Some(text), Derivation::Instant) => out.extend(&instant_bytes(instant(&text)?)),
+        (Some(text), Derivation::Instant(kind)) => out.extend(&instant_bytes(instant(&text, kind)?)),
         (Some(text), Derivation::Sum) => Sum::parse(&text)?.store(out),
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Values as bytes that sort: numbers by value, then other text by its bytes.
 
-use tenon_model::Rule;
+use tenon_model::{Rule, TimeKind};
 
 use super::Expected;
 use super::number::Decimal;
@@ -100,8 +100,10 @@ pub fn write_key(key: &[u8], out: &mut Buffer) {
 }
 
 /// A number, or a date that cannot be misread, as the time of an as-of join.
-pub fn instant(value: &[u8]) -> Result<i128, Expected> {
+pub fn instant(value: &[u8], kind: Option<TimeKind>) -> Result<i128, Expected> {
     match Decimal::parse(value.trim_ascii(), b'.') {
+        Some(_) if kind == Some(TimeKind::Date) => Err("a date, as the other times are"),
+        None if kind == Some(TimeKind::Number) => Err("a number, as the other times are"),
         Some(number) => {
             number.exactly_in_units(-INSTANT_DECIMALS).ok_or("a number below 10^20 with at most 18 decimals")
         }

@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::LogicalType;
-use tenon_model::{Cast, Form, InputFile, Part, Position, Result, Scan, Split};
+use tenon_model::{Cast, Condition, Form, InputFile, Part, Position, Result, Scan, Split};
 
 use super::cells::Cells;
 use super::file::{ParquetFile, guarded};
@@ -129,7 +129,7 @@ impl<'a> ParquetSource<'a> {
 fn needs_of(scan: &Scan) -> BTreeMap<usize, Needs> {
     let mut needs: BTreeMap<usize, Needs> = BTreeMap::new();
     let compared =
-        scan.key.parts.iter().map(|part| part.column).chain(scan.conditions.iter().map(|condition| condition.column));
+        scan.key.parts.iter().map(|part| part.column).chain(scan.conditions.iter().flat_map(Condition::columns));
     compared.for_each(|column| needs.entry(column).or_default().plain = true);
     for part in scan.segments.iter().flatten() {
         match part {

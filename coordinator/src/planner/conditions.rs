@@ -1,0 +1,57 @@
+//! From `--where` to the conditions that each table's scan tests.
+
+use tenon_engine::is_number;
+use tenon_model::{Condition, Failure, Operand, Result, quoted};
+
+use super::keys::share_type;
+use super::syntax::{Comparison, Expression};
+use super::tables::Tables;
+
+/// The conditions of each table. One on `left.qty` is for that table alone, whichever table it was given for.
+pub fn resolve(tables: &Tables) -> Result<Vec<Vec<Condition>>> {
+    let mut all = vec![Vec::new(); tables.inspected.len()];
+    for (given_for, spec) in tables.spec.tables.iter().enumerate() {
+        for text in &spec.filters {
+            let Comparison { mut expression, passes, literal, other } = tables.syntax.comparison(text)?;
+            let table = expression.table.unwrap_or(given_for);
+            let column = tables.column_of(table, &expression.column)?.index;
+            let is_equality = passes[0] == passes[2];
+            let operand = match other.filter(|other| names_a_column(tables, other, is_equality)) {
+                None => Operand::Literal(literal),
+                Some(mut other) => {
+                    let found = tables
+                        .column_of(table, &other.column)
+                        .ok()
+                        .filter(|_| other.table.is_none_or(|own| own == table));
+                    let found = found.ok_or_else(|| {
+                        Failure::usage(format!(
+                            "--where {}: {} is a column of another table, and a condition reads one table; put it in \
+                             quotes to compare with the word",
+                            quoted(text),
+                            quoted(&literal)
+                        ))
+                    })?;
+                    share_type(&mut [&mut expression, &mut other]);
+                    Operand::Column { column: found.index, rules: other.rules }
+                }
+            };
+            let condition = Condition { column, rules: expression.rules, passes, operand };
+            if !all[table].contains(&condition) {
+                all[table].push(condition);
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// A number is always a value. So is a word that `=` compares if it has another case than the column: `country=ID`.
+fn names_a_column(tables: &Tables, word: &Expression, is_equality: bool) -> bool {
+    let is_bare = word.table.is_none() && word.rules.is_empty();
+    let found = tables.candidates(0..tables.inspected.len(), &word.column);
+    if is_bare {
+        !is_number(word.column.name.as_bytes())
+            && found.iter().any(|&column| !is_equality || tables.name_of(column) == word.column.name)
+    } else {
+        !found.is_empty()
+    }
+}
