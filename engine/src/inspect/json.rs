@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use tenon_model::{
     Failure, FileFormat, InputFile, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, StoredFile, counted, printable,
 };
@@ -48,14 +49,41 @@ impl Names {
     }
 }
 
+/// What the top of one file shows.
+struct Finding {
+    packing: Packing,
+    rows_start: u64,
+    is_whole: bool,
+    is_empty: bool,
+    names: Vec<String>,
+}
+
+/// What kind of JSON the text is, if it is not in lines, and the jq filter that makes lines of it. Some of its lines may
+/// be objects, so skipping the others would leave a few rows that look like a result.
+fn document_shape(text: &str) -> Option<(&'static str, &'static str)> {
+    let text = text.trim_ascii_start();
+    if text.starts_with('[') {
+        return Some(("a JSON array", ".[]"));
+    }
+    let first_line = text.lines().next()?;
+    let read_first = |text| serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().next();
+    let is_unfinished = read_first(first_line)?.is_err_and(|error| error.is_eof());
+    let goes_on = read_first(text)?.map_or_else(|error| error.is_eof() && error.line() > 2, |_| true);
+    (is_unfinished && goes_on).then_some(("JSON with an object on several lines", "."))
+}
+
 pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
     let findings = asked.crew.map(asked.files, |stored| {
         let packing = find_packing(asked.store, stored, options.encoding)?;
         let head = Head::read(asked.store, stored, &packing, asked.given.skip_lines)?;
-        let mut names = Names::default();
-        if let Some((start, fault)) =
-            names.add_lines(&String::from_utf8_lossy(&head.text)).filter(|_| names.in_order.is_empty())
-        {
+        let (mut names, text) = (Names::default(), String::from_utf8_lossy(&head.text));
+        if let Some((shape, filter)) = document_shape(&text) {
+            return Err(Failure::data(format!(
+                "{} is {shape}, and JSON Lines hold one whole object on each line; convert it with jq -c '{filter}'",
+                stored.name
+            )));
+        }
+        if let Some((start, fault)) = names.add_lines(&text).filter(|_| names.in_order.is_empty()) {
             return Err(
                 head.locate(Failure::data(format!("{fault}; JSON Lines hold one whole object on each line")), start)
             );
@@ -63,30 +91,38 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
         if asked.thorough && !head.is_whole {
             read_the_rest(asked, stored, &packing, head.offset + head.text.len() as u64, &mut names)?;
         }
-        Ok((packing, head.offset, head.is_whole, names.in_order))
+        let is_empty = head.is_whole && text.trim_ascii().is_empty();
+        Ok(Finding { packing, rows_start: head.offset, is_whole: head.is_whole, is_empty, names: names.in_order })
     })?;
 
     let mut all = Names::default();
-    findings.iter().flat_map(|(.., names)| names).for_each(|name| all.add(name));
+    findings.iter().flat_map(|finding| &finding.names).for_each(|name| all.add(name));
+    if findings.iter().all(|finding| finding.is_empty) {
+        if asked.given.columns.is_empty() {
+            return Err(asked.empty_failure());
+        }
+        asked.given.columns.iter().for_each(|name| all.add(name));
+    }
     if all.in_order.is_empty() {
         asked.keys.iter().for_each(|key| all.add(&key.name));
     }
     if all.in_order.len() > MAX_COLUMNS {
         return Err(too_many_columns().at_line(&asked.files[0].name, 1));
     }
-    let complete = asked.thorough || findings.iter().all(|(_, _, is_whole, _)| *is_whole);
+    let complete = asked.thorough || findings.iter().all(|finding| finding.is_whole);
     let (width, names) = (all.in_order.len(), Arc::new(all.in_order));
-    let files = asked.files.iter().zip(findings).enumerate().map(|(index, (stored, (packing, rows_start, ..)))| {
-        Arc::new(InputFile {
-            index,
-            stored: stored.clone(),
-            format: FileFormat::JsonLines(names.clone()),
-            packing,
-            rows_start,
-            field_order: None,
-            constants: Vec::new(),
-        })
-    });
+    let files =
+        asked.files.iter().zip(findings).enumerate().map(|(index, (stored, Finding { packing, rows_start, .. }))| {
+            Arc::new(InputFile {
+                index,
+                stored: stored.clone(),
+                format: FileFormat::JsonLines(names.clone()),
+                packing,
+                rows_start,
+                field_order: None,
+                constants: Vec::new(),
+            })
+        });
     Ok(Inspected {
         files: files.collect(),
         columns: Columns { width, names: Some(Vec::clone(&names)) },

@@ -17,6 +17,7 @@ pub use self::columns::{ColumnRef, Columns};
 use self::options::Options;
 pub use self::options::{parse_delimiter, parse_quoting};
 use crate::buffer::Buffer;
+use crate::format::json::mask_non_finite;
 use crate::format::parquet::ColumnType;
 use crate::format::text::{Text, find_packing};
 use crate::pipeline::Crew;
@@ -72,7 +73,7 @@ impl Inspection<'_> {
         let kind =
             |format: Format| if matches!(format, Format::JsonLines | Format::Parquet) { format } else { Format::Csv };
         let first = self.files.iter().find(|file| file.size > 0).unwrap_or(&self.files[0]);
-        let format = kind(self.given.format.map_or_else(|| self.format_of(first), Ok)?);
+        let format = kind(self.given.format.map_or_else(|| self.format_of(first, &options), Ok)?);
         if self.given.format.is_none()
             && let Some(other) = self
                 .files
@@ -92,22 +93,40 @@ impl Inspection<'_> {
     }
 
     /// By extension, and for a name that says nothing, as that of a pipe, by the first bytes.
-    fn format_of(&self, file: &StoredFile) -> Result<Format> {
+    fn format_of(&self, file: &StoredFile, options: &Options) -> Result<Format> {
         if let Some(format) = Format::of_file(&file.name) {
             return Ok(format);
         }
+        let mut magic = [0; 5];
+        if file.size >= 12 && self.store.open(file)?.read_exact_at(&mut magic, 0).is_ok() && magic == *b"PAR1\x15" {
+            return Ok(Format::Parquet);
+        }
         let mut front = Buffer::default();
         // Whatever is wrong with the file will be found, with its line, when it is read.
-        let _ = Text::open(self.store, file, &find_packing(self.store, file, None)?)?.read(4 << 10, &mut front);
+        let _ =
+            Text::open(self.store, file, &find_packing(self.store, file, options.encoding)?)?.read(4 << 10, &mut front);
         let first_line = String::from_utf8_lossy(front.split(|&byte| byte == b'\n').next().unwrap_or_default());
         let first_line = first_line.trim_start_matches('\u{feff}');
-        let is_object = serde_json::from_str::<serde::de::IgnoredAny>(first_line)
+        let is_object = serde_json::from_str::<serde::de::IgnoredAny>(&mask_non_finite(first_line))
             .map_or_else(|error| error.is_eof() && front.len() == 4 << 10, |_| true);
-        Ok(match &*front {
-            [b'P', b'A', b'R', b'1', 0x15, ..] => Format::Parquet,
-            _ if first_line.starts_with('{') && is_object && self.given.delimiter.is_none() => Format::JsonLines,
-            _ => Format::Csv,
-        })
+        // A JSON document that is not in lines is sent the same way, to be refused by name.
+        let opening: Vec<u8> = front.iter().copied().filter(|byte| byte.is_ascii_graphic()).take(3).collect();
+        let is_document = opening == b"[{\"" || first_line.trim() == "{" && opening.starts_with(b"{\"");
+        let is_json = first_line.starts_with('{') && is_object || is_document;
+        Ok(if is_json && self.given.delimiter.is_none() { Format::JsonLines } else { Format::Csv })
+    }
+
+    /// A failed export often leaves a file of no bytes, which must not pass for a table with whatever columns are asked for.
+    fn empty_failure(&self) -> Failure {
+        Failure::data(format!(
+            "{} is empty, so nothing names its columns; check the step that made it, or, if it may be empty, name the columns with --{}columns",
+            if let [file] = self.files {
+                file.name.clone()
+            } else {
+                format!("{}, like every other file of its table,", self.files[0].name)
+            },
+            self.option_prefix
+        ))
     }
 
     /// The first file by name, the number of the others, and `facts` about them.

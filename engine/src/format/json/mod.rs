@@ -19,7 +19,38 @@ use crate::record::{Block, Reject, Span};
 use crate::short::Padded;
 
 /// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
-pub fn for_each_field<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<(), String> {
+pub fn for_each_field<'a>(line: &'a str, mut each: impl FnMut(&str, &'a str)) -> Result<(), String> {
+    let masked = mask_non_finite(line);
+    parse_fields(&masked, |name, value| {
+        each(name, &line[value.as_ptr().addr() - masked.as_ptr().addr()..][..value.len()])
+    })
+}
+
+/// Python writes `NaN` and `Infinity`, which are not JSON. This puts a number of the same length in the place of each.
+pub fn mask_non_finite(line: &str) -> Cow<'_, str> {
+    let mut masked = Cow::Borrowed(line);
+    if !line.contains("NaN") && !line.contains("Infinity") {
+        return masked;
+    }
+    let (mut in_string, mut escaped, mut starts_value) = (false, false, false);
+    for (at, byte) in line.bytes().enumerate() {
+        if starts_value
+            && let Some(word) =
+                ["NaN", "Infinity"].into_iter().find(|word| line.as_bytes()[at..].starts_with(word.as_bytes()))
+        {
+            let ends_value = !line.as_bytes().get(at + word.len()).is_some_and(u8::is_ascii_digit);
+            masked
+                .to_mut()
+                .replace_range(at..at + word.len(), if ends_value { &"0e000000"[..word.len()] } else { word });
+        }
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        starts_value = !in_string && b":,[- \t".contains(&byte);
+    }
+    masked
+}
+
+fn parse_fields<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
