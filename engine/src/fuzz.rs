@@ -18,10 +18,11 @@ fn text(data: &[u8]) {
     // Readers scan only what they have found to be UTF-8.
     let (choice, text) = (usize::from(*choice), (String::from_utf8_lossy(text) + "\n").into_owned().into_bytes());
     let dialect = Dialect {
-        delimiter: [",", "\t", "||", "é"][choice % 4].into(),
         quoting: [Quoting::Strict(b'"'), Quoting::WithinLine(b'"'), Quoting::None][choice / 4 % 3],
         escape: (choice >= 128).then_some(b'\\'),
-        hive_nulls: false,
+        escape_sequences: choice >= 192,
+        skips_spaces: choice / 12 % 3 == 0,
+        ..Dialect::with_delimiter([",", "\t", "||", "é"][choice % 4])
     };
     let (syntax, mut plain, mut vector) = (Syntax::new(&dialect), Fields::default(), Fields::default());
     plain.scan_plainly(&text, &syntax);

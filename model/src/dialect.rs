@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::quoted;
 
-/// How Hive text spells null.
+/// How Hive text and the dumps of PostgreSQL and MySQL spell null.
 pub const HIVE_NULL: &[u8] = b"\\N";
 
 /// How values are laid out in delimited text.
@@ -16,6 +16,21 @@ pub struct Dialect {
     pub escape: Option<u8>,
     /// Null is `\N` and the empty string is a value. Otherwise an empty field is null.
     pub hive_nulls: bool,
+    /// `\n`, `\t` and their like stand for control characters, and `\N` for null, as in a database's dump.
+    pub escape_sequences: bool,
+    /// An empty field is an empty string even without quotes, since null has a spelling of its own.
+    pub empty_is_text: bool,
+    /// Spaces after a delimiter are not part of the value, as in `1, Ann`.
+    pub skips_spaces: bool,
+    pub trailing_delimiters: TrailingDelimiters,
+}
+
+/// How many empty fields follow a row's last column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TrailingDelimiters {
+    /// In a row with another number, a stray or missing delimiter may have moved the values.
+    Exactly(usize),
+    Any,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,11 +60,20 @@ impl Dialect {
             "\t" => Quoting::WithinLine(b'"'),
             _ => Quoting::Strict(b'"'),
         };
-        Dialect { delimiter: delimiter.to_owned(), quoting, escape: None, hive_nulls: false }
+        Dialect { quoting, hive_nulls: false, empty_is_text: false, ..Self::hive(delimiter) }
     }
 
     pub fn hive(delimiter: &str) -> Self {
-        Dialect { delimiter: delimiter.to_owned(), quoting: Quoting::None, escape: None, hive_nulls: true }
+        Dialect {
+            delimiter: delimiter.to_owned(),
+            quoting: Quoting::None,
+            escape: None,
+            hive_nulls: true,
+            escape_sequences: false,
+            empty_is_text: true,
+            skips_spaces: false,
+            trailing_delimiters: TrailingDelimiters::Exactly(0),
+        }
     }
 
     /// The file name extension of a part file.

@@ -193,6 +193,10 @@ pub struct ReadOptions {
     pub encoding: Option<String>,
     pub skip_lines: u64,
     pub bad_rows: BadRows,
+    /// Whether `\n` and its like are decoded. `None` leaves that to the file's first rows.
+    pub escape_sequences: Option<bool>,
+    /// Rows may end in any number of spare delimiters.
+    pub trailing_delimiters: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

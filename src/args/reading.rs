@@ -29,12 +29,22 @@ fn definitions(prefix: &str) -> Vec<Arg> {
         value("columns", "A,B,C", "Names for a table without a header").value_delimiter(','),
         value("quote", "CHAR|none", "The quote character [default: \"]"),
         value("escape", "CHAR", "Makes a following quote, delimiter, line end or escape plain text"),
+        value(
+            "escape-sequences",
+            "ACTION",
+            "With --escape '\\': whether \\n is a line break and \\N null [default: if the file is a dump]",
+        )
+        .value_parser(one_of(&[("decode", true), ("keep", false)])),
+        flag(
+            "trailing-delimiters",
+            "Let rows end in any number of spare delimiters [default: only if all rows do alike]",
+        ),
         value("null", "TEXT", "A further spelling of null in keys; may be repeated")
             .action(ArgAction::Append)
             .allow_negative_numbers(true),
         value("encoding", "LABEL", "Such as windows-1252 or gbk [default: UTF-8, or what a byte order mark says]"),
         value("skip-lines", "N", "Lines above the header or the first row").value_parser(value_parser!(u64)),
-        value("where", "CONDITION", "Read only the rows that meet it: 'number(qty)>=10', 'active=Y'; may be repeated")
+        value("where", "CONDITION", "Read only the rows that meet it: 'number(qty)>=10', 'ship<due'; may be repeated")
             .action(ArgAction::Append),
         value("bad-rows", "ACTION", "What to do with a malformed row [default: error]").value_parser(one_of(BAD_ROWS)),
         value("rejects", "FILE", "Write skipped rows here, with file, line and reason"),
@@ -82,6 +92,10 @@ impl<const SIDED: bool> ReadingArgs<SIDED> {
             encoding: self.all(prefix, "encoding").pop(),
             skip_lines: self.all(prefix, "skip-lines").pop().unwrap_or(0),
             bad_rows: self.all(prefix, "bad-rows").pop().unwrap_or_default(),
+            escape_sequences: self.all(prefix, "escape-sequences").pop(),
+            trailing_delimiters: [prefix, ""]
+                .iter()
+                .any(|prefix| self.0.get_flag(&format!("{prefix}trailing-delimiters"))),
         };
         // Conditions add up, where other options replace each other.
         let mut filters: Vec<String> = self.all("", "where");

@@ -89,9 +89,9 @@ impl Shape {
         let mut header = if options.bom { BYTE_ORDER_MARK.to_vec() } else { Vec::new() };
         // Hive would read a header as a row.
         if named && !options.no_header && !dialect.hive_nulls {
-            let names = columns
-                .iter()
-                .map(|column| render(Some(&column.name), &Form::Text(dialect.clone()), "the column name"));
+            // A name is never null, so an empty one needs no quotes.
+            let names = columns.iter().map(|column| Some(column.name.as_str()).filter(|name| !name.is_empty()));
+            let names = names.map(|name| render(name, &Form::Text(dialect.clone()), "the column name"));
             header.extend(names.collect::<Result<Vec<_>>>()?.join(dialect.delimiter.as_bytes()));
             header.push(b'\n');
         }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, StoredFile, counted, printable,
+    Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, StoredFile, TrailingDelimiters, counted,
+    printable,
 };
 
 use super::columns::{align, columns_named};
 use super::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
 use super::layout::Detective;
 use super::options::Options;
-use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat, partitions};
+use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat, escapes, partitions};
 use crate::format::text::find_packing;
 use crate::store::Store;
 
@@ -31,10 +32,8 @@ struct Inspector<'a> {
     has_header: bool,
 }
 
-pub fn inspect(
-    Inspection { store, files: stored, given, keys, crew, .. }: Inspection,
-    options: Options,
-) -> Result<Inspected> {
+pub fn inspect(asked: Inspection, options: Options) -> Result<Inspected> {
+    let Inspection { store, files: stored, given, keys, crew, .. } = asked;
     let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
     let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
     let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
@@ -50,7 +49,10 @@ pub fn inspect(
     {
         findings.extend(inspector.examine(file, None)?);
     }
-    let Some(first) = findings.first() else { return Ok(inspector.empty_side(&stored[0], keys)) };
+    let Some(first) = findings.first() else {
+        let needs_header = given.columns.is_empty() && (has_header || keys.iter().any(|key| key.position.is_none()));
+        return if needs_header { Err(asked.empty_failure()) } else { Ok(inspector.empty_side(&stored[0], keys)) };
+    };
     let dialect = first.dialect.clone();
     findings.extend(crew.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
 
@@ -88,9 +90,15 @@ impl Inspector<'_> {
             has_header: self.has_header,
             expected,
         };
-        let Some(layout) = detective.find_layout()? else { return Ok(None) };
+        let Some(mut layout) = detective.find_layout()? else { return Ok(None) };
         if given.header.is_none() && layout.header.is_none() && given.columns.is_empty() && !layout.dialect.hive_nulls {
             detective.check_first_row_is_data(&layout)?;
+        }
+        escapes::settle(&head, layout.rows_start, &self.options, &mut layout.dialect)?;
+        let named_width =
+            if given.columns.is_empty() { layout.header.as_ref().map(Vec::len) } else { Some(given.columns.len()) };
+        if let Some(width) = named_width.filter(|_| !given.trailing_delimiters) {
+            layout.dialect.trailing_delimiters = TrailingDelimiters::Exactly(layout.trailing_delimiters(width));
         }
         let same_count = layout.rows.chunk_by(|a, b| a.fields == b.fields);
         Ok(Some(Finding {
@@ -119,11 +127,9 @@ impl Inspector<'_> {
         }
     }
 
-    /// A side without a single line has no rows, and no columns but those that the user has named.
+    /// A table without a single line has the columns of `--columns`, or else as many as its keys' positions need.
     fn empty_side(&self, file: &StoredFile, keys: &[ColumnRef]) -> Inspected {
-        let given = &self.options.given.columns;
-        let names: Vec<String> =
-            if given.is_empty() { self.names.iter().map(|key| key.name.clone()).collect() } else { given.clone() };
+        let names = self.options.given.columns.clone();
         let columns = match names.len() {
             0 => Columns {
                 width: keys.iter().filter_map(|key| key.position).max().map_or(1, |last| last + 1),
@@ -159,7 +165,10 @@ fn summarise(findings: &[Finding], width: usize) -> String {
     let mut facts = Vec::new();
     facts.extend(file.packing.compression.map(|compression| format!("{compression:?}").to_lowercase()));
     facts.extend(file.packing.encoding.clone());
-    facts.extend([dialect.to_string(), counted(width as u64, "column")]);
+    facts.push(dialect.to_string());
+    facts.extend(dialect.skips_spaces.then(|| "spaces after delimiters dropped".to_owned()));
+    facts.extend(dialect.escape_sequences.then(|| "escape sequences decoded".to_owned()));
+    facts.push(counted(width as u64, "column"));
     facts.push(if header.is_some() { format!("header on line {first_line}") } else { "no header".to_owned() });
     let skipped: u64 = findings.iter().map(|finding| finding.first_line - 1).sum();
     if skipped > 0 {

@@ -14,6 +14,8 @@ use crate::store::Store;
 pub const SAMPLE_ROWS: usize = 1000;
 const ENOUGH_LINES: u64 = 1100;
 const ENOUGH_BYTES: usize = 4 << 20;
+/// Lines that start with `#` at the top do not count towards either, up to this size.
+const LONGEST_COMMENT_BLOCK: usize = 16 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub struct Head {
@@ -29,12 +31,15 @@ pub struct Head {
     pub is_whole: bool,
 }
 
-/// A record that is not blank.
+/// The shape of a record that is not blank.
 pub struct Line {
     pub fields: usize,
     /// The fields up to the last that is not empty.
     pub filled: usize,
     pub well_formed: bool,
+    /// How many values after a delimiter begin with a space, and how many do not.
+    pub spaced: usize,
+    pub unspaced: usize,
 }
 
 impl Line {
@@ -76,8 +81,9 @@ impl Head {
                 break;
             }
             let whole_lines = memchr::memrchr2(b'\n', b'\r', &head.text[..head.text.len().saturating_sub(1)]);
+            let body = &head.text[head.after_comments()..];
             match whole_lines.filter(|_| head.first_line > skip_lines) {
-                Some(end) if head.text.len() >= ENOUGH_BYTES || count_line_ends(&head.text) >= ENOUGH_LINES => {
+                Some(end) if body.len() >= ENOUGH_BYTES || count_line_ends(body) >= ENOUGH_LINES => {
                     head.text.truncate(after_line_end(&head.text, end));
                     break;
                 }
@@ -89,6 +95,31 @@ impl Head {
             Ok(_) => Ok(head),
             Err(error) => Err(head.locate(not_valid("UTF-8"), error.valid_up_to())),
         }
+    }
+
+    fn after_comments(&self) -> usize {
+        let mut start = 0;
+        while start < LONGEST_COMMENT_BLOCK
+            && self.text.get(start) == Some(&b'#')
+            && let Some(next) = self.next_line(start)
+        {
+            start = next;
+        }
+        start
+    }
+
+    /// The line at `start`, without the white space around it.
+    pub fn line(&self, start: usize) -> &[u8] {
+        self.text[start..self.next_line(start).unwrap_or(self.text.len())].trim_ascii()
+    }
+
+    pub fn line_starts(&self, from: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(from), |&start| self.next_line(start)).filter(|&start| start < self.text.len())
+    }
+
+    /// Whether the line at `start` holds only delimiters and white space.
+    pub fn is_blank(&self, start: usize, dialect: &Dialect) -> bool {
+        self.line(start).iter().all(|byte| *byte == b' ' || dialect.delimiter.as_bytes().contains(byte))
     }
 
     fn drop_front(&mut self, count: usize) {
@@ -145,11 +176,18 @@ impl Head {
             let ends = &fields.ends()[row.first_field as usize..][..row.fields as usize];
             let start_of =
                 |field: usize| if field == 0 { row.start } else { ends[field - 1] + syntax.delimiter.len() as u32 };
+            let first_bytes = (1..ends.len())
+                .filter(|&field| start_of(field) < ends[field])
+                .map(|field| text[start_of(field) as usize]);
+            // Counting is for a dialect that is being tried, and would only slow the others down.
+            let first_bytes = first_bytes.take_while(|_| dialect.skips_spaces);
             let is_filled =
                 |&field: &usize| !text[start_of(field) as usize..ends[field] as usize].trim_ascii().is_empty();
             let first_fault = fields.faults.partition_point(|fault| fault.start < row.start as usize);
             Line {
                 fields: ends.len(),
+                spaced: first_bytes.clone().filter(|&byte| byte == b' ').count(),
+                unspaced: first_bytes.filter(|&byte| byte != b' ').count(),
                 filled: (0..ends.len()).rfind(is_filled).map_or(0, |last| last + 1),
                 well_formed: fields
                     .faults
@@ -157,7 +195,7 @@ impl Head {
                     .is_none_or(|fault| fault.start > ends[ends.len() - 1] as usize),
             }
         });
-        lines.filter(|line| line.filled > 0).take(SAMPLE_ROWS).collect()
+        lines.filter(|line| line.filled > 0 || dialect.empty_is_text && line.fields > 1).take(SAMPLE_ROWS).collect()
     }
 }
 

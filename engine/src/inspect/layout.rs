@@ -1,14 +1,15 @@
 //! Works out one file's delimiter and header.
 
+use memchr::memmem;
 use tenon_model::{Dialect, Failure, Result, quoted};
 
-use super::columns::{ColumnRef, Columns, columns_named, loosely};
+use super::columns::{ColumnRef, Columns, loosely};
 use super::head::{Head, Line, commonest};
 use super::options::Options;
 use crate::key::is_number;
 
 const DELIMITERS: [&str; 5] = [",", "\t", ";", "|", "\x01"];
-const HEADER_SEARCH_LINES: usize = 50;
+
 /// The share of rows that must agree on a field count for a delimiter to fit.
 const STEADY: f64 = 0.75;
 const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-"];
@@ -17,10 +18,14 @@ const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-
 pub struct Layout {
     pub dialect: Dialect,
     pub header: Option<Vec<String>>,
+    /// The header's fields, with any empty ones at its end.
+    pub header_fields: usize,
     /// Where the header, or else the first row, starts in the head.
     pub table_start: usize,
     pub rows_start: usize,
     pub rows: Vec<Line>,
+    /// What to ask the user, if this layout is chosen.
+    pub doubt: Option<Failure>,
 }
 
 impl Layout {
@@ -36,7 +41,15 @@ impl Layout {
         }
     }
 
-    fn share_that_fits(&self, width: usize) -> f64 {
+    /// The number of empty fields after the last of `width` columns, if the file's rows consistently have some.
+    pub fn trailing_delimiters(&self, width: usize) -> usize {
+        let usual = commonest(self.rows.iter().map(|row| row.fields)).unwrap_or(width);
+        let is_consistent = usual == self.header_fields || self.rows.iter().all(|row| row.fields != width);
+        let are_empty = 2 * self.rows.iter().filter(|row| row.filled <= width).count() >= self.rows.len();
+        if is_consistent && are_empty { usual.saturating_sub(width) } else { 0 }
+    }
+
+    pub fn share_that_fits(&self, width: usize) -> f64 {
         let exact = self.header.is_none();
         let fitting = self.rows.iter().filter(|row| row.fits(width) && (!exact || row.fields == width));
         if self.rows.is_empty() { 1.0 } else { fitting.count() as f64 / self.rows.len() as f64 }
@@ -56,6 +69,16 @@ pub struct Detective<'a> {
 impl Detective<'_> {
     /// `None` if the file holds nothing but blank lines.
     pub fn find_layout(&self) -> Result<Option<Layout>> {
+        let layout = self.likeliest_layout()?;
+        layout.as_ref().and_then(|layout| layout.doubt.clone()).map_or(Ok(layout), Err)
+    }
+
+    /// Whether the user, the extension or the table's first file suggests this delimiter.
+    pub(super) fn is_presumed(&self, delimiter: &str) -> bool {
+        self.options.delimiter.as_deref().or(self.expected) == Some(delimiter)
+    }
+
+    fn likeliest_layout(&self) -> Result<Option<Layout>> {
         let (announced, top) = self.announced_delimiter();
         let delimiters: Vec<&str> = match self.options.delimiter.as_deref().or(announced) {
             Some(given) => vec![given],
@@ -98,49 +121,69 @@ impl Detective<'_> {
         }
     }
 
-    fn line_starts(&self, from: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(from), |&start| self.head.next_line(start))
-            .filter(|&start| start < self.head.text.len())
-    }
-
     fn first_record_start(&self, from: usize, dialect: &Dialect) -> Option<usize> {
-        self.line_starts(from).find(|&start| {
-            let line = &self.head.text[start..self.head.next_line(start).unwrap_or(start)];
-            line.trim_ascii().iter().any(|byte| !dialect.delimiter.as_bytes().contains(byte))
-        })
+        // In Hive text a line of delimiters is a row of empty strings.
+        let is_row = |start: usize| dialect.empty_is_text && !self.has_header && !self.head.line(start).is_empty();
+        self.head.line_starts(from).find(|&start| !self.head.is_blank(start, dialect) || is_row(start))
     }
 
-    /// `None` if the header cannot be found with this dialect.
+    /// `None` if the header cannot be found with this delimiter.
     fn read_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
-        if !self.has_header {
-            let rows = self.head.lines(top, &dialect);
-            return Ok(Some(Layout { dialect, header: None, table_start: top, rows_start: top, rows }));
+        match self.read_as_typed(&dialect, top)? {
+            None => self.read_exactly_as(dialect, top),
+            typed => Ok(typed),
         }
-        let starts: Vec<usize> = match self.names {
-            [] => self.first_record_start(top, &dialect).into_iter().collect(),
-            _ => self.line_starts(top).take(HEADER_SEARCH_LINES).collect(),
+    }
+
+    fn read_exactly_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
+        if self.has_header {
+            return self.find_header(&dialect, top);
+        }
+        let rows = self.head.lines(top, &dialect);
+        Ok(Some(Layout {
+            dialect,
+            header: None,
+            header_fields: 0,
+            table_start: top,
+            rows_start: top,
+            rows,
+            doubt: None,
+        }))
+    }
+
+    /// The layout of a file that is typed with a space after each delimiter, if it is one. `-d` keeps such spaces.
+    fn read_as_typed(&self, dialect: &Dialect, top: usize) -> Result<Option<Layout>> {
+        let (delimiter, head) = (&dialect.delimiter, self.head);
+        let spaced = format!("{delimiter} ");
+        let is_candidate = |start: usize| memmem::find(head.line(start), spaced.as_bytes()).is_some();
+        if self.options.given.delimiter.is_some()
+            || dialect.hive_nulls
+            || !self.header_candidates(top, dialect).any(is_candidate)
+        {
+            return Ok(None);
+        }
+        let Some(mut layout) = self.read_exactly_as(Dialect { skips_spaces: true, ..dialect.clone() }, top)? else {
+            return Ok(None);
         };
-        let mut first_with_names = None;
-        for table_start in starts {
-            let Some((mut header, rows_start)) = self.head.record(table_start, &dialect)? else { continue };
-            if self.names.iter().any(|column| columns_named(&header, &column.name).is_empty()) {
-                continue;
+        let spaced_rows = layout.rows.iter().filter(|row| row.spaced > 0).count();
+        let is_typed = match &layout.header {
+            Some(_) => {
+                let header = head.lines(layout.table_start, &layout.dialect);
+                header.first().is_some_and(|header| header.spaced > 0 && header.unspaced == 0)
+                    && (spaced_rows > 0 || layout.rows.is_empty())
             }
-            let rows = self.head.lines(rows_start, &dialect);
-            // A delimiter at the end of every line does not make a column.
-            let filled = rows.iter().map(|row| row.filled).max().unwrap_or(0).max(1);
-            while header.len() > filled && header.last().is_some_and(String::is_empty) {
-                header.pop();
-            }
-            let width = header.len();
-            let layout = Layout { dialect: dialect.clone(), header: Some(header), table_start, rows_start, rows };
-            // A later line takes the place of an earlier one only on the evidence of rows below it.
-            if layout.share_that_fits(width) >= 0.5 && (first_with_names.is_none() || !layout.rows.is_empty()) {
-                return Ok(Some(layout));
-            }
-            first_with_names.get_or_insert(layout);
+            None => 2 * spaced_rows > layout.rows.len() && layout.rows.iter().all(|row| row.unspaced == 0),
+        };
+        let padded = format!(" {delimiter} ");
+        let is_padded = |start: usize| memmem::find(head.line(start), padded.as_bytes()).is_some();
+        if layout.header.is_some() && is_padded(layout.table_start) && delimiter != "\t" {
+            let flag = self.options.flag("delimiter");
+            let doubt = format!(
+                "the delimiter has spaces on both sides; add {flag} '{padded}' to drop them, or {flag} '{delimiter}' to keep them"
+            );
+            layout.doubt = Some(head.locate(Failure::usage(doubt), layout.table_start));
         }
-        Ok(first_with_names)
+        Ok(is_typed.then_some(layout))
     }
 
     fn choose(&self, mut layouts: Vec<Layout>) -> Result<Layout> {
@@ -176,33 +219,46 @@ impl Detective<'_> {
 
     /// Shows the likeliest header, so that the user can see what the columns are called.
     fn explain_missing_header(&self, delimiters: &[&str], top: usize) -> Failure {
-        let mut likeliest: Option<(usize, Vec<String>, usize)> = None;
+        let mut likeliest: Option<(usize, Vec<String>, usize, Dialect)> = None;
         for dialect in delimiters.iter().map(|delimiter| self.options.dialect(delimiter)) {
-            let rows = self.head.lines(top, &dialect);
+            let starts: Vec<usize> = self.header_candidates(top, &dialect).collect();
+            // The first candidate may stand above thousands of comments.
+            let rows = self.head.lines(starts.get(1).or(starts.first()).copied().unwrap_or(top), &dialect);
             let width = commonest(rows.iter().map(|row| row.fields)).unwrap_or(1);
             let score = if width > 1 { rows.iter().filter(|row| row.fits(width)).count() + 1 } else { 0 };
-            let mut records = self.line_starts(top).take(HEADER_SEARCH_LINES).filter_map(|start| {
+            let mut records = starts.into_iter().filter_map(|start| {
                 let (values, _) = self.head.record(start, &dialect).ok()??;
                 let filled = values.iter().filter(|value| !value.is_empty()).count();
-                (2 * filled > width).then_some((score, values, start))
+                (2 * filled > width).then(|| (score, values, start, dialect.clone()))
             });
             likeliest = likeliest.into_iter().chain(records.next()).reduce(|a, b| if b.0 > a.0 { b } else { a });
         }
-        let Some((_, names, start)) = likeliest.filter(|_| !self.names.is_empty()) else {
+        let Some((_, names, start, dialect)) = likeliest.filter(|_| !self.names.is_empty()) else {
             return self
                 .head
                 .locate(Failure::data("the header has a misplaced quote; fix it, or use --quote none"), top);
         };
-        let advice = match self.head.text.contains(&0) {
-            true => "it holds NUL bytes, so it may need --encoding utf-16le".to_owned(),
-            false => format!(
+        let has_names = |start: &usize| self.read_with_header_at(*start, &dialect).is_ok_and(|layout| layout.is_some());
+        let advice = match self
+            .header_candidates(top, &dialect)
+            .find(has_names)
+            .map(|start| self.head.line_number(start))
+        {
+            Some(line) => format!(
+                "line {line} has the name, but the lines above it look like rows of the table; if it is the header, add {} {}",
+                self.options.flag("skip-lines"),
+                line - 1
+            ),
+            None if self.head.text.contains(&0) => "it holds NUL bytes, so it may need --encoding utf-16le".to_owned(),
+            None => format!(
                 "if that is no header, see {} and {}",
                 self.options.flag("columns"),
                 self.options.flag("delimiter")
             ),
         };
         let columns = Columns { width: names.len(), names: Some(names) };
-        let cause = self.names.iter().find_map(|column| columns.find(column).err()).unwrap_or_default();
+        let cause =
+            self.names.iter().find_map(|column| columns.find(column).err()).unwrap_or_else(|| "is in doubt".to_owned());
         self.head.locate(Failure::usage(format!("the header {cause} ({advice})")), start)
     }
 

@@ -2,7 +2,9 @@
 
 mod columns;
 mod delimited;
+mod escapes;
 mod head;
+mod header;
 mod json;
 mod layout;
 mod options;

@@ -1,7 +1,7 @@
 //! Reading options as typed, checked once.
 
 use encoding_rs::Encoding;
-use tenon_model::{Dialect, Failure, Format, Quoting, ReadOptions, Result, quoted};
+use tenon_model::{Dialect, Failure, Format, Quoting, ReadOptions, Result, TrailingDelimiters, quoted};
 
 pub struct Options<'a> {
     pub given: &'a ReadOptions,
@@ -31,6 +31,9 @@ impl<'a> Options<'a> {
         {
             return Err(Failure::usage("the delimiter cannot hold the quote or the escape character"));
         }
+        if given.escape_sequences == Some(true) && escape != Some(b'\\') {
+            return Err(Failure::usage("--escape-sequences decode needs --escape '\\'"));
+        }
         let encoding = given.encoding.as_deref().map(|label| {
             let label_without_dash = label.replace(['-', '_'], "");
             let known = [label, &label_without_dash]
@@ -54,7 +57,9 @@ impl<'a> Options<'a> {
             }
             _ => Dialect::with_delimiter(delimiter),
         };
-        Dialect { quoting: self.quoting.unwrap_or(usual.quoting), escape: self.escape, ..usual }
+        let trailing_delimiters =
+            if self.given.trailing_delimiters { TrailingDelimiters::Any } else { usual.trailing_delimiters };
+        Dialect { quoting: self.quoting.unwrap_or(usual.quoting), escape: self.escape, trailing_delimiters, ..usual }
     }
 
     /// The name of an option for this table alone.

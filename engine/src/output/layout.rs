@@ -12,7 +12,7 @@ pub struct Layout {
     pub(super) sink: Option<usize>,
     pub is_result: bool,
     pub(super) as_records: bool,
-    /// The length of a row of nothing but delimiters.
+    /// The length of a row of nothing but delimiters, where that would read back as a blank line.
     pub(super) blank_len: usize,
     patterns: Vec<PaddedPattern>,
     nullable_key: bool,
@@ -68,7 +68,9 @@ impl Layout {
         let sink = sinks.index_of(template.role);
         let format = sink.map(|index| &sinks.plan(index).format);
         let blank_len = match format {
-            Some(SinkFormat::Delimited { dialect, width, .. }) => (width - 1) * dialect.delimiter.len() + 1,
+            Some(SinkFormat::Delimited { dialect, width, .. }) if !dialect.empty_is_text => {
+                (width - 1) * dialect.delimiter.len() + 1
+            }
             _ => usize::MAX,
         };
         Layout {

@@ -130,8 +130,20 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
 
 fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
     let TableSpec { label, reading, filters, .. } = &spec.tables[table];
-    let ReadOptions { format, delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, bad_rows } =
-        reading.clone();
+    let ReadOptions {
+        format,
+        delimiter,
+        header,
+        columns,
+        quote,
+        escape,
+        nulls,
+        encoding,
+        skip_lines,
+        bad_rows,
+        escape_sequences,
+        trailing_delimiters,
+    } = reading.clone();
     let (path, uploads) = match input.clone() {
         Input::Path(path) => (path, Vec::new()),
         Input::Copies(copies) => (String::new(), copies),
@@ -156,6 +168,8 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
         encoding,
         skip_lines,
         bad_rows: bad_rows.to_wire(),
+        escape_sequences,
+        trailing_delimiters,
         rejects: wire_output(spec, Role::Rejects(Some(table))),
         label: label.clone(),
         filters: filters.clone(),
@@ -336,6 +350,8 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
         nulls,
         encoding,
         skip_lines,
+        escape_sequences,
+        trailing_delimiters,
         label,
         filters,
         ..
@@ -355,8 +371,20 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
         _ => return Err(Failure::usage("each table needs either a path or uploads")),
     };
     let (format, bad_rows) = (WireEnum::from_wire(wire.format)?, WireEnum::from_wire(wire.bad_rows)?);
-    let reading =
-        ReadOptions { format, delimiter, header, columns, quote, escape, nulls, encoding, skip_lines, bad_rows };
+    let reading = ReadOptions {
+        format,
+        delimiter,
+        header,
+        columns,
+        quote,
+        escape,
+        nulls,
+        encoding,
+        skip_lines,
+        bad_rows,
+        escape_sequences,
+        trailing_delimiters,
+    };
     Ok(TableSpec { inputs: vec![input], label, reading, filters, max_rejected: allowance(max_rejected)? })
 }
 

@@ -20,8 +20,18 @@ pub fn value_of<'a>(field: Padded<'a>, syntax: &Syntax, scratch: &'a mut Vec<u8>
 fn unescape<'a>(field: &[u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     let quote = syntax.dialect.quoting.quote().filter(|_| is_quoted(field, syntax));
     let mut rest = if quote.is_some() { &field[1..field.len() - 1] } else { field };
+    // No dump would hold `C:\temp\dir`, so its `\t` is no tab.
+    let decodes = syntax.dialect.escape_sequences && backslashes_in(field, syntax) == Backslashes::Sequences;
     scratch.clear();
     while let [byte, after @ ..] = rest {
+        if decodes
+            && *byte == b'\\'
+            && let Some(control) = after.first().copied().and_then(control_character)
+        {
+            scratch.push(control);
+            rest = &after[1..];
+            continue;
+        }
         let literal = match Some(*byte) {
             byte if byte == quote => 1,
             byte if byte == syntax.dialect.escape => syntax.escaped_len(after),
@@ -31,6 +41,39 @@ fn unescape<'a>(field: &[u8], syntax: &Syntax, scratch: &'a mut Vec<u8>) -> &'a 
         rest = &after[literal..];
     }
     scratch
+}
+
+/// What PostgreSQL's `COPY` and MySQL mean by a backslash and this letter.
+fn control_character(letter: u8) -> Option<u8> {
+    let index = b"0btnvfrZ".iter().position(|&known| known == letter)?;
+    Some(b"\0\x08\t\n\x0B\x0C\r\x1A"[index])
+}
+
+/// What the backslashes of a field suggest about the program that wrote it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Backslashes {
+    /// They escape only quotes, delimiters, line ends and each other, if there are any.
+    Neutral,
+    /// Some begin a sequence such as `\n`, or the field is `\N`.
+    Sequences,
+    /// One stands before text that no dump would escape, as in `C:\dir`.
+    Literal,
+}
+
+pub fn backslashes_in(field: &[u8], syntax: &Syntax) -> Backslashes {
+    if field == HIVE_NULL {
+        return Backslashes::Sequences;
+    }
+    let (mut found, mut rest) = (Backslashes::Neutral, field);
+    while let Some(at) = memchr(b'\\', rest) {
+        rest = &rest[at + 1..];
+        match syntax.escaped_len(rest) {
+            0 if rest.first().copied().and_then(control_character).is_some() => found = Backslashes::Sequences,
+            0 => return Backslashes::Literal,
+            len => rest = &rest[len..],
+        }
+    }
+    found
 }
 
 /// How many bytes to drop from each end of `field` to get its value, if that is all it takes.
@@ -65,6 +108,11 @@ pub fn write_value(value: Option<Padded>, dialect: &Dialect, out: &mut Buffer) -
     };
     let delimiter = dialect.delimiter.as_bytes();
     let quote = dialect.quoting.quote();
+    if value.is_empty() {
+        // Without quotes it would read back as null.
+        out.extend(quote.filter(|_| !dialect.hive_nulls).map(|quote| [quote; 2]).as_slice().as_flattened());
+        return true;
+    }
     let (first, quote_or_first) = (delimiter[0], quote.unwrap_or(delimiter[0]));
     if value.holds(|byte| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r')) {
         return write_awkward_value(&value, dialect, out);

@@ -12,7 +12,7 @@ mod tests;
 mod unpack;
 
 pub(crate) use boundary::last_boundary;
-pub(crate) use field::{Unwritable, value_of, write_value};
+pub(crate) use field::{Backslashes, Unwritable, backslashes_in, value_of, write_value};
 pub use lines::LineCounter;
 pub(crate) use lines::count_line_ends;
 pub(crate) use records::{Origin, record_too_long};

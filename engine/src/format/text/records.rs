@@ -2,8 +2,11 @@
 //!
 //! Where the output can take a row's bytes as they are, a segment is just a span of the block.
 
+use std::cmp::Ordering;
+
 use tenon_model::{
-    BadRows, Dialect, Failure, Form, HIVE_NULL, InputFile, MAX_RECORD_BYTES, Position, Quoting, Result, Scan, counted,
+    BadRows, Dialect, Failure, Form, HIVE_NULL, InputFile, MAX_RECORD_BYTES, Position, Quoting, Result, Scan,
+    TrailingDelimiters, counted,
 };
 
 use super::field::{has_stray_quote, value_inset, value_of};
@@ -63,7 +66,7 @@ impl<'a> Grid<'a> {
     fn start_of(&self, row: Row, field: usize) -> usize {
         match field {
             0 => row.start as usize,
-            _ => self.end_of(row, field - 1) + self.syntax.delimiter.len(),
+            _ => self.syntax.after_delimiter(self.text, self.end_of(row, field - 1)),
         }
     }
 
@@ -85,8 +88,39 @@ impl<'a> Grid<'a> {
     }
 
     #[inline(always)]
-    fn is_null(&self, value: Padded) -> bool {
-        if self.syntax.dialect.hive_nulls { *value == *HIVE_NULL } else { value.is_empty() }
+    fn is_null(&self, field: Padded) -> bool {
+        let Dialect { hive_nulls, escape_sequences, empty_is_text, .. } = *self.syntax.dialect;
+        if field.is_empty() { !empty_is_text } else { (hive_nulls | escape_sequences) && *field == *HIVE_NULL }
+    }
+
+    /// Whether the fields from `first` on hold nothing.
+    fn is_empty_from(&self, row: Row, first: usize) -> bool {
+        (first..row.fields as usize).all(|field| matches!(self.field(row, field).as_deref(), Some(b"" | b"\"\"")))
+    }
+
+    /// Whether the line holds only delimiters or only white space.
+    fn is_blank(&self, row: Row) -> bool {
+        (0..row.fields as usize).all(|field| self.field(row, field).is_some_and(Padded::is_empty))
+            || (row.fields == 1 || self.syntax.dialect.skips_spaces)
+                && self.line(row).iter().all(|byte| byte.is_ascii_whitespace() || self.syntax.delimiter == [*byte])
+    }
+
+    fn explain_field_count(&self, row: Row, width: usize, expected: usize) -> String {
+        let count = row.fields as usize;
+        let hides_tab = |field| self.field(row, field).is_some_and(|field| field.contains(&b'\t'));
+        let advice = match self.syntax.dialect.quoting {
+            _ if count >= width && self.is_empty_from(row, width) => {
+                " (a stray or missing delimiter may have moved its values; if rows only end in differing numbers of \
+             delimiters, use --trailing-delimiters)"
+            }
+            _ if count == expected => return format!("the row has a value after its last column, number {width}"),
+            _ if count > width => "",
+            Quoting::WithinLine(_) if (0..count).any(hides_tab) => {
+                " (quotes hide a tab in it; use --quote none if they are plain text)"
+            }
+            _ => " (--bad-rows pad would fill it)",
+        };
+        format!("the row has {}, not {expected}{advice}", counted(count as u64, "field"))
     }
 
     /// Whether the fields from `first` to `last` are all there, and mean the same wherever they are copied to.
@@ -115,9 +149,8 @@ impl Rows for Grid<'_> {
 
     #[inline(always)]
     fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
-        let value =
-            self.field(self.rows[row], self.field_of(column)).map(|field| value_of(field, self.syntax, scratch));
-        value.filter(|&value| !self.is_null(value)).map_or(Value::Null, Value::Text)
+        let field = self.field(self.rows[row], self.field_of(column)).filter(|&field| !self.is_null(field));
+        field.map_or(Value::Null, |field| Value::Text(value_of(field, self.syntax, scratch)))
     }
 
     #[inline(always)]
@@ -139,7 +172,7 @@ impl Rows for Grid<'_> {
         let (row, field) = (self.rows[row], self.field_of(column));
         let (start, raw) = (self.start_of(row, field), self.field(row, field)?);
         let inset = value_inset(raw, self.syntax)?;
-        (!self.is_null(raw.inset(inset))).then(|| self.span(start + inset, start + raw.len() - inset))
+        (raw.len() > 2 * inset && !self.is_null(raw)).then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
@@ -168,8 +201,9 @@ impl Syntax<'_> {
     /// Whether fields without escapes can be copied. With a longer delimiter, the end of a field and the start of the
     /// delimiter after it could form another.
     fn copies_to(&self, dialect: &Dialect) -> bool {
-        let Dialect { delimiter, quoting, hive_nulls, escape: _ } = self.dialect;
+        let Dialect { delimiter, quoting, hive_nulls, empty_is_text, skips_spaces, .. } = self.dialect;
         (delimiter, quoting, hive_nulls) == (&dialect.delimiter, &dialect.quoting, &dialect.hive_nulls)
+            && (empty_is_text, skips_spaces) == (&dialect.empty_is_text, &dialect.skips_spaces)
             && dialect.escape.is_none()
             && delimiter.len() == 1
     }
@@ -217,7 +251,9 @@ impl<'a> RecordMaker<'a> {
 
     /// Divides the rows into good, bad and blank ones, and stops at a fault after which no row can be trusted.
     fn sort_out_rows(&mut self, fields: &Fields, grid: &Grid, width: usize) -> (u64, Option<(usize, Failure)>) {
+        let Dialect { trailing_delimiters, skips_spaces, empty_is_text, .. } = *grid.syntax.dialect;
         let delimiter_len = grid.syntax.delimiter.len();
+        let expected = if let TrailingDelimiters::Exactly(spare) = trailing_delimiters { width + spare } else { width };
         let mut faults = fields.faults.as_slice();
         let mut blank = 0;
         let mut reject = |row: Row, reason: String| {
@@ -228,15 +264,14 @@ impl<'a> RecordMaker<'a> {
             });
         };
         self.rows.clear();
-        for row in fields.rows(grid.text, width) {
+        for row in fields.rows(grid.text, expected) {
             let count = row.fields as usize;
             let end = grid.end_of(row, count - 1);
             let len = end - row.start as usize;
-            let only_delimiters = len == (count - 1) * delimiter_len;
+            let may_be_blank = len == (count - 1) * delimiter_len || skips_spaces;
             let has_fault = faults.first().is_some_and(|fault| fault.start < end);
-            let surplus_is_empty =
-                || (width..count).all(|field| matches!(grid.field(row, field).as_deref(), Some(b"" | b"\"\"")));
-            if count == width && !only_delimiters && !has_fault && len <= MAX_RECORD_BYTES {
+            let ends_as_expected = || expected == width || grid.is_empty_from(row, width);
+            if count == expected && !may_be_blank && !has_fault && len <= MAX_RECORD_BYTES && ends_as_expected() {
                 self.rows.push(row);
             } else if len > MAX_RECORD_BYTES {
                 return (blank, Some((row.start as usize, record_too_long(false))));
@@ -247,20 +282,19 @@ impl<'a> RecordMaker<'a> {
                     return (blank, Some((fault.start, explain_fault(fault, grid))));
                 }
                 reject(row, TEXT_AFTER_QUOTE.to_owned());
-            } else if only_delimiters || count == 1 && grid.line(row).iter().all(u8::is_ascii_whitespace) {
+            } else if grid.is_blank(row) && !(empty_is_text && count == expected) {
                 blank += 1;
-            } else if count > width && surplus_is_empty() || count < width && self.scan.bad_rows == BadRows::Pad {
-                self.rows.push(row);
             } else {
-                let hides_tab = |field| grid.field(row, field).is_some_and(|field| field.contains(&b'\t'));
-                let advice = match grid.syntax.dialect.quoting {
-                    _ if count > width => "",
-                    Quoting::WithinLine(_) if (0..count).any(hides_tab) => {
-                        " (quotes hide a tab in it; use --quote none if they are plain text)"
-                    }
-                    _ => " (--bad-rows pad would fill it)",
+                let fits = match count.cmp(&expected) {
+                    Ordering::Less => self.scan.bad_rows == BadRows::Pad,
+                    Ordering::Equal => true,
+                    Ordering::Greater => trailing_delimiters == TrailingDelimiters::Any,
                 };
-                reject(row, format!("the row has {}, not {width}{advice}", counted(count as u64, "field")));
+                if fits && grid.is_empty_from(row, width) {
+                    self.rows.push(row);
+                } else {
+                    reject(row, grid.explain_field_count(row, width, expected));
+                }
             }
         }
         (blank, faults.first().map(|fault| (fault.start, explain_fault(fault, grid))))

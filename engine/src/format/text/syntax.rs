@@ -13,6 +13,11 @@ pub fn after_line_end(text: &[u8], end: usize) -> usize {
     end + 1 + usize::from(text[end] == b'\r' && text.get(end + 1) == Some(&b'\n'))
 }
 
+#[inline(never)]
+fn after_spaces(text: &[u8], at: usize) -> usize {
+    at + text.iter().skip(at).take_while(|&&byte| byte == b' ').count()
+}
+
 /// A dialect, prepared for scanning.
 pub struct Syntax<'a> {
     pub dialect: &'a Dialect,
@@ -38,9 +43,9 @@ impl<'a> Syntax<'a> {
         Syntax { dialect, delimiter, stops }
     }
 
-    /// Whether bytes mean the same wherever they stand in `text`: no escapes, and a delimiter of one byte.
+    /// Whether bytes mean the same wherever they stand in `text`: no escapes, and a delimiter of one byte with no spaces.
     pub fn is_simple(&self, text: &[u8]) -> bool {
-        self.delimiter.len() == 1 && !self.has_escapes(text)
+        self.delimiter.len() == 1 && !self.dialect.skips_spaces && !self.has_escapes(text)
     }
 
     pub fn has_escapes(&self, text: &[u8]) -> bool {
@@ -111,6 +116,13 @@ impl<'a> Syntax<'a> {
     /// Where the field after the one that ends at `end` begins.
     #[inline]
     pub fn next_start(&self, text: &[u8], end: usize) -> usize {
-        if is_line_end(text[end]) { after_line_end(text, end) } else { end + self.delimiter.len() }
+        if is_line_end(text[end]) { after_line_end(text, end) } else { self.after_delimiter(text, end) }
+    }
+
+    /// Where the field after the delimiter at `at` begins.
+    #[inline(always)]
+    pub fn after_delimiter(&self, text: &[u8], at: usize) -> usize {
+        let after = at + self.delimiter.len();
+        if self.dialect.skips_spaces { after_spaces(text, after) } else { after }
     }
 }

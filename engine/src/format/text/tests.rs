@@ -25,7 +25,8 @@ fn levels() -> Vec<Level> {
 }
 
 fn soup() -> impl Strategy<Value = Vec<u8>> {
-    let pieces = ["a", "bc", ",", ",", "\n", "\r\n", "\r", "\"", "\"\"", "\\", "|", "é", "0123456789012345678901234"];
+    let pieces =
+        ["a", " ", "bc", ",", ",", "\n", "\r\n", "\r", "\"", "\"\"", "\\", "|", "é", "0123456789012345678901234"];
     prop::collection::vec(select(pieces.to_vec()), 0..60).prop_map(|pieces| pieces.concat().into_bytes())
 }
 
@@ -33,14 +34,20 @@ fn soup() -> impl Strategy<Value = Vec<u8>> {
 fn tidy_text() -> impl Strategy<Value = Vec<u8>> {
     let quoted = soup().prop_map(|value| format!("\"{}\"", String::from_utf8(value).unwrap().replace('"', "\"\"")));
     let field = prop_oneof![20 => "[a-z]{0,3}", 5 => quoted, 1 => "[a-z]\"[a-z]?"];
-    let cell = (field, select(vec![",", ",", ",", "\n", "\r\n", "\r"])).prop_map(|(field, end)| field + end);
+    let cell = (field, select(vec![",", ",", ",", "\n", "\r\n", "\r", ", "])).prop_map(|(field, end)| field + end);
     prop::collection::vec(cell, 0..50).prop_map(|cells| cells.concat().into_bytes())
 }
 
 fn dialects() -> impl Strategy<Value = Dialect> {
     let quotings = vec![Quoting::Strict(b'"'), Quoting::Strict(b'"'), Quoting::WithinLine(b'"'), Quoting::None];
-    (select(vec![",", ",", "||", "é"]), select(quotings), select(vec![None, None, Some(b'\\')])).prop_map(
-        |(delimiter, quoting, escape)| Dialect { delimiter: delimiter.into(), quoting, escape, hive_nulls: false },
+    let escapes = select(vec![None, None, Some(b'\\')]);
+    (select(vec![",", ",", "||", "é"]), select(quotings), escapes, prop::bool::weighted(0.2)).prop_map(
+        |(delimiter, quoting, escape, skips_spaces)| Dialect {
+            quoting,
+            escape,
+            skips_spaces,
+            ..Dialect::with_delimiter(delimiter)
+        },
     )
 }
 
@@ -105,7 +112,7 @@ proptest! {
 
     #[test]
     fn what_is_written_reads_back(row in prop::collection::vec(soup(), 2..5), dialect in dialects()) {
-        let (dialect, mut text) = (Dialect { escape: None, ..dialect }, Buffer::default());
+        let (dialect, mut text) = (Dialect { escape: None, skips_spaces: false, ..dialect }, Buffer::default());
         let mut written = Vec::new();
         for value in row {
             let start = text.len();
