@@ -1,5 +1,6 @@
 //! Tenon as its users meet it. One binary, since linking one for each topic would take longer than the tests.
 
+mod ambiguity;
 mod checks;
 mod cluster;
 mod commits;

@@ -4,21 +4,21 @@ use std::io::Write;
 
 use crate::harness::{Folder, gzip, table};
 
-const CLEAN: &str = "id,name,town\n1,Zoë,Oslo\n2,Ann,Rome\n";
+pub const CLEAN: &str = "id,name,town\n1,Zoë,Oslo\n2,Ann,Rome\n";
 
-fn with_towns(name: &str, content: impl AsRef<[u8]>) -> Folder {
+pub fn with_towns(name: &str, content: impl AsRef<[u8]>) -> Folder {
     let folder = Folder::with(&[("towns.csv", "id,town\n1,Oslo\n2,Rome\n")]);
     folder.write(name, content);
     folder
 }
 
 #[track_caller]
-fn reads_as_clean(name: &str, content: impl AsRef<[u8]>, options: &str) {
+pub fn reads_as_clean(name: &str, content: impl AsRef<[u8]>, options: &str) {
     with_towns(name, content).joins(&format!("{name} towns.csv --on id --output-format csv {options}"), CLEAN);
 }
 
 #[track_caller]
-fn is_refused(content: impl AsRef<[u8]>, options: &str, code: i32, causes: &[&str]) {
+pub fn is_refused(content: impl AsRef<[u8]>, options: &str, code: i32, causes: &[&str]) {
     with_towns("a.csv", content).refuses(&format!("a.csv towns.csv {options}"), code, causes);
 }
 
@@ -32,7 +32,12 @@ fn line_ends_marks_titles_and_padding_make_no_difference() {
         "sep=|\r\nid|name\r\n1|Zoë\r\n2|Ann\r\n",
         "\"Staff\" list,\nid\n\n,\nid,name\n1,Zoë\n2,Ann\n",
         "\nid,name\n\n1,Zoë\n,\n  \n,,,\n2,Ann\n\n",
-        "id,name\n1,Zoë,\n2,Ann,,\n",
+        "id,name\n1,Zoë,\n2,Ann,\n",
+        "id, name\n1, Zoë\n2,   Ann\n , \n",
+        "Staff, 2026\n\"id\"; \"name\"\n1; \"Zoë\"\n2;Ann\n",
+        "Staff list, March\nid,name\n1,Zoë\n2,Ann\n",
+        "# columns: x,id\n#\n# made by hand,today\nid,name\n1,Zoë\n2,Ann\n",
+        &("##contig=<id,name>\n".repeat(5000) + "id,name\n1,Zoë\n2,Ann\n"),
         "id,name,\n1,Zoë,\n2,Ann,\n",
     ] {
         reads_as_clean("a.csv", content, "");
@@ -169,7 +174,11 @@ fn ditto_marks_that_hide_a_tab_are_named() {
 fn hive_text_tells_null_from_the_empty_string() {
     let folder = Folder::with(&[("a", "\x01\"x\n\\N\x01y\nk\x01\\N\n"), ("b", "\x01empty\n\\N\x01null\n")]);
     folder.joins("a b --on 1 --how left", "\x01\"x\x01empty\n\\N\x01y\x01\\N\nk\x01\\N\x01\\N\n");
-    folder.joins("a b --on 1 --how left --output-format csv", ",\"\"\"x\",empty\n,y,\nk,,\n");
+    folder.joins("a b --on 1 --how left --output-format csv", "\"\",\"\"\"x\",empty\n,y,\nk,,\n");
+    for rows in ["\x01\nk\x01v\n", "\x01\n"] {
+        let folder = Folder::with(&[("a", rows), ("b", "\x01empty\n")]);
+        folder.joins("a b --on 1 --how semi", "\x01\n");
+    }
 }
 
 #[test]
@@ -207,7 +216,44 @@ fn line_numbers_are_true_deep_in_a_file() {
 #[test]
 fn a_side_with_no_rows_still_gives_its_columns() {
     with_towns("a.csv", "id,name").joins("a.csv towns.csv --on id --how right", "id,name,town\n1,,Oslo\n2,,Rome\n");
-    with_towns("a.csv", "").joins("towns.csv a.csv --on id --how left", "id,town\n1,Oslo\n2,Rome\n");
+}
+
+#[test]
+fn a_table_of_no_bytes_is_an_error_unless_its_columns_are_given() {
+    for (name, content) in [("a.csv", ""), ("a.csv", "\u{feff}\r\n"), ("a.jsonl", ""), ("t/part-0", "")] {
+        with_towns(name, content).refuses(&format!("towns.csv {name} --on id --how anti"), 3, &[name, "empty"]);
+    }
+    for name in ["a.csv", "a.jsonl"] {
+        with_towns(name, "").joins(
+            &format!("towns.csv {name} --on id --how left --right-columns id,x"),
+            "id,town,x\n1,Oslo,\n2,Rome,\n",
+        );
+    }
+    let folder = with_towns("out.csv", "old");
+    folder
+        .run("true | tenon group - --by id --agg 'count()' -o out.csv --overwrite")
+        .fails(3, &["standard input is empty"]);
+    assert_eq!(folder.read("out.csv"), "old");
+}
+
+#[test]
+fn an_empty_string_stays_apart_from_null_but_is_no_key() {
+    let folder = Folder::with(&[("a.csv", "k,v\n1,\"\"\n2,\n\"\",x\n"), ("b.csv", "k\n1\n2\n\"\"\n")]);
+    folder.joins("a.csv b.csv --on k --output-format jsonl", "{\"k\":\"1\",\"v\":\"\"}\n{\"k\":\"2\",\"v\":null}\n");
+    for format in ["parquet", "jsonl", "tsv", "hive"] {
+        folder.run(&format!("tenon join a.csv b.csv --on k -o o.{format}")).ok();
+        folder.joins(&format!("o.{format} b.csv --on k --left-columns k,v --output-format csv"), "k,v\n1,\"\"\n2,\n");
+    }
+    assert_eq!(folder.run("tenon group a.csv --by v --agg 'count(k)' --order-by v").ok(), "v,count_k\nx,0\n,2\n");
+}
+
+#[test]
+fn a_zstd_file_may_have_a_long_window() {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(30).unwrap();
+    encoder.write_all("id,name\n1,Zoë\n".as_bytes()).and_then(|()| encoder.flush()).unwrap();
+    encoder.write_all(b"2,Ann\n").unwrap();
+    reads_as_clean("a.csv.zst", encoder.finish().unwrap(), "");
 }
 
 #[test]
