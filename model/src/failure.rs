@@ -33,8 +33,8 @@ pub enum FailureKind {
     ShuffleDiffers,
     /// The broadcast table does not fit in memory.
     TableTooLarge,
-    /// JSON Lines hold a field that the planner has not seen.
-    UnknownField,
+    /// The data holds what its first rows did not show: a new field of JSON Lines, or nanoseconds in an INT96 time.
+    NeedsFullInspection,
     /// A reducer program failed. Another attempt may succeed, and the worker is not to blame.
     Program,
     Cancelled,

@@ -101,7 +101,8 @@ pub enum FileFormat {
     Delimited(Dialect),
     /// The names of the table's columns, apart from those that folders give.
     JsonLines(Arc<Vec<String>>),
-    Parquet,
+    /// With the table's schema as a Parquet file of no rows, if this file's values must be converted to it.
+    Parquet(Option<Arc<Vec<u8>>>),
     /// What an earlier pass of the same job has written: frames of records, some of which start at these offsets.
     Records(Vec<u64>),
 }

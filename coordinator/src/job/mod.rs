@@ -127,7 +127,8 @@ impl Site {
             });
             match result.as_ref().map_err(|failure| &failure.kind) {
                 // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
-                Err(FailureKind::UnknownField | FailureKind::Usage) if may_have_more => thorough = true,
+                Err(FailureKind::Usage) if may_have_more => thorough = true,
+                Err(FailureKind::NeedsFullInspection) if !thorough => thorough = true,
                 // The map task's own counts and unmatched rows are in doubt too, not only what reducers made of it.
                 Err(FailureKind::ShuffleDiffers) if restarts < MAX_RESTARTS => {
                     tracing::warn!("a task that ran again partitioned its rows differently, so the job starts over");
@@ -158,7 +159,7 @@ impl Site {
             let large_buffers = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
             let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
             // A job that may yet fail a check or start over must not have shown any of its rows.
-            let may_stream = !spec.has_checks() && !tables.may_have_more_columns() && !shapes.is_parquet(Role::Rows);
+            let may_stream = !spec.has_checks() && !tables.is_provisional() && !shapes.is_parquet(Role::Rows);
             let sinks = Arc::new(shapes.sinks(&placement.targets(self, spec, handle, may_stream)?));
             Ok::<_, Failure>((
                 Capacity { budget: capacity.budget.for_work(large_buffers), ..capacity },

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tenon_engine::ColumnRef;
+use tenon_engine::{ColumnRef, ColumnType};
 use tenon_model::{
     Failure, FileFormat, JobSpec, Join, JoinOptions, Mode, Multiple, Part, Result, Role, Scan, Side, Sides, Strategy,
     WriteOptions, quoted,
@@ -99,6 +99,13 @@ impl<'a> JoinPlanner<'a> {
         let (tables, links) = (self.tables, self.options.links.len());
         let mut columns = Chooser { tables, keys: &self.keys }.choose(&self.options.columns)?;
         self.allow_for_outer_joins(&mut columns, links);
+        // The fill text is not among an enum's values, nor is it JSON.
+        for column in columns
+            .iter_mut()
+            .filter(|column| column.may_be_missing && column.kind.is_text() && self.options.columns.fill.is_some())
+        {
+            column.kind = ColumnType::text();
+        }
         let shape = Shape::new(
             name,
             &tables.inspected[0].format,
@@ -241,8 +248,10 @@ impl<'a> JoinPlanner<'a> {
 
     fn borrowable(&self) -> Vec<Option<usize>> {
         let first = &self.tables.inspected[0];
-        let constants =
-            first.files.iter().map(|file| (file.format == FileFormat::Parquet).then_some(file.constants.len()));
+        let constants = first
+            .files
+            .iter()
+            .map(|file| matches!(file.format, FileFormat::Parquet(_)).then_some(file.constants.len()));
         // Where folders give columns, these must be the same ones in every file.
         let regular = first.files.iter().all(|file| file.field_order.is_none())
             || constants.clone().all(|count| count == Some(0));

@@ -65,7 +65,7 @@ impl Shape {
         let delimiter = options.delimiter.as_deref().map(parse_delimiter).transpose()?;
         let asked = options.format.or_else(|| Format::of_file(name.trim_end_matches('/')));
         let mut dialect = match (asked, delimiter.as_deref(), input) {
-            (Some(Format::Parquet), ..) | (None, None, TableFormat::Parquet(_)) => {
+            (Some(Format::Parquet), ..) | (None, None, TableFormat::Parquet { .. }) => {
                 return Shape::parquet(name, options, columns);
             }
             (None, None, TableFormat::JsonLines { .. }) if name == STANDARD_OUTPUT => Dialect::with_delimiter(","),

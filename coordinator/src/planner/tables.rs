@@ -40,7 +40,7 @@ pub struct Term {
 }
 
 impl<'a> Tables<'a> {
-    /// With `thorough`, JSON Lines are read to their end for their fields.
+    /// With `thorough`, files are read to their end where their first rows may not show all of their schema.
     pub fn inspect(
         spec: &'a JobSpec,
         store: &'a Store,
@@ -75,8 +75,14 @@ impl<'a> Tables<'a> {
         self.inspected.iter().any(|table| matches!(table.format, TableFormat::JsonLines { complete: false }))
     }
 
+    /// Whether a task may yet find that the tables must be inspected in full.
+    pub fn is_provisional(&self) -> bool {
+        self.may_have_more_columns()
+            || self.inspected.iter().any(|table| matches!(table.format, TableFormat::Parquet { complete: false, .. }))
+    }
+
     pub fn has_parquet(&self) -> bool {
-        self.inspected.iter().any(|table| matches!(table.format, TableFormat::Parquet(_)))
+        self.inspected.iter().any(|table| matches!(table.format, TableFormat::Parquet { .. }))
     }
 
     pub fn column_of(&self, table: usize, column: &ColumnRef) -> Result<Column> {
@@ -126,7 +132,7 @@ impl<'a> Tables<'a> {
     }
 
     pub fn estimate(&self, scan: &Scan, files: &[Arc<InputFile>]) -> Estimate {
-        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet));
+        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
         let sample =
             sample(self.store, scan, files, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, |_| {});
         let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();

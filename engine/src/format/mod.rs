@@ -61,7 +61,7 @@ impl<'a> Reading<'a> {
 
     pub fn open(self) -> Box<dyn SplitSource + 'a> {
         match self.splits.first().map(|split| &split.file.format) {
-            Some(FileFormat::Parquet) => Box::new(parquet::ParquetSource::new(self)),
+            Some(FileFormat::Parquet(_)) => Box::new(parquet::ParquetSource::new(self)),
             Some(FileFormat::Records(_)) => Box::new(carried::source(self)),
             _ => Box::new(text::TextSource::new(self)),
         }
@@ -81,7 +81,7 @@ pub struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     pub fn open(store: &Store, file: &'a InputFile) -> Result<Self> {
-        let is_text = !matches!(file.format, FileFormat::Parquet);
+        let is_text = !matches!(file.format, FileFormat::Parquet(_));
         Ok(Locator { file, lines: is_text.then(|| text::LineCounter::open(store, file)).transpose()? })
     }
 

@@ -1,6 +1,6 @@
 //! Finding a column by what a user calls it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use tenon_model::{counted, quoted};
@@ -78,7 +78,7 @@ fn nearest_first(names: &[String], wanted: &str) -> String {
     list(&names)
 }
 
-fn list(names: &[&String]) -> String {
+pub fn list(names: &[&String]) -> String {
     let shown: Vec<String> = names.iter().take(MOST_NAMES_LISTED).map(|name| quoted(name)).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
@@ -86,10 +86,10 @@ fn list(names: &[&String]) -> String {
     }
 }
 
-/// For each of the `wanted` names, where it is in `names`; `None` if that is in the same place. Or how they differ.
-pub fn align(names: &[String], wanted: &[String]) -> Result<Option<Vec<usize>>, String> {
+/// For each of the `wanted` names, where it is in `names`: exactly, or else in another case or with other outer spaces.
+pub fn match_names(names: &[String], wanted: &[String]) -> Vec<Option<usize>> {
     if names == wanted {
-        return Ok(None);
+        return (0..names.len()).map(Some).collect();
     }
     let mut order = vec![None; wanted.len()];
     let mut taken = vec![false; names.len()];
@@ -103,9 +103,20 @@ pub fn align(names: &[String], wanted: &[String]) -> Result<Option<Vec<usize>>, 
             *field = free.get_mut(&spelling(name)).and_then(Vec::pop).inspect(|&field| taken[field] = true);
         }
     }
+    order
+}
+
+/// For each of the `wanted` names, where it is in `names`; `None` if that is in the same place. Or how they differ.
+pub fn align(names: &[String], wanted: &[String]) -> Result<Option<Vec<usize>>, String> {
+    if names == wanted {
+        return Ok(None);
+    }
+    let order = match_names(names, wanted);
+    let taken: HashSet<usize> = order.iter().flatten().copied().collect();
     let lacks: Vec<&String> =
         wanted.iter().zip(&order).filter(|(_, field)| field.is_none()).map(|(name, _)| name).collect();
-    let adds: Vec<&String> = names.iter().zip(&taken).filter(|(_, taken)| !**taken).map(|(name, _)| name).collect();
+    let adds: Vec<&String> =
+        (0..names.len()).filter(|field| !taken.contains(field)).map(|field| &names[field]).collect();
     if lacks.is_empty() && adds.is_empty() {
         return Ok(order.into_iter().collect());
     }

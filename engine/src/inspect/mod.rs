@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use tenon_model::{Dialect, Failure, Format, InputFile, ReadOptions, Result, StoredFile, counted, printable};
 
+pub(crate) use self::columns::match_names;
 pub use self::columns::{ColumnRef, Columns};
 use self::options::Options;
 pub use self::options::{parse_delimiter, parse_quoting};
@@ -41,15 +42,14 @@ pub enum TableFormat {
     /// With the dialect of the first file.
     Delimited(Dialect),
     /// Unless `complete`, more fields may turn up further down.
-    JsonLines {
-        complete: bool,
-    },
-    Parquet(Vec<ColumnType>),
+    JsonLines { complete: bool },
+    /// Unless `complete`, its INT96 times may turn out to need nanoseconds.
+    Parquet { types: Vec<ColumnType>, complete: bool },
 }
 
 impl Inspected {
     pub fn type_of(&self, column: usize) -> ColumnType {
-        if let TableFormat::Parquet(types) = &self.format { types[column].clone() } else { ColumnType::text() }
+        if let TableFormat::Parquet { types, .. } = &self.format { types[column].clone() } else { ColumnType::text() }
     }
 }
 
@@ -64,7 +64,7 @@ pub struct Inspection<'a> {
     pub option_prefix: &'a str,
     /// The columns that it must have.
     pub keys: &'a [ColumnRef],
-    /// Read all of JSON Lines for their fields, not just the top.
+    /// Read all of JSON Lines for their fields, and all INT96 times for their precision.
     pub thorough: bool,
     pub crew: Crew<'a>,
 }

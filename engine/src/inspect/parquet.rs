@@ -1,71 +1,126 @@
-//! The columns of Parquet files, and of the `key=value` folders that they lie in.
+//! The columns of a table of Parquet files: those of all its files, merged by name, then those that folders give.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenon_model::{Failure, FileFormat, InputFile, Packing, Result, StoredFile, counted, printable, quoted};
 
-use super::columns::align;
+use super::columns::{list, match_names};
 use super::{Columns, Inspected, Inspection, TableFormat, partitions};
-use crate::format::parquet::{ColumnType, ParquetFile};
+use crate::format::parquet::{ColumnType, OutputField, ParquetFile, empty_file};
 
-struct Finding {
-    names: Vec<String>,
-    types: Vec<ColumnType>,
-    constants: Vec<Option<String>>,
-}
+type Fields = Vec<(String, ColumnType)>;
 
 pub fn inspect(asked: Inspection) -> Result<Inspected> {
-    let findings = asked.crew.map(asked.files, |stored| examine(asked, stored))?;
-    let (first_name, names, mut types) = (&asked.files[0].name, findings[0].names.clone(), findings[0].types.clone());
-    let mut files = Vec::new();
-    for (index, (stored, finding)) in asked.files.iter().zip(findings).enumerate() {
-        let differs = |how: String| {
-            Failure::data(format!(
-                "compared with {first_name}, {} {how}; a table's files must have the same columns",
-                stored.name
-            ))
-        };
-        let field_order = align(&finding.names, &names).map_err(differs)?;
-        for (column, kind) in types.iter_mut().enumerate() {
-            let own = &finding.types[field_order.as_ref().map_or(column, |order| order[column])];
-            if !kind.absorb(own) {
-                return Err(differs(format!("has {} as {own}, not {kind}", quoted(&names[column]))));
+    // Hive leaves a file of no bytes for an empty bucket.
+    let stored: Vec<&StoredFile> = asked.files.iter().filter(|file| file.size > 0).collect();
+    let Some(first) = stored.first() else {
+        return Err(Failure::data(format!(
+            "{} is empty, so it has no columns; check the step that made it",
+            asked.files[0].name
+        )));
+    };
+    let schemas = asked.crew.map(&stored, |file| examine(asked, file))?;
+    let mut table = merge(&stored, &schemas)?;
+    let from_folders = partitions::names(stored.iter().copied(), &names_of(&table));
+    table.extend(from_folders.into_iter().map(|name| (name, ColumnType::text())));
+
+    let names = names_of(&table);
+    let (mut files, mut sometimes_absent, mut incomplete_files) = (Vec::new(), BTreeSet::new(), 0);
+    let mut schema_file: Option<Arc<Vec<u8>>> = None;
+    for (index, (stored, own)) in stored.iter().zip(&schemas).enumerate() {
+        let folders = partitions::of_file(stored);
+        let (mut order, mut constants, mut needs_converting, mut is_incomplete) =
+            (Vec::new(), Vec::new(), false, false);
+        for (column, (field, (name, kind))) in match_names(&names_of(own), &names).into_iter().zip(&table).enumerate() {
+            order.push(field.unwrap_or(own.len() + constants.len()));
+            match (field, partitions::value_named(&folders, name)) {
+                (Some(field), _) => needs_converting |= own[field].1.has_int96() || !own[field].1.has_values_like(kind),
+                (None, Some(value)) if kind.is_text() => constants.push(value.clone()),
+                (None, Some(_)) => {
+                    return Err(Failure::data(format!(
+                        "{} has {} only as the name of a folder, and other files store it as {kind}; write all files alike",
+                        stored.name,
+                        quoted(name)
+                    )));
+                }
+                (None, None) => {
+                    constants.push(None);
+                    sometimes_absent.insert(column);
+                    is_incomplete = true;
+                }
             }
         }
-
+        incomplete_files += u64::from(is_incomplete);
+        if needs_converting && schema_file.is_none() {
+            let field = |(name, kind): &(String, ColumnType)| OutputField {
+                name: name.clone(),
+                kind: kind.clone(),
+                may_be_missing: false,
+            };
+            schema_file = Some(Arc::new(empty_file(&table.iter().map(field).collect::<Vec<_>>())?));
+        }
         files.push(Arc::new(InputFile {
             index,
-            stored: stored.clone(),
-            format: FileFormat::Parquet,
-            constants: finding.constants,
+            stored: StoredFile::clone(stored),
+            format: FileFormat::Parquet(schema_file.clone().filter(|_| needs_converting)),
             packing: Packing::default(),
             rows_start: 0,
-            field_order,
+            field_order: (!order.iter().copied().eq(0..order.len())).then_some(order),
+            constants,
         }));
     }
+
+    let mut facts = vec!["Parquet".to_owned(), counted(names.len() as u64, "column")];
+    if incomplete_files > 0 {
+        let absent: Vec<&String> = sometimes_absent.into_iter().map(|column| &names[column]).collect();
+        facts.push(format!("null for {} where missing ({})", list(&absent), counted(incomplete_files, "file")));
+    }
+    let complete = asked.thorough || !schemas.iter().flatten().any(|(_, kind)| kind.has_int96());
     Ok(Inspected {
-        summary: Inspection::summary(
-            &asked.files[0],
-            files.len(),
-            &["Parquet".to_owned(), counted(names.len() as u64, "column")],
-        ),
+        summary: Inspection::summary(first, files.len(), &facts),
         files,
         columns: Columns { width: names.len(), names: Some(names) },
-        format: TableFormat::Parquet(types),
-        name: printable(first_name),
+        format: TableFormat::Parquet { types: table.into_iter().map(|(_, kind)| kind).collect(), complete },
+        name: printable(&first.name),
     })
 }
 
-fn examine(asked: Inspection, stored: &StoredFile) -> Result<Finding> {
-    let (mut names, mut types): (Vec<_>, Vec<_>) =
-        ColumnType::of_file(&ParquetFile::open(asked.store, stored)?).into_iter().unzip();
-    let mut constants = Vec::new();
-    for (name, value) in partitions::of_file(stored) {
-        if !names.contains(&name) {
-            names.push(name);
-            types.push(ColumnType::text());
-            constants.push(value);
+/// INT96 times are read in microseconds, which reach every year, unless one of a column's has nanoseconds.
+fn examine(asked: Inspection, stored: &StoredFile) -> Result<Fields> {
+    let file = ParquetFile::open(asked.store, stored)?;
+    let mut fields = file.columns.clone();
+    for (field, (_, kind)) in fields.iter_mut().enumerate() {
+        if asked.thorough && kind.has_int96() && file.has_nanoseconds(field) {
+            kind.keep_nanoseconds();
         }
     }
-    Ok(Finding { names, types, constants })
+    Ok(fields)
+}
+
+fn merge(files: &[&StoredFile], schemas: &[Fields]) -> Result<Fields> {
+    let mut table = schemas[0].clone();
+    for (file, own) in files.iter().zip(schemas).skip(1) {
+        let (first, width) = (&files[0].name, table.len());
+        ColumnType::merge_fields(&mut table, own).map_err(|(column, field)| {
+            let ((name, theirs), (_, ours)) = (&own[field], &table[column]);
+            let how = if theirs.has_values_like(ours) { "in another coordinate system".to_owned() } else { format!("as {theirs}, not {ours}") };
+            Failure::data(format!(
+                "compared with {first} and the files after it, {} has {} {how}, and no type holds both exactly; write all files with one type",
+                file.name,
+                quoted(name)
+            ))
+        })?;
+        if table.len() == width + own.len() && !own.is_empty() {
+            return Err(Failure::data(format!(
+                "{} has no column in common with {first}; give each table a folder of its own",
+                file.name
+            )));
+        }
+    }
+    Ok(table)
+}
+
+fn names_of(fields: &Fields) -> Vec<String> {
+    fields.iter().map(|(name, _)| name.clone()).collect()
 }

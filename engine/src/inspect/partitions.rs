@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use tenon_model::{StoredFile, counted};
 
 use super::Inspected;
-use super::columns::columns_named;
+use super::columns::{columns_named, loosely};
 use crate::store::CLUSTER_PREFIX;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -23,11 +23,16 @@ pub fn of_file(file: &StoredFile) -> Vec<(String, Option<String>)> {
     partitions
 }
 
+/// The value of the outermost folder with this name, in any case.
+pub fn value_named<'a>(folders: &'a [(String, Option<String>)], name: &str) -> Option<&'a Option<String>> {
+    folders.iter().find(|(other, _)| other == name || loosely(other) == loosely(name)).map(|(_, value)| value)
+}
+
 /// The names that any of the files' folders give, apart from those in `stored`.
 pub fn names<'a>(files: impl Iterator<Item = &'a StoredFile>, stored: &[String]) -> Vec<String> {
     let mut names = Vec::new();
     for (name, _) in files.flat_map(of_file) {
-        if !names.contains(&name) && columns_named(stored, &name).is_empty() {
+        if columns_named(&names, &name).is_empty() && columns_named(stored, &name).is_empty() {
             names.push(name);
         }
     }
@@ -42,7 +47,7 @@ pub fn add_columns(mut table: Inspected) -> Inspected {
     }
     for file in table.files.iter_mut().map(Arc::make_mut) {
         let own = of_file(&file.stored);
-        file.constants = added.iter().map(|name| own.iter().find(|(other, _)| other == name)?.1.clone()).collect();
+        file.constants = added.iter().map(|name| value_named(&own, name)?.clone()).collect();
     }
     table.summary += &format!(", {} from folders", counted(added.len() as u64, "more column"));
     table.columns.width += added.len();

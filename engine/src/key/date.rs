@@ -96,8 +96,8 @@ pub fn nanoseconds(text: &[u8]) -> Option<i128> {
 
 /// The ISO spelling of a number of days since 1970, by Howard Hinnant's algorithm, which has no limit on years.
 #[inline]
-pub fn write_day(days: i32, out: &mut Buffer) {
-    let since_march_of_year_0 = i64::from(days) + 719_468;
+pub fn write_day(days: i64, out: &mut Buffer) {
+    let since_march_of_year_0 = days + 719_468;
     let (era, day_of_era) =
         (since_march_of_year_0.div_euclid(146_097), since_march_of_year_0.rem_euclid(146_097) as u32);
     let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;

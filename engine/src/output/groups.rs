@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use parquet::file::writer::SerializedFileWriter;
+
 use tenon_model::{Cannot, Failure, Result};
 
 use crate::buffer::Buffer;
-use crate::format::parquet::{Encoded, GroupEncoder, Shape, io_error};
+use crate::format::parquet::{Encoded, FileWriter, GroupEncoder, Shape, io_error};
 use crate::store::PieceWriter;
 
 pub struct ParquetSink<'a> {
@@ -30,7 +30,7 @@ struct Collected {
 
 #[derive(Default)]
 struct GroupFile {
-    writer: Option<SerializedFileWriter<PieceWriter>>,
+    writer: Option<FileWriter<PieceWriter>>,
     appended: u64,
     early: BTreeMap<u64, Encoded>,
 }
@@ -68,7 +68,7 @@ impl<'a> ParquetSink<'a> {
         encoder.add(&rows).map_err(Failure::io)?;
         rows.clear();
         self.collected.lock().spare.push(rows);
-        self.append(Some(number), encoder.finish(None)?)
+        self.append(Some(number), encoder.finish(None, 0)?)
     }
 
     /// Writes row groups in the order of their numbers. One without a number comes next.
@@ -92,14 +92,7 @@ impl<'a> ParquetSink<'a> {
         if !last.1.is_empty() {
             self.encode(last)?;
         }
-        self.file
-            .lock()
-            .writer
-            .take()
-            .map(SerializedFileWriter::into_inner)
-            .transpose()
-            .map_err(io_error)
-            .cannot("write", self.name)
+        self.file.lock().writer.take().map(FileWriter::finish).transpose().map_err(io_error).cannot("write", self.name)
     }
 }
 

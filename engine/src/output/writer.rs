@@ -139,7 +139,8 @@ impl<'a> Writer<'a> {
         self.encode_borrowing(sink)?;
         let (format, outlet) = (&self.sinks.plan(sink).format, &mut self.outlets[sink]);
         if let Some(encoder) = outlet.encoder.take().filter(|encoder| !encoder.is_empty()) {
-            outlet.encoded = Some(encoder.finish(self.lender.as_ref())?);
+            let room = self.sinks.parquet(sink).map_or(0, |parquet| 2 * parquet.group_bytes as u64);
+            outlet.encoded = Some(encoder.finish(self.lender.as_ref(), room)?);
         }
         if let SinkFormat::Delimited { dialect, .. } = format
             && let Some(value) = Unwritable::find(&outlet.rows, dialect)

@@ -186,7 +186,7 @@ impl<'a> JsonMaker<'a> {
                 self.assembler.rejects.push(Reject { position, reason, row: line.into() });
             }
             (None, Some(name)) => {
-                return Err(Failure::new(FailureKind::UnknownField, format!("the field {name} is new"))
+                return Err(Failure::new(FailureKind::NeedsFullInspection, format!("the field {name} is new"))
                     .at(self.scan.table, position));
             }
             (None, None) => self.lines.push(whole),

@@ -1,44 +1,105 @@
 //! An open Parquet file, and the guard that turns whatever a damaged one causes into an error.
 
 use std::cell::Cell;
+use std::error::Error;
 use std::io::{self, BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Once};
 
-use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use arrow_schema::ArrowError;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type as PhysicalType;
+
 use parquet::errors::ParquetError;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy, RowGroupMetaData,
+};
 use parquet::file::reader::{ChunkReader, Length};
-use tenon_model::{Failure, Result, StoredFile};
+use tenon_model::{Failure, FailureKind, Result, StoredFile, quoted};
+
+use super::convert::convert;
+use super::footer::for_reading;
+use super::types::ColumnType;
 
 use crate::store::{OpenFile, Store};
 
 pub struct ParquetFile {
     pub name: String,
     pub bytes: Chunks,
-    pub metadata: ArrowReaderMetadata,
+    metadata: ArrowReaderMetadata,
+    pub columns: Columns,
 }
+
+/// Each with its name.
+pub type Columns = Vec<(String, ColumnType)>;
 
 pub type ParquetReading = ParquetRecordBatchReaderBuilder<Chunks>;
 
 impl ParquetFile {
     pub fn open(store: &Store, stored: &StoredFile) -> Result<ParquetFile> {
         let bytes = Chunks { file: Arc::new(store.open(stored)?), size: stored.size };
-        let metadata = guarded(&stored.name, || {
-            let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let metadata = ArrowReaderMetadata::load(&bytes, options.clone())?;
-            match with_spark_timestamps(&metadata) {
-                Some(schema) => {
-                    ArrowReaderMetadata::try_new(metadata.metadata().clone(), options.with_schema(Arc::new(schema)))
-                }
-                None => Ok(metadata),
+        let (name, mut tail) = (&stored.name, [0; 8]);
+        if let Some(start) = stored.size.checked_sub(8) {
+            bytes.file.read_exact_at(&mut tail, start)?;
+        }
+        let footer_len = match tail {
+            [len @ .., b'P', b'A', b'R', b'1'] if u64::from(u32::from_le_bytes(len)) + 8 <= stored.size => {
+                u32::from_le_bytes(len)
             }
+            [.., b'P', b'A', b'R', b'E'] => return Err(encrypted(name, "its footer")),
+            _ => {
+                return Err(Failure::data(format!(
+                    "{name} is cut off or not Parquet, since it has no footer; get a fresh copy"
+                )));
+            }
+        };
+        let footer_start = stored.size - 8 - u64::from(footer_len);
+        let (metadata, columns) = guarded(name, || {
+            // Nothing here needs size statistics, and Dremio has used their field number for something else.
+            let options = ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+            let footer = bytes.get_bytes(footer_start, footer_len as usize)?;
+            describe(ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))?, footer_start)
         })?;
-        Ok(ParquetFile { name: stored.name.clone(), bytes, metadata })
+        Ok(ParquetFile { name: stored.name.clone(), bytes, metadata, columns })
+    }
+
+    /// Runs `decode` on the file's pages, and says as exactly as it can why that has failed.
+    pub fn decode<T, E: Error + 'static>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        guarded(&self.name, decode).map_err(|failure| {
+            match self.encrypted_column().filter(|_| failure.kind == FailureKind::Data) {
+                Some(column) => encrypted(&self.name, &format!("the column {}", quoted(&column))),
+                None => failure,
+            }
+        })
+    }
+
+    /// An encrypted page header starts with its length, in four bytes. A plain one has a Thrift tag in the third.
+    fn encrypted_column(&self) -> Option<String> {
+        let is_encrypted = |chunk: &&ColumnChunkMetaData| {
+            let (mut length, start) =
+                ([0; 4], chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64);
+            start.saturating_add(4) < self.bytes.size
+                && self.bytes.file.read_exact_at(&mut length, start).is_ok()
+                && (28..1 << 16).contains(&u32::from_le_bytes(length))
+        };
+        self.groups().first()?.columns().iter().find(is_encrypted).map(|chunk| chunk.column_path().string())
+    }
+
+    /// Reads a column with INT96 times until it finds one that microseconds cannot hold.
+    pub fn has_nanoseconds(&self, field: usize) -> bool {
+        let (_, kind) = &self.columns[field];
+        let converted = self.decode(|| {
+            for group in 0..self.groups().len() {
+                for batch in self.read(group, &[field]).build()? {
+                    convert(batch?.column(0), kind, kind)?;
+                }
+            }
+            Ok::<_, ArrowError>(())
+        });
+        // The job will report any other failure, if it reads this column.
+        converted.is_err_and(|failure| failure.kind == FailureKind::NeedsFullInspection)
     }
 
     pub fn groups(&self) -> &[RowGroupMetaData] {
@@ -60,22 +121,23 @@ impl ParquetFile {
     }
 }
 
-/// Spark keeps microseconds in the old 96-bit timestamps. Read as nanoseconds, its 9999-12-31 would wrap around.
-fn with_spark_timestamps(metadata: &ArrowReaderMetadata) -> Option<Schema> {
-    metadata
-        .metadata()
-        .file_metadata()
-        .key_value_metadata()?
-        .iter()
-        .find(|entry| entry.key.starts_with("org.apache.spark"))?;
-    let stored = metadata.parquet_schema().root_schema().get_fields();
-    let fields = metadata.schema().fields().iter().zip(stored).map(|(field, stored)| match Field::clone(field) {
-        field if stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96 => {
-            field.with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
-        }
-        field => field,
-    });
-    Some(Schema::new(fields.collect::<Vec<_>>()))
+/// How the library is to read a file, and what its columns are.
+fn describe(stored: ParquetMetaData, footer_start: u64) -> Result<(ArrowReaderMetadata, Columns), ParquetError> {
+    let stored = Arc::new(stored);
+    let readable = for_reading(&stored, footer_start)?.map_or_else(|| stored.clone(), Arc::new);
+    let metadata = ArrowReaderMetadata::try_new(readable, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let columns = ColumnType::of_file(&stored, metadata.schema().fields());
+    Ok((metadata, columns))
+}
+
+/// The footer and the columns of what `empty_file` has made.
+pub fn read_schema(empty: &[u8]) -> Result<(FileMetaData, Columns), ParquetError> {
+    let stored = ParquetMetaDataReader::new().parse_and_finish(&Bytes::copy_from_slice(empty))?;
+    Ok((stored.file_metadata().clone(), describe(stored, 0)?.1))
+}
+
+fn encrypted(name: &str, part: &str) -> Failure {
+    Failure::data(format!("in {name}, {part} is encrypted, and Tenon cannot decrypt it; write a decrypted copy"))
 }
 
 thread_local! {
@@ -85,7 +147,7 @@ thread_local! {
 }
 
 /// Decodes from the file called `name`. The decoders trust their input, and can panic on a damaged page.
-pub fn guarded<T, E: std::fmt::Display>(name: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+pub fn guarded<T, E: Error + 'static>(name: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
     static QUIET_HOOK: Once = Once::new();
     QUIET_HOOK.call_once(|| {
         let usual = std::panic::take_hook();
@@ -100,11 +162,24 @@ pub fn guarded<T, E: std::fmt::Display>(name: &str, decode: impl FnOnce() -> Res
     GUARDED.set(outer);
     let cause = match decoded {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error.to_string(),
+        Ok(Err(error)) => {
+            let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+            if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Failure>()) {
+                return Err(Failure { message: format!("in {name}, {}", own.message), ..own.clone() });
+            }
+            error.to_string()
+        }
         Err(_) => "a page cannot be decoded".to_owned(),
     };
     Err(READ_FAILURE.take().unwrap_or_else(|| {
-        Failure::data(format!("{name} is cut off, damaged or not Parquet ({cause}); get a fresh copy"))
+        Failure::data(if cause.contains("CRC") {
+    format!("{name} is damaged ({cause}); get a fresh copy")
+} else {
+    format!(
+        "cannot decode {name} ({cause}); if another tool reads it, it uses something that Tenon's Parquet library \
+         does not support, so have that tool write a copy; otherwise it is corrupt"
+    )
+})
     }))
 }
 

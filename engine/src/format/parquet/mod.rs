@@ -1,19 +1,28 @@
 //! Parquet in and out.
 //!
-//! The engine works with the types that a file's Parquet schema gives. What its writer said beyond that (a time
-//! zone, a dictionary) is only a hint for readers, and is handed on to the output as such.
+//! Each column of a file has a [`ColumnType`]. A table's types are those of its files, merged by name, and whatever is
+//! read is converted to them. What a writer said beyond the Parquet schema (a time zone, a dictionary) is a hint for
+//! readers, which the output repeats for as long as it is true.
 
 mod cells;
+mod convert;
+mod copy;
 mod file;
 mod flat;
+mod footer;
+mod hints;
+mod merge;
 mod plain;
 mod read;
 mod schema;
 mod shape;
+mod types;
 mod write;
 
 pub use file::ParquetFile;
+pub use footer::FileWriter;
 pub use read::{ParquetSource, RowGroup};
-pub use schema::{ColumnType, OutputField, empty_file};
+pub use schema::{OutputField, empty_file};
 pub use shape::{Shape, concatenate, io_error};
+pub use types::ColumnType;
 pub use write::{Encoded, GroupEncoder};

@@ -8,11 +8,12 @@ use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use parquet::basic::LogicalType;
-use tenon_model::{Cast, Condition, Form, InputFile, Part, Position, Result, Scan, Split};
+
+use tenon_model::{Cast, Condition, Failure, FileFormat, Form, InputFile, Part, Position, Result, Scan, Split};
 
 use super::cells::Cells;
-use super::file::{ParquetFile, guarded};
+use super::convert::convert;
+use super::file::{Columns, ParquetFile, read_schema};
 use super::plain::Plain;
 use crate::format::{Assembler, Assembly, Reading, Rows, SplitSource, Value};
 use crate::pipeline::{Reader, Source, Ticket};
@@ -31,6 +32,8 @@ pub struct RowGroup {
     pub file: Arc<ParquetFile>,
     pub input: Arc<InputFile>,
     pub index: usize,
+    /// The table's columns, if the file's must be converted to them.
+    table: Option<Arc<Columns>>,
     /// The number in the file of its first row.
     first_row: u64,
 }
@@ -82,6 +85,10 @@ impl<'a> ParquetSource<'a> {
 
     fn slices_of(&self, split: &Split) -> Result<VecDeque<Slice>> {
         let file = Arc::new(ParquetFile::open(self.reading.store, &split.file.stored)?);
+        let table = match &split.file.format {
+            FileFormat::Parquet(Some(schema)) => Some(Arc::new(read_schema(schema).map_err(Failure::io)?.1)),
+            _ => None,
+        };
         let leaves: Vec<usize> =
             self.fields_in(&split.file, &file).into_iter().flat_map(|field| file.leaves(field)).collect();
         let (mut slices, mut first_row, mut offset) = (VecDeque::new(), 0, 0u64);
@@ -89,7 +96,13 @@ impl<'a> ParquetSource<'a> {
             // Offsets are summed from sizes, so that every row group belongs to one split whatever the footer says.
             let stored_bytes = about.compressed_size().max(0) as u64;
             let start = offset.min(split.file.stored.size - 1);
-            let group = Arc::new(RowGroup { file: file.clone(), input: split.file.clone(), index, first_row });
+            let group = Arc::new(RowGroup {
+                file: file.clone(),
+                input: split.file.clone(),
+                index,
+                table: table.clone(),
+                first_row,
+            });
             let rows = group.rows();
             (first_row, offset) = (first_row + rows as u64, offset.saturating_add(stored_bytes));
             if rows == 0 || !(split.start..split.end.unwrap_or(u64::MAX)).contains(&start) {
@@ -118,7 +131,7 @@ impl<'a> ParquetSource<'a> {
 
     /// The stored fields that are needed, in rising order.
     fn fields_in(&self, input: &InputFile, file: &ParquetFile) -> Vec<usize> {
-        let stored = file.metadata.schema().fields().len();
+        let stored = file.columns.len();
         let mut fields: Vec<usize> =
             self.needs.keys().map(|&column| field_of(input, column)).filter(|&field| field < stored).collect();
         fields.sort_unstable();
@@ -193,12 +206,12 @@ impl Reader for ParquetReader<'_, '_> {
                 } else {
                     reading
                 };
-                none.insert(guarded(&file.name, || reading.build())?)
+                none.insert(file.decode(|| reading.build())?)
             }
         };
         let first = rows.start;
         while rows.start < rows.end && block.bytes.len() + 8 * block.spans.len() < most_bytes {
-            let decoded = guarded(&file.name, || {
+            let decoded = file.decode(|| {
                 let batch = batches.next().unwrap_or_else(|| {
                     Err(ArrowError::ParquetError("a row group has fewer rows than it says".into()))
                 })?;
@@ -221,7 +234,7 @@ impl Reader for ParquetReader<'_, '_> {
 struct Column<'a> {
     plain: Option<Plain>,
     cells: Option<Cells>,
-    /// The value of a `key=value` folder.
+    /// The value of a `key=value` folder. A column that the file lacks has none.
     constant: Option<&'a str>,
 }
 
@@ -240,19 +253,18 @@ impl<'a> Decoded<'a> {
         group: &'a RowGroup,
         first: usize,
     ) -> Result<Self, ArrowError> {
-        let stored = group.file.metadata.parquet_schema().root_schema().get_fields();
+        let stored = &group.file.columns;
         let constants = &group.input.constants;
         let mut columns: Vec<Column> = (0..source.reading.scan.width).map(|_| Column::default()).collect();
         for (&column, needs) in &source.needs {
             let field = group.field_of(column);
             columns[column] = match fields.binary_search(&field) {
                 Ok(index) => {
-                    let (array, is_uuid) = (
-                        batch.column(index),
-                        stored[field].get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid),
-                    );
+                    let (_, own) = &stored[field];
+                    let kind = group.table.as_ref().map_or(own, |table| &table[column].1);
+                    let array = &convert(batch.column(index), own, kind)?;
                     let (plain, cells) =
-                        (needs.plain.then(|| Plain::of(array, is_uuid)), needs.native.then(|| Cells::of(array)));
+                        (needs.plain.then(|| Plain::of(array, kind)), needs.native.then(|| Cells::of(array)));
                     Column { plain: plain.transpose()?, cells: cells.transpose()?, constant: None }
                 }
                 Err(_) => Column { constant: constants[field - stored.len()].as_deref(), ..Column::default() },

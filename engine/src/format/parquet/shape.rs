@@ -1,25 +1,32 @@
 //! The schema and the settings of a Parquet output, and so of each of its pieces.
 
-use super::write::as_it_is;
-use arrow_schema::SchemaRef;
-use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::errors::{ParquetError, Result};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
+
+use arrow_schema::{Schema, SchemaRef};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescPtr;
 use tenon_model::Codec;
+
+use super::copy::as_it_is;
+use super::file::read_schema;
+use super::footer::FileWriter;
+use super::types::ColumnType;
 
 /// A column with more distinct values than fit in this gains little from a dictionary, and is slow to build one.
 pub const DICTIONARY_BYTES: usize = 256 << 10;
 
 /// What all threads share of one Parquet output.
 pub struct Shape {
-    pub(super) metadata: ArrowReaderMetadata,
+    pub(super) parquet_schema: SchemaDescPtr,
+    pub(super) types: Vec<ColumnType>,
+    schema: SchemaRef,
     pub(super) properties: Arc<WriterProperties>,
     pub(super) factory: ArrowRowGroupWriterFactory,
     /// For each column, which of the streamed table's it is.
@@ -31,10 +38,9 @@ pub struct Shape {
 impl Shape {
     /// `empty` is the output with no rows.
     pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<Shape> {
-        let metadata = ArrowReaderMetadata::load(
-            &Bytes::copy_from_slice(empty),
-            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
-        )?;
+        let (about, columns) = read_schema(empty)?;
+        let arrow_schema =
+            Arc::new(Schema::new(columns.iter().map(|(name, kind)| kind.field(name)).collect::<Vec<_>>()));
         let compression = match codec {
             Codec::Snappy => Compression::SNAPPY,
             Codec::Gzip => Compression::GZIP(Default::default()),
@@ -49,27 +55,28 @@ impl Shape {
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-            .set_key_value_metadata(metadata.metadata().file_metadata().key_value_metadata().cloned());
-        let (properties, schema) = (Arc::new(properties.build()), metadata.parquet_schema());
+            .set_key_value_metadata(about.key_value_metadata().cloned());
+        let (properties, schema) = (Arc::new(properties.build()), about.schema_descr_ptr());
         let template = SerializedFileWriter::new(std::io::sink(), schema.root_schema_ptr(), properties.clone())?;
-        let factory = ArrowRowGroupWriterFactory::try_new(&template, metadata.schema().clone())?;
+        let factory = ArrowRowGroupWriterFactory::try_new(&template, arrow_schema.clone())?;
         let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
-        let width = metadata.schema().fields().len();
+        let width = columns.len();
         let first_leaves = (0..=width).map(|column| roots.partition_point(|&root| root < column)).collect();
         let borrowed = (0..width).map(|column| borrowed.get(column).copied().flatten()).collect();
-        Ok(Shape { metadata, properties, factory, borrowed, first_leaves })
+        let types = columns.into_iter().map(|(_, kind)| kind).collect();
+        Ok(Shape { parquet_schema: schema, types, schema: arrow_schema, properties, factory, borrowed, first_leaves })
     }
 
     pub fn borrows(&self) -> bool {
         self.borrowed.iter().any(Option::is_some)
     }
 
-    pub fn open<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
-        SerializedFileWriter::new(out, self.metadata.parquet_schema().root_schema_ptr(), self.properties.clone())
+    pub fn open<W: Write + Send>(&self, out: W) -> Result<FileWriter<W>> {
+        FileWriter::new(out, self.parquet_schema.root_schema_ptr(), self.properties.clone())
     }
 
     pub(super) fn schema(&self) -> &SchemaRef {
-        self.metadata.schema()
+        &self.schema
     }
 
     pub(super) fn leaves(&self, column: usize) -> std::ops::Range<usize> {
@@ -86,7 +93,7 @@ pub fn concatenate(
     let mut whole = Shape::new(empty, Codec::None, &[])?.open(out)?;
     for piece in pieces {
         let piece = piece?;
-        for about in ArrowReaderMetadata::load(&piece, ArrowReaderOptions::new())?.metadata().row_groups() {
+        for about in ParquetMetaDataReader::new().parse_and_finish(&piece)?.row_groups() {
             let mut group = whole.next_row_group()?;
             about
                 .columns()
@@ -95,7 +102,7 @@ pub fn concatenate(
             group.close()?;
         }
     }
-    whole.close().map(drop)
+    whole.finish().map(drop)
 }
 
 /// The error that the library's writer met, without its wrapping.

@@ -8,17 +8,15 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, UInt32Array};
-use bytes::Bytes;
+
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
-use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::cells::to_array;
-use super::file::guarded;
+use super::convert::{Calendar, convert};
+use super::copy::RawChunk;
 use super::flat::FlatColumn;
+use super::footer::FileWriter;
 use super::read::RowGroup;
 use super::shape::Shape;
 use crate::record::{Span, locate_fields};
@@ -44,14 +42,12 @@ pub struct Encoded {
 
 enum Chunk {
     Made(Box<ArrowColumnChunk>),
-    Flat(Box<(Bytes, ColumnChunkMetaData)>),
-    /// A leaf of the input, and the output column that it becomes.
-    Copied(Arc<RowGroup>, usize, ColumnDescPtr),
+    Raw(Box<RawChunk>),
 }
 
 impl<'a> GroupEncoder<'a> {
     pub fn new(shape: &'a Shape) -> Result<Self> {
-        let leaves = shape.metadata.parquet_schema();
+        let leaves = &shape.parquet_schema;
         let flat = leaves.columns().iter().enumerate().map(|(index, leaf)| {
             let column = Some(leaves.get_column_root_idx(index)).filter(|&column| shape.borrowed[column].is_none())?;
             let compression = shape.properties.compression(leaf.path());
@@ -111,43 +107,48 @@ impl<'a> GroupEncoder<'a> {
         Ok(())
     }
 
-    /// `lender` is the row group that columns are borrowed from.
-    pub fn finish(mut self, lender: Option<&Arc<RowGroup>>) -> tenon_model::Result<Encoded> {
+    /// `lender` is the row group that columns are borrowed from. Copies of its chunks may take `room` bytes of memory.
+    pub fn finish(mut self, lender: Option<&Arc<RowGroup>>, mut room: u64) -> tenon_model::Result<Encoded> {
         let shape = self.shape;
-        let mut copied: Vec<Option<Chunk>> = self.writers.iter().map(|_| None).collect();
+        let mut copied: Vec<Option<RawChunk>> = self.writers.iter().map(|_| None).collect();
         if let Some(lender) = lender {
             let each_once = self.numbers.iter().copied().eq(0..lender.rows() as u32);
             for (column, borrowed) in shape.borrowed.iter().enumerate() {
                 let Some(field) = borrowed.map(|borrowed| lender.field_of(borrowed)) else { continue };
-                let pairs = || shape.leaves(column).zip(lender.file.leaves(field));
-                if each_once
-                    && pairs()
-                        .all(|(ours, theirs)| self.can_copy(ours, lender.file.groups()[lender.index].column(theirs)))
-                {
-                    pairs().for_each(|(ours, theirs)| {
-                        let column = shape.metadata.parquet_schema().column(ours);
-                        copied[ours] = Some(Chunk::Copied(lender.clone(), theirs, column));
-                    });
-                } else {
-                    guarded(&lender.file.name, || self.take_rows(column, lender, field))?;
+                match each_once.then(|| self.copy_chunks(column, lender, field, &mut room)).flatten() {
+                    Some(chunks) => copied[shape.leaves(column)]
+                        .iter_mut()
+                        .zip(chunks)
+                        .for_each(|(place, chunk)| *place = Some(chunk)),
+                    None => lender.file.decode(|| self.take_rows(column, lender, field))?,
                 }
             }
         }
         let chunks = self.writers.into_iter().zip(self.flat).zip(copied).map(|choices| match choices {
-            (_, Some(copied)) => Ok(copied),
-            ((_, Some(flat)), None) => flat.close().map(Box::new).map(Chunk::Flat),
+            (_, Some(copied)) => Ok(Chunk::Raw(Box::new(copied))),
+            ((_, Some(flat)), None) => {
+                flat.close().map(|(bytes, about)| Chunk::Raw(Box::new(RawChunk::InMemory(bytes, about))))
+            }
             ((writer, None), None) => writer.close().map(Box::new).map(Chunk::Made),
         });
         Ok(Encoded { chunks: chunks.collect::<Result<_>>().map_err(tenon_model::Failure::io)?, rows: self.rows as u64 })
     }
 
-    fn can_copy(&self, leaf: usize, chunk: &ColumnChunkMetaData) -> bool {
-        let (ours, theirs) = (self.shape.metadata.parquet_schema().column(leaf), chunk.column_descr());
-        let same_codec = std::mem::discriminant(&self.shape.properties.compression(ours.path()))
-            == std::mem::discriminant(&chunk.compression());
-        let has_sane_offsets =
-            chunk.dictionary_page_offset().is_none_or(|offset| 0 < offset && offset < chunk.data_page_offset());
-        same_codec && has_sane_offsets && page_layout(&ours) == page_layout(theirs)
+    /// The chunks of all of a borrowed column's leaves, if none of its values needs converting.
+    fn copy_chunks(&self, column: usize, lender: &RowGroup, field: usize, room: &mut u64) -> Option<Vec<RawChunk>> {
+        let (shape, file) = (self.shape, &lender.file);
+        let (_, own) = &file.columns[field];
+        if !own.has_values_like(&shape.types[column])
+            || own.leaves().iter().any(|leaf| leaf.calendar != Calendar::Gregorian)
+        {
+            return None;
+        }
+        let leaves = shape.leaves(column).zip(file.leaves(field)).map(|(ours, theirs)| {
+            let (leaf, chunk) = (shape.parquet_schema.column(ours), file.groups()[lender.index].column(theirs));
+            let compression = shape.properties.compression(leaf.path());
+            RawChunk::copy(&file.bytes, chunk, leaf, compression, room)
+        });
+        leaves.collect()
     }
 
     /// Decodes a borrowed column, and writes the rows of it that were asked for.
@@ -169,7 +170,7 @@ impl<'a> GroupEncoder<'a> {
             for wanted in wanted.chunks(BATCH_ROWS) {
                 let indices = UInt32Array::from_iter_values(wanted.iter().map(|number| number - first));
                 let taken = arrow_select::take::take(array, &indices, None)?;
-                self.write(column, &arrow_cast::cast(&taken, self.shape.schema().field(column).data_type())?)?;
+                self.write(column, &convert(&taken, &lender.file.columns[field].1, &self.shape.types[column])?)?;
             }
             first = end;
         }
@@ -188,48 +189,14 @@ impl<'a> GroupEncoder<'a> {
 }
 
 impl Encoded {
-    pub fn append_to<W: Write + Send>(self, file: &mut SerializedFileWriter<W>) -> Result<()> {
+    pub fn append_to<W: Write + Send>(self, file: &mut FileWriter<W>) -> Result<()> {
         let mut group = file.next_row_group()?;
         for chunk in self.chunks {
             match chunk {
                 Chunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
-                Chunk::Flat(chunk) => group.append_column(&chunk.0, as_it_is(&chunk.1, self.rows))?,
-                Chunk::Copied(from, leaf, column) => {
-                    let chunk = relabel(from.file.groups()[from.index].column(leaf), column)?;
-                    group.append_column(&from.file.bytes, as_it_is(&chunk, self.rows))?;
-                }
+                Chunk::Raw(chunk) => chunk.append_to(&mut group, self.rows)?,
             }
         }
         group.close().map(drop)
-    }
-}
-
-/// All that gives a column's pages their meaning. Its name and its id do not.
-fn page_layout(column: &ColumnDescriptor) -> impl PartialEq {
-    let values = (column.physical_type(), column.type_length(), column.type_precision(), column.type_scale());
-    (values, column.converted_type(), column.logical_type_ref(), column.max_def_level(), column.max_rep_level())
-}
-
-fn relabel(chunk: &ColumnChunkMetaData, column: ColumnDescPtr) -> Result<ColumnChunkMetaData> {
-    let builder = ColumnChunkMetaData::builder(column)
-        .set_compression(chunk.compression())
-        .set_encodings_mask(*chunk.encodings_mask())
-        .set_num_values(chunk.num_values())
-        .set_total_compressed_size(chunk.compressed_size())
-        .set_total_uncompressed_size(chunk.uncompressed_size())
-        .set_data_page_offset(chunk.data_page_offset())
-        .set_dictionary_page_offset(chunk.dictionary_page_offset());
-    chunk.statistics().into_iter().cloned().fold(builder, |builder, found| builder.set_statistics(found)).build()
-}
-
-pub(super) fn as_it_is(chunk: &ColumnChunkMetaData, rows_written: u64) -> ColumnCloseResult {
-    let bytes_written = chunk.compressed_size() as u64;
-    ColumnCloseResult {
-        bytes_written,
-        rows_written,
-        metadata: chunk.clone(),
-        bloom_filter: None,
-        column_index: None,
-        offset_index: None,
     }
 }
