@@ -1,6 +1,6 @@
-//! Parquet, JSON Lines and compressed output.
+//! JSON Lines and compressed output.
 
-use crate::harness::{Folder, table};
+use crate::harness::Folder;
 
 #[test]
 fn json_keeps_numbers_and_nested_values_and_a_late_field() {
@@ -12,23 +12,6 @@ fn json_keeps_numbers_and_nested_values_and_a_late_field() {
     let rows: Vec<&str> = out.lines().collect();
     assert!(rows[0].starts_with(r#"{"k":1,"v":1.50,"n":{"a":[1e3,null]},"#) && rows[0].ends_with(r#""b":"007"}"#));
     assert!(rows.len() == 2 && rows[1].contains(r#""late":"""#), "{out}");
-}
-
-#[test]
-fn a_cut_off_or_damaged_parquet_file_is_a_clear_error() {
-    let folder = Folder::with(&[("a.csv", &table("k,v", 500, |row| format!("{row},value {row}")))]);
-    folder.run("tenon group a.csv --order-by k -o a.parquet").ok();
-    let whole = std::fs::read(folder.path("a.parquet")).unwrap();
-    folder.write("cut.parquet", &whole[..whole.len() - 9]);
-    folder.run("tenon join cut.parquet a.csv --on k -o out.csv").fails(3, &["cut.parquet"]);
-    for at in (0..whole.len()).step_by(whole.len() / 60) {
-        let mut damaged = whole.clone();
-        damaged[at] ^= 0xff;
-        folder.write("bad.parquet", damaged);
-        let ran = folder.run("tenon join bad.parquet a.csv --on k --output-format csv");
-        assert!(ran.code == 0 || ran.stderr.contains("bad.parquet"), "byte {at}: {}", ran.stderr);
-        assert!(!ran.stderr.contains("panicked"), "byte {at}: {}", ran.stderr);
-    }
 }
 
 #[test]

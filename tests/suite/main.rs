@@ -16,6 +16,7 @@ mod limits;
 mod more_joins;
 mod outputs;
 mod outside;
+mod parquet;
 mod property;
 mod reading;
 mod serving;

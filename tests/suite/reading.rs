@@ -220,7 +220,9 @@ fn a_side_with_no_rows_still_gives_its_columns() {
 
 #[test]
 fn a_table_of_no_bytes_is_an_error_unless_its_columns_are_given() {
-    for (name, content) in [("a.csv", ""), ("a.csv", "\u{feff}\r\n"), ("a.jsonl", ""), ("t/part-0", "")] {
+    for (name, content) in
+        [("a.csv", ""), ("a.csv", "\u{feff}\r\n"), ("a.jsonl", ""), ("a.parquet", ""), ("t/part-0", "")]
+    {
         with_towns(name, content).refuses(&format!("towns.csv {name} --on id --how anti"), 3, &[name, "empty"]);
     }
     for name in ["a.csv", "a.jsonl"] {

@@ -16,6 +16,12 @@ fn parquet_agrees_with_other_tools() {
 }
 
 #[test]
+#[ignore = "needs pandas, Spark and an older Polars; .ci/run runs it"]
+fn parquet_outputs_mean_to_each_reader_what_their_inputs_did() {
+    Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/parquet_readers.py""#).ok();
+}
+
+#[test]
 #[ignore = "needs grpcurl and grpcio-tools; .ci/run runs it"]
 fn the_api_examples_submit_watch_and_cancel() {
     let python = r#"mkdir stubs && python3 -m grpc_tools.protoc -I "$PROJECT/proto" --python_out=stubs \
