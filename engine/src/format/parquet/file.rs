@@ -13,8 +13,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy, RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
 use tenon_model::{Failure, FailureKind, Result, StoredFile, quoted};
@@ -57,10 +56,8 @@ impl ParquetFile {
         };
         let footer_start = stored.size - 8 - u64::from(footer_len);
         let (metadata, columns) = guarded(name, || {
-            // Nothing here needs size statistics, and Dremio has used their field number for something else.
-            let options = ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
             let footer = bytes.get_bytes(footer_start, footer_len as usize)?;
-            describe(ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))?, footer_start)
+            describe(ParquetMetaDataReader::decode_metadata(&footer)?, footer_start)
         })?;
         Ok(ParquetFile { name: stored.name.clone(), bytes, metadata, columns })
     }
