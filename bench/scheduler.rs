@@ -1,7 +1,7 @@
 //! How fast the scheduler alone hands out tasks: `cargo bench --bench scheduler`.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tenon_coordinator::scheduler::{Action, Event, Policy, Scheduler, StageShape};
 use tenon_model::{Bounds, JobId, WorkerId};

@@ -30,7 +30,9 @@ for way in WAYS:
     ours, theirs = (duckdb.sql(f"FROM '{name}'") for name in (join(way.format("logical.parquet")), "logical.parquet"))
     assert ours.types == theirs.types, (way, ours.types, theirs.types)
     assert ours.select("COLUMNS(*)::TEXT").fetchall() == theirs.select("COLUMNS(*)::TEXT").fetchall(), way
-text = subprocess.check_output("tenon join k.csv logical.parquet --on k --select i,u -q".split(), text=True)
+text = subprocess.check_output(
+    ["tenon", "join", "k.csv", "logical.parquet", "--on", "k", "--select", "i,u", "-q"], text=True
+)
 [(member,)] = duckdb.sql("SELECT u[1]::TEXT FROM 'logical.parquet'").fetchall()
 assert text == f'i,u\nP14M3DT0.500S,"[""{member}""]"\n', text
 
