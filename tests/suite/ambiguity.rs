@@ -11,6 +11,12 @@ fn spare_delimiters_pass_only_where_every_row_has_them() {
     with_towns("a.csv", late)
         .run("tenon join a.csv towns.csv --on id")
         .fails(3, &["line 2002", "after its last column"]);
+    let one_short = format!("id,v,q\n{}2,y,\n", "1,x,3,\n".repeat(100));
+    is_refused(one_short, "--on id", 3, &["line 102"]);
+    is_refused("id,v,q\n2,desk, oak,\n1,x\n", "--on id --bad-rows pad", 3, &["line 2"]);
+    let parts = with_towns("t/a.csv", "id,v,q\n1,x,3\n");
+    parts.write("t/b.csv", "id,v,q\n2,desk, oak,\n");
+    parts.refuses("t towns.csv --on id", 3, &["t/b.csv, line 2"]);
     let ragged = "id,name\n1,Zoë\n2,Ann,,\n";
     is_refused(ragged, "--on id", 3, &["line 3", "--trailing-delimiters"]);
     reads_as_clean("a.csv", ragged, "--left-trailing-delimiters");
@@ -26,6 +32,8 @@ fn no_row_is_taken_for_the_header_or_for_a_title() {
         "# name,kind,size\nBirch,id,500\nCedar,town,30\n",
         "Alder,town,\nBirch,id,big\nCedar,town,small\n",
         "name\nAlder\nid\nCedar\n",
+        "name, lang\nAnn, en\nBob,id\nCy,1\n",
+        "# of items,lang\nfew,id\nmany,en\n",
     ] {
         for header in ["", "--header"] {
             is_refused(content, &format!("--on id {header}"), 2, &["no column \"id\"", "--left-skip-lines"]);
@@ -50,7 +58,8 @@ fn spaces_after_delimiters_are_dropped_only_from_a_file_that_is_typed_so() {
     let typed = with_towns("a.csv", "v, id, w\n\"a, b\", 1, \" c\"\nd, 2,\n");
     typed.joins("a.csv towns.csv --on id", "v,id,w,town\n\"a, b\",1, c,Oslo\nd,2,,Rome\n");
     typed.joins("a.csv towns.csv --on id --left-delimiter ,", "v, id, w,town\n");
-    reads_as_clean("a.csv", "1, Zoë\n2, Ann\n", "--left-columns id,name");
+    is_refused("1, Zoë\n2, Ann\n", "--on id --left-columns id,name", 2, &["--left-delimiter ', '"]);
+    reads_as_clean("a.csv", "1, Zoë\n2, Ann\n", "--left-columns id,name --left-delimiter ', '");
     with_towns("a.csv", "id,v\n1, x\n2, y\n").joins("a.csv towns.csv --on id --select v", "v\n x\n y\n");
     is_refused("id | name\n1 | Zoë\n", "--on id", 2, &["--left-delimiter ' | '"]);
 }
@@ -66,6 +75,12 @@ fn database_dumps_keep_their_values_apart() {
     let dump = "k\tv\n1\ta\\nb\\t\\0\n2\ta\\\\nb\n3\t\\N\n4\t\\\\N\n5\t\n";
     assert_eq!(values(dump, "").ok(), "\"a\\nb\\t\\u0000\"}\n\"a\\\\nb\"}\nnull}\n\"\\\\N\"}\n\"\"}\n");
     assert_eq!(values("k,v\n1,C:\\temp\\dir\n2,\n", "").ok(), "\"C:\\\\temp\\\\dir\"}\nnull}\n");
+    values("k,v\n1,\"C:\\temp\\new\"\n", "").fails(2, &["line 2", "--escape-sequences keep"]);
+    let parts = Folder::with(&[("t/a.tsv", "1\t\\N\n"), ("t/b.tsv", "2\t\n")]);
+    assert_eq!(
+        parts.run("tenon group t --columns k,v --order-by k --escape '\\' --output-format csv").ok(),
+        "k,v\n1,\n2,\"\"\n"
+    );
     let mixed = "k,v\n1,C:\\dir\n2,C:\\temp\n";
     values(mixed, "").fails(2, &["line 3", "line 2", "--escape-sequences keep"]);
     assert_eq!(values(mixed, "--escape-sequences keep").ok(), "\"C:\\\\dir\"}\n\"C:\\\\temp\"}\n");

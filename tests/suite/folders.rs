@@ -32,6 +32,8 @@ fn a_partition_column_of_text_can_be_a_key_and_yields_to_a_stored_one() {
     ]);
     folder.joins("./t b.csv --on site", "k,v,site,z\n2,y,s,south\n");
     folder.joins("'./t/*' b.csv --on site --how anti", "k,v,site\n1,x,n\n");
+    let json = Folder::with(&[("t/d=1/a.jsonl", "{\"k\":1,\"d\":1}\n"), ("t/d=2/a.jsonl", "{\"k\":2}\n")]);
+    json.run("tenon group t --order-by k").fails(3, &["t/d=2/a.jsonl", "only as the name of a folder"]);
 }
 
 #[test]
@@ -56,6 +58,7 @@ fn tables_with_a_log_are_refused_by_name() {
         for path in ["lake", "lake/t", "lake/t/**/*.csv", &format!("lake/t/{data}")] {
             folder.run(&format!("tenon group '{path}' --order-by k")).fails(2, &[name]);
         }
+        folder.run(&format!("cd lake/t/{data} && tenon group . --order-by k")).fails(2, &[name]);
         assert_eq!(folder.run(&format!("tenon group lake/t/{data}/0.csv --order-by k")).ok(), "k\n1\n");
     }
     let plain = Folder::with(&[("t/base_2024/a.csv", "k\n1\n"), ("t/metadata/a.csv", "k\n2\n")]);

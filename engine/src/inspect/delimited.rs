@@ -15,6 +15,8 @@ use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat, escapes, par
 use crate::format::text::find_packing;
 use crate::store::Store;
 
+const CONVINCING_ROWS: usize = 10;
+
 /// What one file says about itself.
 struct Finding {
     file: InputFile,
@@ -23,6 +25,9 @@ struct Finding {
     /// The field counts of its first rows, each with how often it occurs.
     field_counts: Vec<(usize, usize)>,
     first_line: u64,
+    escapes: escapes::Evidence,
+    /// Its spare delimiters are not in its header, and it has too few rows to tell them from stray ones.
+    has_doubtful_spares: bool,
 }
 
 struct Inspector<'a> {
@@ -56,6 +61,7 @@ pub fn inspect(asked: Inspection, options: Options) -> Result<Inspected> {
     let dialect = first.dialect.clone();
     findings.extend(crew.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
 
+    reconcile_dialects(&mut findings, &inspector.options)?;
     let first = &findings[0];
     let names = if given.columns.is_empty() { first.header.clone() } else { Some(given.columns.clone()) };
     let counts = findings.iter().flat_map(|finding| &finding.field_counts);
@@ -66,7 +72,8 @@ pub fn inspect(asked: Inspection, options: Options) -> Result<Inspected> {
     }
     let files = findings.iter().enumerate().map(|(index, finding)| {
         let field_order = if given.columns.is_empty() { field_order(finding, first)? } else { None };
-        Ok(Arc::new(InputFile { index, field_order, ..finding.file.clone() }))
+        let format = FileFormat::Delimited(finding.dialect.clone());
+        Ok(Arc::new(InputFile { index, format, field_order, ..finding.file.clone() }))
     });
     Ok(Inspected {
         files: files.collect::<Result<_>>()?,
@@ -88,13 +95,14 @@ impl Inspector<'_> {
             options: &self.options,
             names: &self.names,
             has_header: self.has_header,
+            is_first_file: side_delimiter.is_none(),
             expected,
         };
         let Some(mut layout) = detective.find_layout()? else { return Ok(None) };
         if given.header.is_none() && layout.header.is_none() && given.columns.is_empty() && !layout.dialect.hive_nulls {
             detective.check_first_row_is_data(&layout)?;
         }
-        escapes::settle(&head, layout.rows_start, &self.options, &mut layout.dialect)?;
+
         let named_width =
             if given.columns.is_empty() { layout.header.as_ref().map(Vec::len) } else { Some(given.columns.len()) };
         if let Some(width) = named_width.filter(|_| !given.trailing_delimiters) {
@@ -104,6 +112,9 @@ impl Inspector<'_> {
         Ok(Some(Finding {
             field_counts: same_count.map(|rows| (rows[0].fields, rows.len())).collect(),
             first_line: head.line_number(layout.table_start),
+            escapes: escapes::Evidence::of_file(&stored.name, &head, layout.rows_start, &layout.dialect),
+            has_doubtful_spares: layout.rows.len() < CONVINCING_ROWS
+                && layout.rows.iter().any(|row| row.fields > layout.header_fields),
             header: layout.header,
             dialect: layout.dialect.clone(),
             file: InputFile {
@@ -147,6 +158,25 @@ impl Inspector<'_> {
             name,
         }
     }
+}
+
+/// Settles what one file's first rows cannot, so that a value reads the same in every part of a table.
+fn reconcile_dialects(findings: &mut [Finding], options: &Options) -> Result<()> {
+    const NO_SPARES: TrailingDelimiters = TrailingDelimiters::Exactly(0);
+    let escapes = findings
+        .iter()
+        .map(|finding| finding.escapes.clone())
+        .fold(escapes::Evidence::default(), escapes::Evidence::merge);
+    let some_have_no_spares = findings
+        .iter()
+        .any(|finding| !finding.field_counts.is_empty() && finding.dialect.trailing_delimiters == NO_SPARES);
+    for finding in findings {
+        escapes.settle(options, &mut finding.dialect)?;
+        if some_have_no_spares && finding.has_doubtful_spares {
+            finding.dialect.trailing_delimiters = NO_SPARES;
+        }
+    }
+    Ok(())
 }
 
 fn field_order(finding: &Finding, first: &Finding) -> Result<Option<Vec<usize>>> {

@@ -113,9 +113,17 @@ impl Detective<'_> {
     fn is_title(&self, start: usize, is_set_off: bool, table: &Layout) -> Result<bool> {
         let (line, dialect) = (self.head.line(start), &table.dialect);
         let header = table.header.as_deref().unwrap_or_default();
-        // `#name,kind` and `# name,kind` may be the true header, above a row that has a number in it.
+        // A lone `# name,kind` may be the true header. So may the last of several, if the row below has a number in it.
+        let is_comment = |start: usize| self.head.text.get(start) == Some(&b'#');
+        let is_in_block = self
+            .head
+            .line_starts(0)
+            .take_while(|&other| other < table.table_start)
+            .filter(|&other| is_comment(other))
+            .nth(1)
+            .is_some();
         let has_number = header.iter().any(|name| is_number(name.as_bytes()));
-        if line.starts_with(b"##") || line.starts_with(b"# ") && !has_number {
+        if line.starts_with(b"##") || line.starts_with(b"# ") && is_in_block && !has_number {
             return Ok(true);
         }
         let split = || String::from_utf8_lossy(line).split(&dialect.delimiter).map(String::from).collect();
@@ -125,7 +133,9 @@ impl Detective<'_> {
         Ok(match (values.len(), header.len()) {
             _ if values.iter().any(|value| is_number(value.as_bytes())) && values.len() == 1 && !is_set_off => false,
             // A sentence with commas in it.
-            _ if is_spaced(values) && !is_spaced(header) => true,
+            _ if is_spaced(values) && !is_spaced(header) && values.iter().any(|value| value.trim().contains(' ')) => {
+                true
+            }
             (filled, width) if line.starts_with(b"#") => filled != width || width == 1,
             (_, 1) => is_set_off && line.contains(&b' '),
             (filled, width) => 2 * filled <= width || filled < width && is_set_off,

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use tenon_model::{
     Failure, FileFormat, InputFile, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, StoredFile, counted, printable,
+    quoted,
 };
 
+use super::columns::columns_named;
 use super::head::{Head, too_many_columns};
 use super::options::Options;
-use super::{Columns, Inspected, Inspection, TableFormat};
+use super::{Columns, Inspected, Inspection, TableFormat, partitions};
 use crate::buffer::Buffer;
 use crate::format::json::{for_each_field, lines};
 use crate::format::text::{Text, find_packing};
@@ -63,13 +65,14 @@ struct Finding {
 fn document_shape(text: &str) -> Option<(&'static str, &'static str)> {
     let text = text.trim_ascii_start();
     if text.starts_with('[') {
-        return Some(("a JSON array", ".[]"));
+        return Some(("a JSON array", "'.[]'"));
     }
     let first_line = text.lines().next()?;
     let read_first = |text| serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().next();
     let is_unfinished = read_first(first_line)?.is_err_and(|error| error.is_eof());
     let goes_on = read_first(text)?.map_or_else(|error| error.is_eof() && error.line() > 2, |_| true);
-    (is_unfinished && goes_on).then_some(("JSON with an object on several lines", "."))
+    (is_unfinished && goes_on)
+        .then_some(("JSON with an object on several lines", "'.', or for rows in a field jq -c '.FIELD[]'"))
 }
 
 pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
@@ -79,7 +82,7 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
         let (mut names, text) = (Names::default(), String::from_utf8_lossy(&head.text));
         if let Some((shape, filter)) = document_shape(&text) {
             return Err(Failure::data(format!(
-                "{} is {shape}, and JSON Lines hold one whole object on each line; convert it with jq -c '{filter}'",
+                "{} is {shape}, and JSON Lines hold one whole object on each line; convert it with jq -c {filter}",
                 stored.name
             )));
         }
@@ -108,6 +111,18 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
     }
     if all.in_order.len() > MAX_COLUMNS {
         return Err(too_many_columns().at_line(&asked.files[0].name, 1));
+    }
+    for (stored, finding) in asked.files.iter().zip(&findings).filter(|(_, finding)| !finding.is_empty) {
+        let is_only_a_folder = |name: &String| {
+            !columns_named(&all.in_order, name).is_empty() && columns_named(&finding.names, name).is_empty()
+        };
+        if let Some((name, _)) = partitions::of_file(stored).iter().find(|(name, _)| is_only_a_folder(name)) {
+            return Err(Failure::data(format!(
+                "{} has {} only as the name of a folder, and other files store it as a field; write all files alike",
+                stored.name,
+                quoted(name)
+            )));
+        }
     }
     let complete = asked.thorough || findings.iter().all(|finding| finding.is_whole);
     let (width, names) = (all.in_order.len(), Arc::new(all.in_order));

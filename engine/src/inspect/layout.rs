@@ -12,6 +12,8 @@ const DELIMITERS: [&str; 5] = [",", "\t", ";", "|", "\x01"];
 
 /// The share of rows that must agree on a field count for a delimiter to fit.
 const STEADY: f64 = 0.75;
+/// The share of rows with spare delimiters that shows the others to be at fault.
+const CONSISTENT: f64 = 0.9;
 const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-"];
 
 /// One way to read a file.
@@ -44,7 +46,11 @@ impl Layout {
     /// The number of empty fields after the last of `width` columns, if the file's rows consistently have some.
     pub fn trailing_delimiters(&self, width: usize) -> usize {
         let usual = commonest(self.rows.iter().map(|row| row.fields)).unwrap_or(width);
-        let is_consistent = usual == self.header_fields || self.rows.iter().all(|row| row.fields != width);
+        let share_with =
+            |fields: usize| self.rows.iter().filter(|row| row.fields == fields).count() as f64 / self.rows.len() as f64;
+        let is_consistent = usual == self.header_fields
+            || share_with(usual) >= CONSISTENT
+            || share_with(usual) > 0.5 && share_with(width) == 0.0;
         let are_empty = 2 * self.rows.iter().filter(|row| row.filled <= width).count() >= self.rows.len();
         if is_consistent && are_empty { usual.saturating_sub(width) } else { 0 }
     }
@@ -62,6 +68,7 @@ pub struct Detective<'a> {
     /// The key columns that are given by name and must be in the header.
     pub names: &'a [&'a ColumnRef],
     pub has_header: bool,
+    pub is_first_file: bool,
     /// The delimiter of the extension, or else of the side's first file.
     pub expected: Option<&'a str>,
 }
@@ -154,11 +161,13 @@ impl Detective<'_> {
     /// The layout of a file that is typed with a space after each delimiter, if it is one. `-d` keeps such spaces.
     fn read_as_typed(&self, dialect: &Dialect, top: usize) -> Result<Option<Layout>> {
         let (delimiter, head) = (&dialect.delimiter, self.head);
-        let spaced = format!("{delimiter} ");
-        let is_candidate = |start: usize| memmem::find(head.line(start), spaced.as_bytes()).is_some();
+        let [spaced, padded] = [format!("{delimiter} "), format!(" {delimiter} ")];
+        let count = |start: usize, text: &str| memmem::find_iter(head.line(start), text.as_bytes()).count();
+        // A cheap test, which lets a quoted value or an empty last field pass.
+        let is_mostly_spaced = |start: usize| 2 * count(start, &spaced) >= count(start, delimiter).max(1);
         if self.options.given.delimiter.is_some()
             || dialect.hive_nulls
-            || !self.header_candidates(top, dialect).any(is_candidate)
+            || !self.header_candidates(top, dialect).any(is_mostly_spaced)
         {
             return Ok(None);
         }
@@ -166,24 +175,24 @@ impl Detective<'_> {
             return Ok(None);
         };
         let spaced_rows = layout.rows.iter().filter(|row| row.spaced > 0).count();
-        let is_typed = match &layout.header {
-            Some(_) => {
-                let header = head.lines(layout.table_start, &layout.dialect);
-                header.first().is_some_and(|header| header.spaced > 0 && header.unspaced == 0)
-                    && (spaced_rows > 0 || layout.rows.is_empty())
-            }
-            None => 2 * spaced_rows > layout.rows.len() && layout.rows.iter().all(|row| row.unspaced == 0),
-        };
-        let padded = format!(" {delimiter} ");
-        let is_padded = |start: usize| memmem::find(head.line(start), padded.as_bytes()).is_some();
-        if layout.header.is_some() && is_padded(layout.table_start) && delimiter != "\t" {
+        let ask = |cause: &str, dropping: &str| {
             let flag = self.options.flag("delimiter");
-            let doubt = format!(
-                "the delimiter has spaces on both sides; add {flag} '{padded}' to drop them, or {flag} '{delimiter}' to keep them"
-            );
-            layout.doubt = Some(head.locate(Failure::usage(doubt), layout.table_start));
+            let doubt =
+                format!("{cause}; add {flag} '{dropping}' to drop the spaces, or {flag} '{delimiter}' to keep them");
+            Some(head.locate(Failure::usage(doubt), layout.table_start))
+        };
+        if layout.header.is_none() {
+            // Only a header can show that the spaces are not data. Nobody types them after tabs.
+            let is_typed = 2 * spaced_rows > layout.rows.len() && layout.rows.iter().all(|row| row.unspaced == 0);
+            layout.doubt = ask("every delimiter has a space after it", &spaced);
+            return Ok((is_typed && self.is_first_file && delimiter != "\t").then_some(layout));
         }
-        Ok(is_typed.then_some(layout))
+        if count(layout.table_start, &padded) > 0 && delimiter != "\t" {
+            layout.doubt = ask("the delimiter has spaces on both sides", &padded);
+        }
+        let header = head.lines(layout.table_start, &layout.dialect);
+        let is_typed = header.first().is_some_and(|header| header.spaced > 0 && header.unspaced == 0);
+        Ok((is_typed && (spaced_rows > 0 || layout.rows.is_empty())).then_some(layout))
     }
 
     fn choose(&self, mut layouts: Vec<Layout>) -> Result<Layout> {

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use tenon_model::{Cannot, Failure, MAX_FILES, Position, Result, StoredFile, grouped};
 
 use super::file::modified;
-use super::{CLUSTER_PREFIX, GLOB_MARKS, S3_PREFIX, Store, managed, outside_root};
+use super::{CLUSTER_PREFIX, GLOB_MARKS, S3_PREFIX, Store, managed, outside_root, real_path};
 
 impl Store {
     /// The files of a file, a folder or a glob, in name order.
@@ -38,6 +38,12 @@ impl Store {
         }
         if !path.is_file() {
             managed::refuse_tables(&walk.files, |folder| self.table_format_of(folder))?;
+            // A name such as `.`, or a link, hides the folders above it. Under a data root, names are real paths already.
+            let real = walk.files.first().filter(|_| self.root.is_none()).and_then(|file| {
+                let folder = real_path(Path::new(&file.name).parent()?.join(".").as_path()).ok()?;
+                Some(StoredFile { name: folder.join("file").to_str()?.to_owned(), ..file.clone() })
+            });
+            managed::refuse_tables(real.as_slice(), |folder| self.table_format_of(folder))?;
         }
         Ok(walk.files)
     }

@@ -11,7 +11,7 @@ use tenon_model::{
 
 use super::field::{has_stray_quote, value_inset, value_of};
 use super::scan::{Fault, Fields, Row};
-use super::syntax::{Syntax, is_line_end};
+use super::syntax::{Syntax, after_spaces, is_line_end};
 use super::unpack::not_valid;
 use crate::buffer::Buffer;
 use crate::format::{Assembler, Assembly, Rows, Value};
@@ -66,7 +66,7 @@ impl<'a> Grid<'a> {
     fn start_of(&self, row: Row, field: usize) -> usize {
         match field {
             0 => row.start as usize,
-            _ => self.syntax.after_delimiter(self.text, self.end_of(row, field - 1)),
+            _ => self.end_of(row, field - 1) + self.syntax.delimiter.len(),
         }
     }
 
@@ -80,10 +80,16 @@ impl<'a> Grid<'a> {
         self.origin.file.field_order.as_ref().map_or(column, |order| order[column])
     }
 
-    /// The field as it stands in the text, or `None` if it only pads a short row.
+    /// The field as it stands in the text, without any spaces that the dialect skips, or `None` if it only pads a short row.
     #[inline(always)]
     fn field(&self, row: Row, field: usize) -> Option<Padded<'a>> {
+        let skips_spaces = self.syntax.dialect.skips_spaces && field > 0;
         let start = self.start_of(row, field);
+        self.field_from(if skips_spaces { after_spaces(self.text, start) } else { start }, row, field)
+    }
+
+    #[inline(always)]
+    fn field_from(&self, start: usize, row: Row, field: usize) -> Option<Padded<'a>> {
         self.end_of(row, field).checked_sub(start).map(|len| Padded::new(&self.text[start..], len))
     }
 
@@ -91,6 +97,11 @@ impl<'a> Grid<'a> {
     fn is_null(&self, field: Padded) -> bool {
         let Dialect { hive_nulls, escape_sequences, empty_is_text, .. } = *self.syntax.dialect;
         if field.is_empty() { !empty_is_text } else { (hive_nulls | escape_sequences) && *field == *HIVE_NULL }
+    }
+
+    #[cold]
+    fn is_its_own_value(&self, field: Padded) -> bool {
+        !self.is_null(field) && !self.syntax.dialect.skips_spaces
     }
 
     /// Whether the fields from `first` on hold nothing.
@@ -170,9 +181,12 @@ impl Rows for Grid<'_> {
     #[inline(always)]
     fn value_span(&self, row: usize, column: usize) -> Option<Span> {
         let (row, field) = (self.rows[row], self.field_of(column));
-        let (start, raw) = (self.start_of(row, field), self.field(row, field)?);
+        let start = self.start_of(row, field);
+        let raw = self.field_from(start, row, field)?;
         let inset = value_inset(raw, self.syntax)?;
-        (raw.len() > 2 * inset && !self.is_null(raw)).then(|| self.span(start + inset, start + raw.len() - inset))
+        // These two bytes may begin something other than the value: a null marker, or a space to skip.
+        let is_plain = raw.len() > 2 * inset && (!matches!(raw[0], b'\\' | b' ') || self.is_its_own_value(raw));
+        is_plain.then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
@@ -281,7 +295,7 @@ impl<'a> RecordMaker<'a> {
                 if let Some(fault) = own.iter().find(|fault| spans_lines(fault, grid.text)) {
                     return (blank, Some((fault.start, explain_fault(fault, grid))));
                 }
-                reject(row, TEXT_AFTER_QUOTE.to_owned());
+                reject(row, if skips_spaces { TEXT_AFTER_SPACED_QUOTE } else { TEXT_AFTER_QUOTE }.to_owned());
             } else if grid.is_blank(row) && !(empty_is_text && count == expected) {
                 blank += 1;
             } else {
@@ -303,6 +317,9 @@ impl<'a> RecordMaker<'a> {
 
 const TEXT_AFTER_QUOTE: &str =
     "text follows a closing quote (use --escape '\\' for \\\" inside quotes, or --quote none if quotes are plain text)";
+
+const TEXT_AFTER_SPACED_QUOTE: &str =
+    "text follows a closing quote (name the delimiter with -d if the spaces and quotes after it are plain text)";
 
 /// A bad field that runs over lines may have swallowed rows, so it cannot just be skipped.
 fn spans_lines(fault: &Fault, text: &[u8]) -> bool {

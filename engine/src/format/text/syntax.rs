@@ -14,7 +14,7 @@ pub fn after_line_end(text: &[u8], end: usize) -> usize {
 }
 
 #[inline(never)]
-fn after_spaces(text: &[u8], at: usize) -> usize {
+pub fn after_spaces(text: &[u8], at: usize) -> usize {
     at + text.iter().skip(at).take_while(|&&byte| byte == b' ').count()
 }
 
@@ -116,13 +116,10 @@ impl<'a> Syntax<'a> {
     /// Where the field after the one that ends at `end` begins.
     #[inline]
     pub fn next_start(&self, text: &[u8], end: usize) -> usize {
-        if is_line_end(text[end]) { after_line_end(text, end) } else { self.after_delimiter(text, end) }
-    }
-
-    /// Where the field after the delimiter at `at` begins.
-    #[inline(always)]
-    pub fn after_delimiter(&self, text: &[u8], at: usize) -> usize {
-        let after = at + self.delimiter.len();
-        if self.dialect.skips_spaces { after_spaces(text, after) } else { after }
+        match end + self.delimiter.len() {
+            _ if is_line_end(text[end]) => after_line_end(text, end),
+            after if self.dialect.skips_spaces => after_spaces(text, after),
+            after => after,
+        }
     }
 }
