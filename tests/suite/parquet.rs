@@ -77,6 +77,7 @@ fn types_are_widened_across_files_without_changing_a_value() {
             [one(TimestampSecondArray::from(vec![1])), one(TimestampNanosecondArray::from(vec![1]))],
             ["\"1970-01-01T00:00:01\"", "\"1970-01-01T00:00:00.000000001\""],
         ),
+        ([one(Float64Array::from(vec![None])), one(StringArray::from(vec!["x"]))], ["null", "\"x\""]),
         ([one(NullArray::new(1)), one(StringArray::from(vec!["x"]))], ["null", "\"x\""]),
     ] {
         assert_values(&table_of(values), &expected);

@@ -20,8 +20,17 @@ pub fn inspect(asked: Inspection) -> Result<Inspected> {
             asked.files[0].name
         )));
     };
-    let schemas = asked.crew.map(&stored, |file| examine(asked, file))?;
-    let mut table = merge(&stored, &schemas)?;
+    let (schemas, without_nulls): (Vec<Fields>, Vec<Fields>) =
+        asked.crew.map(&stored, |file| examine(asked, file))?.into_iter().unzip();
+    // Writers give a column of only nulls an arbitrary type, as pandas does a float, so that type may give way.
+    let mut table = merge(&stored, &schemas).or_else(|_| {
+        let mut table = merge(&stored, &without_nulls)?;
+        let first_types = match_names(&names_of(&schemas[0]), &names_of(&table));
+        for ((_, kind), first) in table.iter_mut().zip(first_types).filter(|((_, kind), _)| kind.is_null()) {
+            *kind = first.map_or_else(ColumnType::null, |field| schemas[0][field].1.clone().or_null());
+        }
+        Ok::<_, Failure>(table)
+    })?;
     let from_folders = partitions::names(stored.iter().copied(), &names_of(&table));
     table.extend(from_folders.into_iter().map(|name| (name, ColumnType::text())));
 
@@ -86,16 +95,21 @@ pub fn inspect(asked: Inspection) -> Result<Inspected> {
     })
 }
 
-/// INT96 times are read in microseconds, which reach every year, unless one of a column's has nanoseconds.
-fn examine(asked: Inspection, stored: &StoredFile) -> Result<Fields> {
+/// The file's columns, and the same with the null type for those that hold only nulls.
+fn examine(asked: Inspection, stored: &StoredFile) -> Result<(Fields, Fields)> {
     let file = ParquetFile::open(asked.store, stored)?;
     let mut fields = file.columns.clone();
     for (field, (_, kind)) in fields.iter_mut().enumerate() {
+        // Microseconds reach every year, so nanoseconds are used only where a value needs them.
         if asked.thorough && kind.has_int96() && file.has_nanoseconds(field) {
             kind.keep_nanoseconds();
         }
     }
-    Ok(fields)
+    let without_nulls = fields.iter().enumerate().map(|(field, (name, kind))| {
+        (name.clone(), if file.is_all_null(field) { ColumnType::null() } else { kind.clone() })
+    });
+    let without_nulls = without_nulls.collect();
+    Ok((fields, without_nulls))
 }
 
 fn merge(files: &[&StoredFile], schemas: &[Fields]) -> Result<Fields> {
@@ -104,7 +118,7 @@ fn merge(files: &[&StoredFile], schemas: &[Fields]) -> Result<Fields> {
         let (first, width) = (&files[0].name, table.len());
         ColumnType::merge_fields(&mut table, own).map_err(|(column, field)| {
             let ((name, theirs), (_, ours)) = (&own[field], &table[column]);
-            let how = if theirs.has_values_like(ours) { "in another coordinate system".to_owned() } else { format!("as {theirs}, not {ours}") };
+            let how = if theirs.has_values_like(ours) { "with another meaning, such as another unit or coordinate system".to_owned() } else { format!("as {theirs}, not {ours}") };
             Failure::data(format!(
                 "compared with {first} and the files after it, {} has {} {how}, and no type holds both exactly; write all files with one type",
                 file.name,

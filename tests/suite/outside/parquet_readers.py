@@ -30,20 +30,26 @@ for way in WAYS:
     ours, theirs = (duckdb.sql(f"FROM '{name}'") for name in (join(way.format("logical.parquet")), "logical.parquet"))
     assert ours.types == theirs.types, (way, ours.types, theirs.types)
     assert ours.select("COLUMNS(*)::TEXT").fetchall() == theirs.select("COLUMNS(*)::TEXT").fetchall(), way
-text = subprocess.check_output(
-    ["tenon", "join", "k.csv", "logical.parquet", "--on", "k", "--select", "i,u", "-q"], text=True
-)
+as_text = "tenon join k.csv logical.parquet --on k --select i,u -q"
+text = subprocess.check_output(as_text.split(), text=True)
 [(member,)] = duckdb.sql("SELECT u[1]::TEXT FROM 'logical.parquet'").fetchall()
 assert text == f'i,u\nP14M3DT0.500S,"[""{member}""]"\n', text
 
 Path("pandas").mkdir()
-for k in (1, 2):
-    columns = {"c": pd.Categorical([f"{k}-{i}" for i in range(100)]), "n": pd.array([2**60 + 1, None] * 50, "Int64")}
+for k, number, dtype in [(1, 2**60 + 1, "Int64"), (2, 1, "Int32")]:
+    columns = {"c": pd.Categorical([f"{k}-{i}" for i in range(100)]), "n": pd.array([number, None] * 50, dtype)}
     pd.DataFrame({"k": k, **columns}).to_parquet(f"pandas/{k}.parquet")
 for way in WAYS:
     frame = pd.read_parquet(join(way.format("pandas") + " --select c,n:renamed"))
     assert (frame["c"].dtype.name, frame["c"].nunique()) == ("category", 200), way
     assert (frame["renamed"].dtype.name, frame["renamed"].max()) == ("Int64", 2**60 + 1), way
+
+Path("periods").mkdir()
+for unit in "MD":
+    pd.DataFrame({"k": [1], "p": [pd.Period("2020-01", unit)]}).to_parquet(f"periods/{unit}.parquet")
+mixed_periods = "tenon join periods k.csv --on k"
+refused = subprocess.run(mixed_periods.split(), capture_output=True, text=True, check=False)
+assert refused.returncode == 3 and "no type holds both" in refused.stderr, refused
 
 Path("enums").mkdir()
 for k in ("1", "2"):

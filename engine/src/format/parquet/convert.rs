@@ -51,7 +51,7 @@ impl Calendar {
 pub fn convert(array: &ArrayRef, from: &ColumnType, to: &ColumnType) -> Result<ArrayRef, ArrowError> {
     let nulls = || array.nulls().cloned();
     Ok(match (&from.kind, &to.kind, &to.data_type()) {
-        (Kind::Leaf(Leaf { data_type: DataType::Null, .. }), _, target) => new_null_array(target, array.len()),
+        (_, _, target) if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
         (Kind::Leaf(from), Kind::Leaf(_), target) => convert_leaf(array, from, target)?,
         (Kind::List(from), Kind::List(to), DataType::List(element)) => {
             let list = array.as_list::<i32>();

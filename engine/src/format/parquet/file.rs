@@ -20,7 +20,7 @@ use tenon_model::{Failure, FailureKind, Result, StoredFile, quoted};
 
 use super::convert::convert;
 use super::footer::for_reading;
-use super::types::ColumnType;
+use super::types::{ColumnType, Kind};
 
 use crate::store::{OpenFile, Store};
 
@@ -82,6 +82,15 @@ impl ParquetFile {
                 && (28..1 << 16).contains(&u32::from_le_bytes(length))
         };
         self.groups().first()?.columns().iter().find(is_encrypted).map(|chunk| chunk.column_path().string())
+    }
+
+    /// Whether the footer shows that a column has no value in any row.
+    pub fn is_all_null(&self, field: usize) -> bool {
+        let is_flat = matches!(self.columns[field].1.kind, Kind::Leaf(_));
+        self.groups().iter().all(|group| {
+            let nulls = || group.column(self.leaves(field).next()?).statistics()?.null_count_opt();
+            group.num_rows() == 0 || is_flat && nulls() == Some(group.num_rows() as u64)
+        })
     }
 
     /// Reads a column with INT96 times until it finds one that microseconds cannot hold.

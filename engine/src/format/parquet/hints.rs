@@ -33,6 +33,13 @@ impl ArrowHint {
         }
     }
 
+    /// Whether both are extension types in which a stored value means different things, as pandas' months and days.
+    pub fn contradicts(&self, other: &ArrowHint) -> bool {
+        let [ours, theirs] = [&self.0, &other.0]
+            .map(|field| field.extension_type_name().map(|name| (name, field.extension_type_metadata())));
+        ours.is_some() && theirs.is_some() && ours != theirs
+    }
+
     /// Two dictionaries with 8-bit codes may have more than 256 values between them. A Polars enum lists all of its own.
     fn for_more_values(self) -> Self {
         let is_enum = self.0.metadata().keys().any(|key| key.starts_with("_PL_ENUM"));
@@ -111,6 +118,17 @@ impl ColumnNotes {
             }
         }
         notes
+    }
+
+    pub fn has_pandas_dtype(&self) -> bool {
+        self.pandas.is_some()
+    }
+
+    /// Without this, pandas reads integers among nulls as floats. Its dtypes have the names of Arrow's types.
+    pub fn set_nullable_integer(&mut self, data_type: &DataType) {
+        let dtype = data_type.to_string();
+        let entry = json!({"pandas_type": dtype.to_lowercase(), "numpy_type": dtype, "metadata": null});
+        self.pandas = entry.as_object().cloned().map(Arc::new);
     }
 
     /// The notes that hold for the values of both, or `None` if their geometries cannot share a column.

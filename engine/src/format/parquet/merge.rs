@@ -24,12 +24,18 @@ impl ColumnType {
             }
             _ => return None,
         };
+        if self.hint.as_ref().zip(other.hint.as_ref()).is_some_and(|(ours, theirs)| ours.contradicts(theirs)) {
+            return None;
+        }
         let mut merged = ColumnType {
             kind,
             nullable: self.nullable || other.nullable,
             hint: None,
             notes: self.notes.merge(&other.notes)?,
         };
+        if merged.data_type().is_integer() && (self.notes.has_pandas_dtype() || other.notes.has_pandas_dtype()) {
+            merged.notes.set_nullable_integer(&merged.data_type());
+        }
         if self.has_values_like(other) || matches!(merged.data_type(), DataType::Timestamp(..)) {
             merged.hint = self.hint.as_ref().zip(other.hint.as_ref()).and_then(|(ours, theirs)| ours.merge(theirs));
         }
@@ -115,7 +121,10 @@ fn widen(one: &DataType, other: &DataType) -> Option<DataType> {
             let scale = our_scale.max(their_scale);
             match u8::try_from(our_whole.max(their_whole) + i16::from(scale)).ok()? {
                 precision @ ..=DECIMAL128_MAX_PRECISION => DataType::Decimal128(precision, scale),
-                precision @ ..=DECIMAL256_MAX_PRECISION => DataType::Decimal256(precision, scale),
+                // Few readers take these, so two columns that do without them are not made into one.
+                precision @ ..=DECIMAL256_MAX_PRECISION if wider().primitive_width() > Some(16) => {
+                    DataType::Decimal256(precision, scale)
+                }
                 _ => return None,
             }
         }

@@ -82,6 +82,15 @@ impl ColumnType {
         Self::of_leaf(Leaf::new(DataType::Int64))
     }
 
+    /// The type of a column that holds only nulls, which merges with any other.
+    pub fn null() -> Self {
+        Self::of_leaf(Leaf::new(DataType::Null))
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.data_type() == DataType::Null
+    }
+
     pub(super) fn of_leaf(leaf: Leaf) -> Self {
         ColumnType { kind: Kind::Leaf(leaf), nullable: true, hint: None, notes: ColumnNotes::default() }
     }
