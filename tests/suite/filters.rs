@@ -25,7 +25,14 @@ fn a_word_that_names_a_column_is_that_column() {
     }
     let by_date = folder.run("tenon group a.csv --where 'id<3' --where 'date(due)>ship' --by id --agg 'count()'");
     assert_eq!(by_date.ok(), "id,count\n1,1\n");
-    folder.run("tenon group a.csv --where 'id=1 or id=2' --by id").fails(2, &["OR is not supported"]);
+    for (condition, cause) in [
+        ("id=1 or id=2", "OR is not"),
+        ("id=1 || id=2", "OR is not"),
+        ("id=1 && id=2", "AND"),
+        ("ship<due+1", "arithmetic"),
+    ] {
+        folder.run(&format!("tenon group a.csv --where '{condition}' --by id")).fails(2, &[cause]);
+    }
 }
 
 #[test]

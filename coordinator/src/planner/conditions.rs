@@ -1,6 +1,6 @@
 //! From `--where` to the conditions that each table's scan tests.
 
-use tenon_engine::is_number;
+use tenon_engine::{ColumnRef, is_number};
 use tenon_model::{Condition, Failure, Operand, Result, quoted};
 
 use super::keys::share_type;
@@ -16,6 +16,12 @@ pub fn resolve(tables: &Tables) -> Result<Vec<Vec<Condition>>> {
             let table = expression.table.unwrap_or(given_for);
             let column = tables.column_of(table, &expression.column)?.index;
             let is_equality = passes[0] == passes[2];
+            if !is_equality && other.as_ref().is_some_and(|other| is_arithmetic(tables, other)) {
+                return Err(Failure::usage(format!(
+                    "--where {}: arithmetic is not supported; put a value that only looks like it in quotes",
+                    quoted(text)
+                )));
+            }
             let operand = match other.filter(|other| names_a_column(tables, other, is_equality)) {
                 None => Operand::Literal(literal),
                 Some(mut other) => {
@@ -54,4 +60,14 @@ fn names_a_column(tables: &Tables, word: &Expression, is_equality: bool) -> bool
     } else {
         !found.is_empty()
     }
+}
+
+/// `due+1`, unless a column has that very name.
+fn is_arithmetic(tables: &Tables, word: &Expression) -> bool {
+    let is_column = |name: &str| {
+        let column = ColumnRef { name: name.trim().to_owned(), position: None };
+        names_a_column(tables, &Expression { column, table: None, rules: Vec::new() }, false)
+    };
+    let name = &word.column.name;
+    !is_column(name) && name.split(['+', '-', '*', '/']).any(is_column)
 }

@@ -168,13 +168,13 @@ impl Syntax {
         let is_quoted = rest.starts_with(['"', '\'']);
         let continues_with =
             |word: &str| !is_quoted && rest.to_ascii_lowercase().contains(word) && rest.contains(['=', '<', '>']);
-        if continues_with(" or ") {
+        if continues_with(" or ") || continues_with("||") {
             return Err(parser.error(
                 "OR is not supported, and repeating the option means AND; for several values of one column, write \
          regex(COLUMN,'^(a|b)$')!= (a value that holds \" or \" goes in quotes)",
             ));
         }
-        if continues_with(" and ") || rest.starts_with(['=', '<', '>']) {
+        if continues_with(" and ") || continues_with("&&") || rest.starts_with(['=', '<', '>']) {
             return Err(parser.error("expected one comparison; repeat the option for AND, or put the value in quotes"));
         }
         let mut as_expression = self.parser("--where", rest);

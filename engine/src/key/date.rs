@@ -68,8 +68,9 @@ fn check_format(format: &str) -> Result<()> {
     let Some(text) = spell(sample).filter(|_| format.contains('%')) else {
         return Err(Failure::usage(format!("{} is not a date format such as '%d/%m/%Y'", quoted(format))));
     };
-    let read_back = strtime::parse(format, &text).ok().and_then(|time| to_utc(&time));
-    if read_back.and_then(spell) == Some(text) {
+    let parsed = strtime::parse(format, &text)
+        .map_err(|error| Failure::usage(format!("the format {} cannot read dates: {error}", quoted(format))))?;
+    if to_utc(&parsed).and_then(spell) == Some(text) {
         return Ok(());
     }
     Err(Failure::usage(format!(
@@ -129,7 +130,10 @@ fn read_standard(text: &str) -> Option<DateTime> {
 
 fn to_utc(time: &BrokenDownTime) -> Option<DateTime> {
     if let Some(instant) = time.timestamp() {
-        return Some(Offset::UTC.to_datetime(instant));
+        let fraction = SignedDuration::from_nanos(time.subsec_nanosecond().unwrap_or(0).into());
+        let instant =
+            if instant.as_second() < 0 { instant.checked_sub(fraction) } else { instant.checked_add(fraction) };
+        return Some(Offset::UTC.to_datetime(instant.ok()?));
     }
     if time.iana_time_zone().is_some() {
         return Some(Offset::UTC.to_datetime(time.to_zoned_datetime().ok()?.timestamp()));

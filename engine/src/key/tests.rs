@@ -73,6 +73,7 @@ fn dates_are_read_only_where_they_cannot_be_misread() {
     let format = |format: &str| Rule::Date { format: Some(format.into()), standard: false };
     check(&[format("%d/%m/%Y")], &[("01/02/2024", "2024-02-01"), ("2024-02-01", "bad")]);
     check(&[format("%s")], &[("86401", "1970-01-02T00:00:01Z")]);
+    check(&[format("%s%.f")], &[("1.5", "1970-01-01T00:00:01.5Z"), ("-1.5", "1969-12-31T23:59:58.5Z")]);
     check(&[format("%Y%m")], &[("202402", "2024-02-01")]);
     check(&[format("%d/%m/%Y")], &[("05/03/24", "bad"), ("01/01/0001", "0001-01-01")]);
     check(&[format("%d/%m/%y")], &[("05/03/24", "2024-03-05")]);
