@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
@@ -25,8 +26,8 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
 
     let handle = Arc::new(JobHandle::new(JobStatus::default()));
     let mut changes = handle.status.subscribe();
-    let (spec, running) = (spec.clone(), handle.clone());
-    let mut job = tokio::task::spawn_blocking(move || site.run(&spec, &running));
+    let (own_spec, running) = (spec.clone(), handle.clone());
+    let mut job = tokio::task::spawn_blocking(move || site.run(&own_spec, &running));
     let result = loop {
         tokio::select! {
             result = &mut job => break result,
@@ -34,7 +35,9 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
             () = session.interrupts.next() => {
                 handle.cancel();
                 // It stops within moments, unless it is waiting for a store that is down.
-                break Session::unless_interrupted(&mut session.interrupts, async { Ok(job.await) }).await?;
+                let stopped = Session::unless_interrupted(&mut session.interrupts, async { Ok(job.await) }).await;
+                let published = if handle.is_publishing.load(SeqCst) { session.published(spec) } else { Vec::new() };
+                break stopped.map_err(|failure| failure.after_publishing(&published))?;
             }
         }
     };

@@ -54,8 +54,10 @@ pub async fn run(
     session.progress.clear();
     let downloaded =
         Session::unless_interrupted(&mut session.interrupts, download_outputs(client, id, &session.outputs)).await;
-    // If this fails, the outputs expire by themselves.
-    let _ = client.files().release(v1::ReleaseRequest { job_id: id.0 }).await;
+    // A retry with the same request id will want them. Outputs that are not released expire by themselves.
+    if downloaded.is_ok() || !is_named {
+        let _ = client.files().release(v1::ReleaseRequest { job_id: id.0 }).await;
+    }
     downloaded.map_err(|failure| {
         if session.replayed { failure } else { failure.after_publishing(&files::published_by_job(spec)) }
     })

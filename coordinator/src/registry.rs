@@ -93,7 +93,7 @@ impl Registry {
         let handle = Arc::new(JobHandle::new(status));
         if let Some(commit) = commit.as_ref().filter(|_| !ended) {
             tracing::info!(job = %id, "job completes its commit");
-            let status = handle.conclusion(commit.carry_out(&self.site.store, &mut uploads).err());
+            let status = handle.conclusion(commit.resume(&self.site.store, &mut uploads).err());
             uploads.iter().for_each(|upload| self.site.store.abort(upload));
             self.shared.journal.end_job(&status, &[])?;
             handle.status.send_replace(status);

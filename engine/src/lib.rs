@@ -36,8 +36,8 @@ pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_
 pub use join::{NearMiss, filter_excludes, filter_words, find_near_misses};
 pub use key::{RuleChain, instant, is_number, tolerance};
 pub use output::{
-    Delivery, Destination, ObjectDestination, Publication, StagedPiece, Stream, commit, compress, widen_pipe,
-    write_rejects,
+    Delivery, Destination, ObjectDestination, Publication, StagedPiece, Stream, commit, compress, resume_commit,
+    widen_pipe, write_rejects,
 };
 pub use pipeline::{Control, Crew};
 pub use run::{Context, Supplies};

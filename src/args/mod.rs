@@ -30,7 +30,10 @@ Examples:
 
 #[derive(Parser)]
 #[command(name = "tenon", version = BUILD, about = EXAMPLES, max_term_width = 110)]
-#[command(after_help = "Exit codes: 0 done, 1 I/O or the cluster failed, 2 wrong usage, 3 bad data or a failed check.")]
+#[command(
+    after_help = "Exit codes: 0 done, 1 I/O or the cluster failed, 2 wrong usage, 3 bad data or a failed check, \
+    5 failed after publishing something."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

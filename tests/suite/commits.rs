@@ -1,11 +1,12 @@
 //! A job that fails publishes nothing, and no job harms another's files.
 
 use std::fs::File;
+use std::io::Read;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Folder, Process, wait_for};
+use crate::harness::{Cluster, Folder, Process, table, wait_for};
 
 const JOIN: &str = "tenon join a.csv b.csv --on k --unmatched-left lost.csv";
 
@@ -48,6 +49,52 @@ fn a_stream_that_fails_keeps_the_files_from_being_published() {
         cluster.run(&format!("{place} {JOIN} --max-unmatched 5 --overwrite >/dev/full")).fails(1, &["standard output"]);
         assert_eq!(cluster.read("lost.csv"), "old");
     }
+}
+
+#[test]
+fn a_failed_download_can_be_retried_with_its_request_id() {
+    let cluster = Cluster::with_token(with_old_side_file(), "", 1);
+    let join = format!("{JOIN} --overwrite --request-id nightly");
+    cluster.run(&format!("{join} >/dev/full")).fails(1, &["standard output"]);
+    assert_eq!([cluster.run(&join).ok(), cluster.read("lost.csv")], ["k,a,b\n1,x,y\n", "k,a\n2,z\n"]);
+}
+
+#[test]
+fn a_signal_stops_a_job_whose_reader_has_stalled() {
+    let folder = with_old_side_file();
+    folder.write("a.csv", table("k,a", 20_000, |row| format!("1,{row:200}.")));
+    folder.run("mkfifo pipe").ok();
+    let mut job = Process::start(&folder, "job", &format!("{JOIN} --max-unmatched 5 --overwrite -o pipe"));
+    let mut pipe = File::open(folder.path("pipe")).unwrap();
+    pipe.read_exact(&mut [0]).unwrap();
+    job.signal(Signal::TERM);
+    assert_eq!((job.exit_code(), folder.read("lost.csv").as_str()), (Some(1), "old"));
+    assert_eq!(scratch_folders(&folder, "."), [""; 0]);
+}
+
+#[test]
+fn a_job_that_is_forced_to_stop_in_its_commit_names_what_it_may_have_published() {
+    let folder = with_old_side_file();
+    let mut job = held_at(&folder, "publication-starts.2", &format!("{JOIN} --overwrite -o out.csv"));
+    job.signal(Signal::TERM);
+    job.signal(Signal::INT);
+    assert_eq!(job.exit_code(), Some(5));
+    assert!(folder.read("job.log").contains("lost.csv"));
+}
+
+#[test]
+fn a_resumed_commit_keeps_an_output_whose_predecessor_is_gone() {
+    let mut cluster = Cluster::with_token(with_old_side_file(), "--state-dir state", 1);
+    cluster.write("out/part-00000.csv", "old");
+    cluster.arm("publication-starts.2");
+    let id = cluster.detach("join a.csv b.csv --on k --unmatched-left cluster:lost.csv -o cluster:out/ --overwrite");
+    cluster.wait_until_held();
+    // This is what a plain rename leaves.
+    cluster.run("rm $(find . -name ready -type f)").ok();
+    cluster.write("out/notes.txt", "mine");
+    cluster.restart_coordinator();
+    cluster.run(&format!("tenon jobs watch {id}")).fails(5, &["published", "lost.csv"]);
+    assert_eq!(cluster.read("lost.csv"), "k,a\n2,z\n");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +17,8 @@ pub struct JobHandle {
     pub status: watch::Sender<JobStatus>,
     pub(super) control: Control,
     pub(crate) cancelled: CancellationToken,
+    /// It may be too late to cancel the job.
+    pub is_publishing: AtomicBool,
     pub(super) stages_started: AtomicUsize,
     /// The scratch folders that the job had before a restart, by their purpose.
     pub(crate) adopted: Mutex<BTreeMap<String, Scratch>>,
@@ -58,6 +60,7 @@ impl JobHandle {
             status: watch::Sender::new(status),
             control: Default::default(),
             cancelled: Default::default(),
+            is_publishing: Default::default(),
             stages_started: Default::default(),
             adopted: Default::default(),
             uploads: Default::default(),

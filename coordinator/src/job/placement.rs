@@ -5,13 +5,16 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 use tenon_engine::{
     Delivery, Destination, ObjectDestination, PRIVATE_FOLDER, Publication, S3_PREFIX, Scratch, StagedPiece, Store,
-    Stream, commit, fault_point, temp_failure, write_rejects,
+    Stream, fault_point, resume_commit, temp_failure, write_rejects,
 };
-use tenon_model::{Cannot, Compression, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload};
+use tenon_model::{
+    Cannot, Compression, Failure, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload,
+};
 
 use super::{Handover, JobHandle, Run, Shared, Site, SiteKind};
 
@@ -36,16 +39,18 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Takes the uploads that it completes out of `uploads`. May be repeated after a crash at any point.
-    pub fn carry_out(&self, store: &Store, uploads: &mut Vec<Upload>) -> Result<()> {
-        commit(&self.steps, store)?;
+    /// Finishes what a crash has interrupted, and takes the uploads that it completes out of `uploads`.
+    pub fn resume(&self, store: &Store, uploads: &mut Vec<Upload>) -> Result<()> {
+        resume_commit(&self.steps, store).map(|()| self.forget_completed(uploads))
+    }
+
+    fn forget_completed(&self, uploads: &mut Vec<Upload>) {
         for step in &self.steps {
             if let Publication::Objects(objects) = step {
                 let winners: HashSet<&str> = objects.uploads.iter().map(|(upload, _)| upload.id.as_str()).collect();
                 uploads.retain(|upload| !winners.contains(upload.id.as_str()));
             }
         }
-        Ok(())
     }
 
     pub fn into_handover(self, adopted: &mut BTreeMap<String, Scratch>) -> Handover {
@@ -60,8 +65,8 @@ impl Site {
         self.store.path(PRIVATE_FOLDER).join("jobs")
     }
 
-    fn stream(&self, role: Role) -> Option<&Stream> {
-        if let SiteKind::Local { streams } = &self.kind { streams.get(&role).map(Arc::as_ref) } else { None }
+    fn stream(&self, role: Role) -> Option<&Arc<Stream>> {
+        if let SiteKind::Local { streams } = &self.kind { streams.get(&role) } else { None }
     }
 
     fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Scratch) -> Result<()> {
@@ -184,21 +189,35 @@ impl Placement {
         for (role, delivery) in &commit.kept {
             if let Some(stream) = site.stream(*role) {
                 handle.show("", 1.0);
-                stream.deliver(delivery).or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })?;
+                deliver_unless_cancelled(stream.clone(), delivery.clone(), handle)?;
             }
         }
+        handle.is_publishing.store(true, SeqCst);
         handle.control.check()?;
         if let Some(shared) = site.shared() {
             shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
         }
         fault_point::reach("commit-begins");
-        commit.carry_out(&site.store, &mut handle.uploads.lock())?;
+        tenon_engine::commit(&commit.steps, &site.store)?;
+        commit.forget_completed(&mut handle.uploads.lock());
         fault_point::reach("commit-ends");
         Ok(Handover {
             _pieces: self.held.filter(|_| !commit.kept.is_empty()),
             deliveries: commit.kept.into_iter().collect(),
         })
     }
+}
+
+/// A reader may leave its pipe full for ever, so the writing has a thread of its own.
+fn deliver_unless_cancelled(stream: Arc<Stream>, delivery: Delivery, handle: &JobHandle) -> Result<()> {
+    let runtime = tokio::runtime::Handle::current();
+    let written = runtime.spawn_blocking(move || {
+        stream.deliver(&delivery).or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })
+    });
+    runtime
+        .block_on(handle.cancelled.run_until_cancelled(written))
+        .ok_or_else(Failure::cancelled)?
+        .map_err(Failure::io)?
 }
 
 impl Run<'_> {

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tenon_model::{Cannot, Failure, Result};
 
-use super::Completion;
+use super::completion::{Changes, Completion};
 use super::publish::first_stranger;
 use crate::fault_point;
 use crate::store::Store;
@@ -25,14 +25,24 @@ pub enum Publication {
     Objects(Completion),
 }
 
-/// May be repeated after a crash at any point.
 pub fn commit(steps: &[Publication], store: &Store) -> Result<()> {
-    let Err(failure) = check_and_publish(steps, store) else { return Ok(()) };
+    publish_or_undo(steps, store, false)
+}
+
+/// Finishes a commit that a crash may have interrupted at any point.
+pub fn resume_commit(steps: &[Publication], store: &Store) -> Result<()> {
+    publish_or_undo(steps, store, true)
+}
+
+fn publish_or_undo(steps: &[Publication], store: &Store, is_resumed: bool) -> Result<()> {
+    let mut changes: Vec<_> =
+        steps.iter().map(|_| if is_resumed { Changes::unknown() } else { Changes::default() }).collect();
+    let Err(failure) = check_and_publish(steps, store, is_resumed, &mut changes) else { return Ok(()) };
     let mut stuck = Vec::new();
-    for step in steps.iter().rev() {
+    for (step, changes) in steps.iter().zip(&changes).rev() {
         let (name, undone) = match step {
             Publication::File(file) => (file.name.as_str(), file.undo().is_ok()),
-            Publication::Objects(objects) => (objects.url(), objects.undo(store) == Ok(true)),
+            Publication::Objects(objects) => (objects.url(), objects.undo(store, changes)),
         };
         if !undone {
             stuck.push(name);
@@ -44,18 +54,18 @@ pub fn commit(steps: &[Publication], store: &Store) -> Result<()> {
     })
 }
 
-fn check_and_publish(steps: &[Publication], store: &Store) -> Result<()> {
+fn check_and_publish(steps: &[Publication], store: &Store, is_resumed: bool, changes: &mut [Changes]) -> Result<()> {
     for step in steps {
         match step {
             Publication::File(file) => file.check().cannot("publish", &file.name)?,
-            Publication::Objects(objects) => objects.check(store)?,
+            Publication::Objects(objects) => objects.check(store, is_resumed)?,
         }
     }
-    for step in steps {
+    for (step, changes) in steps.iter().zip(changes) {
         fault_point::reach("publication-starts");
         match step {
             Publication::File(file) => file.carry_out().cannot("publish", &file.name)?,
-            Publication::Objects(objects) => objects.carry_out(store)?,
+            Publication::Objects(objects) => objects.carry_out(store, changes)?,
         }
     }
     Ok(())
@@ -70,6 +80,9 @@ pub struct Move {
     /// Tells whether it has been done, since exchanging the two again would undo it.
     pub(super) inode: u64,
     pub(super) overwrite: bool,
+    /// Nothing was at `to` when the commit was planned.
+    #[serde(default)]
+    pub(super) is_new: bool,
 }
 
 impl Move {
@@ -130,7 +143,11 @@ impl Move {
     fn undo(&self) -> io::Result<()> {
         match (self.is_done(), self.from.exists()) {
             (true, true) => renameat_with(CWD, &self.from, CWD, &self.to, RenameFlags::EXCHANGE)?,
-            (true, false) => fs::rename(&self.to, &self.from)?,
+            (true, false) if self.is_new || self.set_aside().exists() || !self.overwrite => {
+                fs::rename(&self.to, &self.from)?;
+            }
+            // A journal may hold a plain rename, which has kept nothing. The new output is then the only one.
+            (true, false) => return Err(ErrorKind::NotFound.into()),
             (false, _) => {}
         }
         if self.set_aside().exists() && !self.to.exists() {

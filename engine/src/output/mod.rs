@@ -2,6 +2,7 @@
 //! finished job's pieces are published.
 
 mod commit;
+mod completion;
 mod compress;
 mod delivery;
 mod groups;
@@ -13,11 +14,11 @@ mod sinks;
 mod stream;
 mod writer;
 
-pub use commit::{Publication, commit};
+pub use commit::{Publication, commit, resume_commit};
 pub use compress::compress;
 pub use delivery::{Delivery, StagedPiece};
 pub(crate) use layout::Layout;
-pub use objects::{Completion, ObjectDestination};
+pub use objects::ObjectDestination;
 pub use publish::Destination;
 pub(crate) use publish::part_name;
 pub use rejects::write_rejects;

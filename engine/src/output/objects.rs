@@ -1,20 +1,13 @@
 //! Outputs in S3, which has no rename. Pieces are multipart uploads to their final keys, which nobody can see
 //! until they are completed, and only the winners' ever are.
 
-use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use tenon_model::{Cannot, Failure, Result, StoredFile};
 
-use futures::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
-use tenon_model::{Cannot, Failure, Result, StoredFile, Upload};
-
+use super::completion::Completion;
 use super::publish::{is_written_by_a_job, part_name};
 use super::{Delivery, Publication, StagedPiece};
 use crate::pipeline::Control;
-use crate::store::{Reply, Store, is_made_from, wait};
-
-const MARKER: &str = "_SUCCESS";
-const CALLS_AT_ONCE: usize = 16;
+use crate::store::{Store, wait};
 
 /// An object, or if its URL ends in `/` a prefix of part files, that a job will publish.
 pub struct ObjectDestination {
@@ -67,17 +60,12 @@ impl ObjectDestination {
             }
         };
         let folder = self.is_folder().then(|| self.url.clone());
-        Ok(Publication::Objects(Completion {
-            folder,
-            uploads,
-            must_be_new: !self.overwrite,
-            unmarked: Cell::default(),
-        }))
+        Ok(Publication::Objects(Completion { folder, uploads, must_be_new: !self.overwrite }))
     }
 }
 
 /// The object at `url`, or those below it if it ends in `/`.
-fn objects_at(store: &Store, url: &str) -> Result<Vec<StoredFile>> {
+pub(super) fn objects_at(store: &Store, url: &str) -> Result<Vec<StoredFile>> {
     if !url.ends_with('/') {
         return Ok(store.s3().head(url)?.into_iter().collect());
     }
@@ -86,104 +74,6 @@ fn objects_at(store: &Store, url: &str) -> Result<Vec<StoredFile>> {
     store.s3().below(url, move |file| file.name.len() > length)
 }
 
-fn is_stranger(url: &str, file: &StoredFile) -> bool {
+pub(super) fn is_stranger(url: &str, file: &StoredFile) -> bool {
     url.ends_with('/') && !is_written_by_a_job(&file.name[url.len()..])
-}
-
-/// The calls that publish an output in S3.
-#[derive(Serialize, Deserialize)]
-pub struct Completion {
-    folder: Option<String>,
-    /// Each with its size.
-    pub uploads: Vec<(Upload, u64)>,
-    /// `--overwrite` was not given, so no object may be replaced or deleted.
-    #[serde(default)]
-    must_be_new: bool,
-    /// This process has deleted the old marker.
-    #[serde(skip)]
-    unmarked: Cell<bool>,
-}
-
-/// What an output's place holds now.
-struct Found {
-    /// Our uploads that have been completed.
-    ours: Vec<StoredFile>,
-    others: Vec<StoredFile>,
-    marker: Option<StoredFile>,
-}
-
-impl Completion {
-    pub(super) fn url(&self) -> &str {
-        self.folder.as_deref().or(self.uploads.first().map(|(upload, _)| upload.path.as_str())).unwrap_or_default()
-    }
-
-    fn marker(&self) -> Option<String> {
-        self.folder.as_ref().map(|folder| format!("{folder}{MARKER}"))
-    }
-
-    fn look(&self, store: &Store) -> Result<Found> {
-        let uploads: HashMap<&str, &Upload> =
-            self.uploads.iter().map(|(upload, _)| (upload.path.as_str(), upload)).collect();
-        let mut found = Found { ours: Vec::new(), others: Vec::new(), marker: None };
-        for file in objects_at(store, self.url())? {
-            if Some(&file.name) == self.marker().as_ref() {
-                found.marker = Some(file);
-            } else if uploads.get(file.name.as_str()).is_some_and(|upload| is_made_from(file.etag.as_deref(), upload)) {
-                found.ours.push(file);
-            } else {
-                found.others.push(file);
-            }
-        }
-        Ok(found)
-    }
-
-    pub(super) fn check(&self, store: &Store) -> Result<()> {
-        let Found { ours, others, marker } = self.look(store)?;
-        let foreign_marker = marker.filter(|_| ours.len() < self.uploads.len());
-        let mut obstacles = others.iter().chain(&foreign_marker);
-        match obstacles.find(|file| self.must_be_new || is_stranger(self.url(), file)) {
-            Some(file) => {
-                Err(Failure::io(format!("cannot publish {}: {} has appeared while the job ran", self.url(), file.name)))
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Readers that wait for the marker never see a mixture of old and new parts. May be repeated after a crash.
-    pub(super) fn carry_out(&self, store: &Store) -> Result<()> {
-        let s3 = store.s3();
-        let mut stale = Vec::new();
-        if self.folder.is_some() && !self.must_be_new {
-            let Found { others, marker, .. } = self.look(store)?;
-            all(marker.iter().map(|marker| s3.delete(&marker.path)))?;
-            self.unmarked.set(marker.is_some());
-            stale = others;
-        }
-        all(self.uploads.iter().map(|(upload, _)| s3.complete(upload, self.must_be_new)))?;
-        let replaced: HashSet<&String> = self.uploads.iter().map(|(upload, _)| &upload.path).collect();
-        stale.retain(|file| !replaced.contains(&file.name) && !is_stranger(self.url(), file));
-        all(stale.iter().map(|file| s3.delete(&file.path)))?;
-        all(self.marker().iter().map(|marker| s3.put_empty(marker)))
-    }
-
-    /// Deletes what `carry_out` has added. Returns false if that may have replaced or deleted something.
-    pub(super) fn undo(&self, store: &Store) -> Result<bool> {
-        let Found { ours, marker, .. } = self.look(store)?;
-        if !self.must_be_new {
-            // If no part has been replaced, the old output lacks only its marker.
-            all(self
-                .marker()
-                .iter()
-                .filter(|_| ours.is_empty() && self.unmarked.get())
-                .map(|marker| store.s3().put_empty(marker)))?;
-            return Ok(ours.is_empty());
-        }
-        let our_marker = marker.filter(|_| ours.len() == self.uploads.len());
-        all(our_marker.iter().map(|marker| store.s3().delete(&marker.path)))?;
-        all(ours.iter().map(|file| store.s3().delete(&file.path))).map(|()| true)
-    }
-}
-
-fn all(calls: impl Iterator<Item = Reply<()>>) -> Result<()> {
-    wait(futures::stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).try_collect())
 }

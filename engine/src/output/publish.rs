@@ -118,6 +118,7 @@ impl Destination {
             to: self.path.clone(),
             inode,
             overwrite: self.overwrite,
+            is_new: !self.path.exists(),
         }))
     }
 

@@ -24,7 +24,7 @@ pub use self::far::{FarStore, Reply, wait};
 use self::file::Place;
 pub use self::file::{OpenFile, PieceWriter};
 use self::s3::S3;
-pub use self::s3::{S3_PREFIX, is_made_from};
+pub use self::s3::{Outcome, S3_PREFIX};
 use crate::output::part_name;
 use crate::pipeline::Control;
 use crate::scratch::Scratch;

@@ -214,6 +214,37 @@ fn a_lost_upload_is_not_taken_for_an_old_object_of_its_size() {
 
 #[test]
 #[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn a_failed_commit_deletes_only_its_own_objects_and_never_marks_a_mixture() {
+    let server = Server::start();
+    let (folder, _) = server.client();
+    let parts = format!("tenon {JOIN} --split-size 2MiB -o s3://bucket/parts/ --overwrite");
+    let lose_an_upload = || {
+        let body = "<Error><Code>NoSuchUpload</Code></Error>";
+        server.proxy.set(Mood::Answering("POST", "00000.csv?uploadId=", "404 Not Found", body));
+    };
+    lose_an_upload();
+    folder.run(&parts).fails(1, &["nothing was published"]);
+    assert_eq!(server.keys("parts"), [""; 0]);
+
+    folder.run(&format!("{parts} --select k")).ok();
+    lose_an_upload();
+    folder.run(&parts).fails(5, &["s3://bucket/parts/"]);
+    assert!(!server.keys("parts").contains(&"parts/_SUCCESS".to_owned()));
+
+    // Another run of the same command publishes the same bytes first.
+    let same = format!("{COPY} -o s3://bucket/same/");
+    folder.arm("commit-begins.1");
+    let mut job = Process::start(&folder, "job", &same);
+    folder.wait_until_held();
+    server.folder_with_access().run(&same).ok();
+    let theirs = server.keys("same");
+    folder.release();
+    assert_eq!(job.exit_code(), Some(1));
+    assert_eq!((theirs.len(), server.keys("same")), (2, theirs));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
 fn a_stalled_part_is_sent_again_and_only_replacing_a_folder_needs_to_delete() {
     let server = Server::start();
     let folder = server.folder_with_access();

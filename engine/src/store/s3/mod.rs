@@ -28,6 +28,14 @@ pub struct S3 {
     clients: Mutex<HashMap<(String, Purpose), Arc<AmazonS3>>>,
 }
 
+/// What is known to have come of completing an upload. After any other failure, the store may still complete it.
+pub enum Outcome {
+    Completed,
+    /// The object was there already: an earlier call completed it, or another job wrote the same bytes.
+    Found,
+    Refused(Failure),
+}
+
 /// The bucket and the key of a URL. A key with `..` or an empty segment in it is refused.
 pub fn parse(url: &str) -> Result<(&str, Key)> {
     let rest = url.strip_prefix(S3_PREFIX).unwrap_or(url);
@@ -47,7 +55,7 @@ fn explain(action: &str, url: &str, cause: impl std::fmt::Display) -> Failure {
 }
 
 /// Whether an object with this ETag is the completed `upload`. Such an ETag is the MD5 of the parts' MD5s, and their count.
-pub fn is_made_from(etag: Option<&str>, upload: &Upload) -> bool {
+fn is_made_from(etag: Option<&str>, upload: &Upload) -> bool {
     // With checksums turned on, the library wraps a part's ETag in XML.
     let digest_in = |tag: &str| {
         let hex = tag.split(|character: char| !character.is_ascii_hexdigit()).find(|run| run.len() == 32)?;
@@ -120,11 +128,16 @@ impl S3 {
         }))
     }
 
-    /// Makes an uploaded file visible. Doing so again is no error. With `must_be_new`, it replaces no other object.
-    pub fn complete(&self, upload: &Upload, must_be_new: bool) -> Reply<()> {
+    /// Makes an upload of `size` bytes visible, in the place of `replaced`. With `must_be_new`, it replaces no object.
+    pub fn complete(
+        &self,
+        (upload, size): &(Upload, u64),
+        replaced: Option<&StoredFile>,
+        must_be_new: bool,
+    ) -> Reply<Outcome> {
         let general = self.locate(&upload.path, Purpose::General);
         let creating = must_be_new.then(|| self.locate(&upload.path, Purpose::Create));
-        let upload = upload.clone();
+        let (upload, size, old_etag) = (upload.clone(), *size, replaced.and_then(|file| file.etag.clone()));
         async move {
             let (general, key) = general?;
             let parts = || upload.tags.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
@@ -134,18 +147,29 @@ impl S3 {
             if must_be_new && completed.as_ref().is_err_and(|error| error.to_string().contains("501 Not Implemented")) {
                 completed = general.complete_multipart(&key, &upload.id, parts()).await;
             }
-            let Err(error) = completed else { return Ok(()) };
-            if general.head(&key).await.is_ok_and(|object| is_made_from(object.e_tag.as_deref(), &upload)) {
-                return Ok(());
+            let Err(error) = completed else { return Ok(Outcome::Completed) };
+            let unknown = |cause| explain("publish", &upload.path, cause);
+            let object = match general.head(&key).await {
+                Err(Error::NotFound { .. }) => None,
+                found => Some(found.map_err(unknown)?),
+            };
+            // Some stores' ETags say nothing of the content. There, a new object has taken the place of the upload.
+            let is_gone = matches!(error, Error::NotFound { .. });
+            if object.is_some_and(|object| {
+                is_made_from(object.e_tag.as_deref(), &upload)
+                    || is_gone && object.size == size && object.e_tag != old_etag
+            }) {
+                return Ok(Outcome::Found);
             }
             let cause = match error {
                 Error::NotFound { .. } => "the store has lost the upload; run the job again".to_owned(),
                 Error::Precondition { .. } => {
                     "it has appeared while the job ran, and --overwrite was not given".to_owned()
                 }
-                other => other.to_string(),
+                Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => error.to_string(),
+                other => return Err(unknown(other)),
             };
-            Err(explain("publish", &upload.path, cause))
+            Ok(Outcome::Refused(explain("publish", &upload.path, cause)))
         }
         .boxed()
     }
