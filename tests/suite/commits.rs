@@ -85,16 +85,18 @@ fn a_job_that_is_forced_to_stop_in_its_commit_names_what_it_may_have_published()
 #[test]
 fn a_resumed_commit_keeps_an_output_whose_predecessor_is_gone() {
     let mut cluster = Cluster::with_token(with_old_side_file(), "--state-dir state", 1);
-    cluster.write("out/part-00000.csv", "old");
+    cluster.write("root/out/part-00000.csv", "old");
+    cluster.write("root/lost.csv", "old");
     cluster.arm("publication-starts.2");
     let id = cluster.detach("join a.csv b.csv --on k --unmatched-left cluster:lost.csv -o cluster:out/ --overwrite");
     cluster.wait_until_held();
     // This is what a plain rename leaves.
     cluster.run("rm $(find . -name ready -type f)").ok();
-    cluster.write("out/notes.txt", "mine");
+    cluster.write("root/out/notes.txt", "mine");
     cluster.restart_coordinator();
+    cluster.job(&id);
     cluster.run(&format!("tenon jobs watch {id}")).fails(5, &["published", "lost.csv"]);
-    assert_eq!(cluster.read("lost.csv"), "k,a\n2,z\n");
+    assert_eq!(cluster.read("root/lost.csv"), "k,a\n2,z\n");
 }
 
 #[test]
