@@ -77,7 +77,6 @@ pub struct Assembler<'a> {
     kept: Vec<u32>,
     row_ids: Vec<u64>,
     scratch: Vec<u8>,
-
     /// Since the last `finish`. A reader adds the rows that it finds malformed itself.
     pub rejects: Vec<Reject>,
     filtered: u64,
@@ -99,12 +98,12 @@ impl<'a> Assembler<'a> {
             kept: Vec::new(),
             row_ids: Vec::new(),
             scratch: Vec::new(),
-
             rejects: Vec::new(),
             filtered: 0,
         })
     }
 
+    #[inline(never)]
     pub fn assemble(&mut self, rows: &impl Rows, mut out: Assembly) {
         let (scan, first_span) = (self.scan, out.spans.len());
         let stride = scan.fields();

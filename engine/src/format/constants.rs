@@ -8,6 +8,7 @@ use crate::short::Padded;
 
 impl Assembler<'_> {
     /// For `rows` that hold the first `stored` columns. `constants` are the others.
+    #[inline(always)]
     pub fn assemble_with_constants<R: Rows>(
         &mut self,
         rows: &R,

@@ -83,9 +83,12 @@ impl<'a> Grid<'a> {
     /// The field as it stands in the text, without any spaces that the dialect skips, or `None` if it only pads a short row.
     #[inline(always)]
     fn field(&self, row: Row, field: usize) -> Option<Padded<'a>> {
-        let skips_spaces = self.syntax.dialect.skips_spaces && field > 0;
-        let start = self.start_of(row, field);
-        self.field_from(if skips_spaces { after_spaces(self.text, start) } else { start }, row, field)
+        let mut start = self.start_of(row, field);
+        if self.syntax.dialect.skips_spaces && field > 0 {
+            std::hint::cold_path();
+            start = after_spaces(self.text, start);
+        }
+        self.field_from(start, row, field)
     }
 
     #[inline(always)]
@@ -96,7 +99,7 @@ impl<'a> Grid<'a> {
     #[inline(always)]
     fn is_null(&self, field: Padded) -> bool {
         let Dialect { hive_nulls, escape_sequences, empty_is_text, .. } = *self.syntax.dialect;
-        if field.is_empty() { !empty_is_text } else { (hive_nulls | escape_sequences) && *field == *HIVE_NULL }
+        if field.is_empty() { !empty_is_text } else { *field == *HIVE_NULL && (hive_nulls || escape_sequences) }
     }
 
     #[cold]
@@ -160,8 +163,10 @@ impl Rows for Grid<'_> {
 
     #[inline(always)]
     fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
-        let field = self.field(self.rows[row], self.field_of(column)).filter(|&field| !self.is_null(field));
-        field.map_or(Value::Null, |field| Value::Text(value_of(field, self.syntax, scratch)))
+        match self.field(self.rows[row], self.field_of(column)) {
+            Some(field) if !self.is_null(field) => Value::Text(value_of(field, self.syntax, scratch)),
+            _ => Value::Null,
+        }
     }
 
     #[inline(always)]
@@ -193,11 +198,14 @@ impl Rows for Grid<'_> {
         let (field, last) = (self.field_of(first), self.field_of(first) + count - 1);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
         let (grid, all_copy) = (*self, self.awkward.is_none() && !self.is_padded);
-        (in_order && self.syntax.copies_to(dialect)).then_some(move |row: usize| {
-            let row = grid.rows[row];
-            (all_copy || self.copies(row, field, last))
-                .then(|| grid.span(grid.start_of(row, field), grid.end_of(row, last)))
-        })
+        (in_order && self.syntax.copies_to(dialect)).then_some(
+            #[inline(always)]
+            move |row: usize| {
+                let row = grid.rows[row];
+                (all_copy || self.copies(row, field, last))
+                    .then(|| grid.span(grid.start_of(row, field), grid.end_of(row, last)))
+            },
+        )
     }
 
     #[inline(always)]
