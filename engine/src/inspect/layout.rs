@@ -136,8 +136,13 @@ impl Detective<'_> {
 
     /// `None` if the header cannot be found with this delimiter.
     fn read_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
-        match self.read_as_typed(&dialect, top)? {
-            None => self.read_exactly_as(dialect, top),
+        let exact = self.read_exactly_as(dialect.clone(), top);
+        let header_start = match &exact {
+            Ok(Some(layout)) if layout.header.is_some() => layout.table_start,
+            _ => usize::MAX,
+        };
+        match self.read_as_typed(&dialect, top, header_start)? {
+            None => exact,
             typed => Ok(typed),
         }
     }
@@ -159,7 +164,8 @@ impl Detective<'_> {
     }
 
     /// The layout of a file that is typed with a space after each delimiter, if it is one. `-d` keeps such spaces.
-    fn read_as_typed(&self, dialect: &Dialect, top: usize) -> Result<Option<Layout>> {
+    /// Lines that start after `last` are known to be rows, and cannot show it.
+    fn read_as_typed(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<Layout>> {
         let (delimiter, head) = (&dialect.delimiter, self.head);
         let [spaced, padded] = [format!("{delimiter} "), format!(" {delimiter} ")];
         let count = |start: usize, text: &str| memmem::find_iter(head.line(start), text.as_bytes()).count();
@@ -167,7 +173,8 @@ impl Detective<'_> {
         let is_mostly_spaced = |start: usize| 2 * count(start, &spaced) >= count(start, delimiter).max(1);
         if self.options.given.delimiter.is_some()
             || dialect.hive_nulls
-            || !self.header_candidates(top, dialect).any(is_mostly_spaced)
+            || !self.has_header && !self.is_first_file
+            || !self.header_candidates(top, dialect).take_while(|&start| start <= last).any(is_mostly_spaced)
         {
             return Ok(None);
         }
