@@ -147,12 +147,6 @@ pub fn check_distinct(spec: &JobSpec, report: Option<&str>) -> Result<()> {
     Destination::check_distinct(&names.map(|name| (name, PathBuf::from(name))).collect::<Vec<_>>())
 }
 
-/// The names of the outputs that the job itself publishes.
-pub fn published_by_job(spec: &JobSpec) -> Vec<&str> {
-    let paths = spec.outputs.values().filter(|output| spec.mode == Mode::Run && matches!(output, Output::Path(_)));
-    paths.map(Output::name).collect()
-}
-
 fn local_inputs(spec: &JobSpec) -> Vec<PathBuf> {
     spec.inputs()
         .map(Input::to_string)

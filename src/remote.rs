@@ -58,9 +58,11 @@ pub async fn run(
     if downloaded.is_ok() || !is_named {
         let _ = client.files().release(v1::ReleaseRequest { job_id: id.0 }).await;
     }
-    downloaded.map_err(|failure| {
-        if session.replayed { failure } else { failure.after_publishing(&files::published_by_job(spec)) }
-    })
+    downloaded.map_err(
+        |failure| {
+            if session.replayed { failure } else { failure.after_publishing(&spec.published_outputs()) }
+        },
+    )
 }
 
 pub fn request_json(mut spec: JobSpec, request_id: Option<String>) -> Result<String> {
@@ -149,7 +151,7 @@ async fn download_outputs(client: &Client, id: JobId, outputs: &BTreeMap<Role, C
             let stream = stream.clone();
             tokio::task::spawn_blocking(move || stream.write(&[], &chunk.data)).await.map_err(Failure::io)?
         });
-        written.await.or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })?;
+        stream.unless_closed(written.await)?;
     }
     commit(&moves, &Store::unconfined())
 }

@@ -38,7 +38,7 @@ impl Session {
     /// The files that exist once the job has succeeded.
     pub fn published<'a>(&'a self, spec: &'a JobSpec) -> Vec<&'a str> {
         let downloaded = self.outputs.iter().filter(|(_, output)| output.stream().is_none());
-        downloaded.map(|(role, _)| spec.outputs[role].name()).chain(files::published_by_job(spec)).collect()
+        downloaded.map(|(role, _)| spec.outputs[role].name()).chain(spec.published_outputs()).collect()
     }
 
     /// Awaits `work`, unless a signal comes first.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tenon_engine::Scratch;
-use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Mode, Output, Result};
+use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Result};
 use tenon_proto::{status_of, v1};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -153,9 +153,7 @@ impl Registry {
     }
 
     fn claims_of(&self, spec: &JobSpec) -> Result<Vec<PathBuf>> {
-        let published =
-            spec.outputs.values().filter(|output| spec.mode == Mode::Run && matches!(output, Output::Path(_)));
-        published.map(|output| self.site.store.claim(output.name())).collect()
+        spec.published_outputs().into_iter().map(|name| self.site.store.claim(name)).collect()
     }
 
     fn enter(&self, id: JobId, request: &v1::SubmitJobRequest, spec: &JobSpec, claims: Vec<PathBuf>) -> Arc<JobHandle> {

@@ -21,6 +21,12 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// The names of the outputs that the job itself publishes, as opposed to those that it hands to its client.
+    pub fn published_outputs(&self) -> Vec<&str> {
+        let paths = self.outputs.values().filter(|output| self.mode == Mode::Run && matches!(output, Output::Path(_)));
+        paths.map(Output::name).collect()
+    }
+
     pub fn title(&self) -> String {
         let verb = if matches!(self.action, Action::Join(_)) { "join" } else { "group" };
         self.inputs().fold(verb.to_owned(), |title, input| format!("{title} {input}"))

@@ -211,9 +211,7 @@ impl Placement {
 /// A reader may leave its pipe full for ever, so the writing has a thread of its own.
 fn deliver_unless_cancelled(stream: Arc<Stream>, delivery: Delivery, handle: &JobHandle) -> Result<()> {
     let runtime = tokio::runtime::Handle::current();
-    let written = runtime.spawn_blocking(move || {
-        stream.deliver(&delivery).or_else(|failure| if stream.is_closed() { Ok(()) } else { Err(failure) })
-    });
+    let written = runtime.spawn_blocking(move || stream.unless_closed(stream.deliver(&delivery)));
     runtime
         .block_on(handle.cancelled.run_until_cancelled(written))
         .ok_or_else(Failure::cancelled)?

@@ -17,14 +17,20 @@ fn a_dead_workers_task_goes_to_another() {
     assert_eq!(world.ended[&1], Ok(()));
 }
 
-#[test]
-fn only_the_lost_shuffle_files_are_made_again() {
+/// Worker 1 has died with the output of a map task, which worker 0 is running again.
+fn after_losing_a_shuffle_file() -> World {
     let mut world = World::new(2, 8);
     world.submit(1, &[2, 3]);
     world.finish(0);
     world.finish(1);
     world.kill(1);
     world.finish(0);
+    world
+}
+
+#[test]
+fn only_the_lost_shuffle_files_are_made_again() {
+    let mut world = after_losing_a_shuffle_file();
     assert_eq!(world.task_of(0), Some((0, 1)));
     world.settle();
     let (maps, reduces, again) = (2, 3, 2);
@@ -33,12 +39,7 @@ fn only_the_lost_shuffle_files_are_made_again() {
 
 #[test]
 fn a_shuffle_file_that_is_made_again_differently_is_never_read() {
-    let mut world = World::new(2, 8);
-    world.submit(1, &[2, 3]);
-    world.finish(0);
-    world.finish(1);
-    world.kill(1);
-    world.finish(0);
+    let mut world = after_losing_a_shuffle_file();
     world.routing_digest += 1;
     world.finish(0);
     assert_eq!((world.ended[&1], world.task_of(0)), (Err(Cause::ShuffleDiffers), None));

@@ -39,6 +39,11 @@ impl Stream {
         self.closed.load(Relaxed)
     }
 
+    /// A write that has failed only because the reader has gone counts as done.
+    pub fn unless_closed(&self, written: Result<()>) -> Result<()> {
+        if self.is_closed() { Ok(()) } else { written }
+    }
+
     fn judge(&self, written: io::Result<()>) -> Result<()> {
         if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             self.closed.store(true, Relaxed);
