@@ -8,13 +8,13 @@ use tenon_model::{Failure, JobId, JobState, JobStatus, Result};
 use tenon_proto::v1::files_client::FilesClient;
 use tenon_proto::v1::jobs_client::JobsClient;
 use tenon_proto::v1::workers_client::WorkersClient;
-use tenon_proto::{Connection, MOST_MESSAGE_BYTES, failure_of, v1};
+use tenon_proto::{Connection, MAX_MESSAGE_BYTES, failure_of, v1};
 use tonic::{Code, Status};
 
 use crate::args::ClientArgs;
 
 /// How long a client waits for a coordinator that has gone away to come back.
-const RECONNECT_PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Client {
@@ -25,20 +25,20 @@ pub struct Client {
 }
 
 /// Why a call failed: on its way, which another try may mend, or for good.
-pub enum Setback {
-    Call(Status),
+pub enum CallError {
+    Status(Status),
     Final(Failure),
 }
 
-impl From<Status> for Setback {
+impl From<Status> for CallError {
     fn from(status: Status) -> Self {
-        Setback::Call(status)
+        CallError::Status(status)
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for CallError {
     fn from(failure: Failure) -> Self {
-        Setback::Final(failure)
+        CallError::Final(failure)
     }
 }
 
@@ -57,19 +57,19 @@ impl Client {
         self.last_heard.set(Some(Instant::now()));
     }
 
-    /// Repeats `call` while a coordinator that was there before is away. One that never was is an error at once.
-    pub async fn patiently<T>(&self, mut call: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T> {
+    /// DuplicateKeys `call` while a coordinator that was there before is away. One that never was is an error at once.
+    pub async fn with_retries<T>(&self, mut call: impl AsyncFnMut() -> Result<T, CallError>) -> Result<T> {
         let mut away_since: Option<Instant> = None;
         loop {
             let status = match call().await {
                 Ok(value) => return Ok(value).inspect(|_| self.note_answer()),
-                Err(Setback::Final(failure)) => return Err(failure),
-                Err(Setback::Call(status)) => status,
+                Err(CallError::Final(failure)) => return Err(failure),
+                Err(CallError::Status(status)) => status,
             };
             let is_away = status.source().is_some() || status.code() == Code::Unavailable;
             let Some(heard) = self.last_heard.get().filter(|_| is_away) else { return Err(self.explain(status)) };
             let since = *away_since.insert(away_since.filter(|since| *since > heard).unwrap_or_else(Instant::now));
-            if since.elapsed() > RECONNECT_PATIENCE {
+            if since.elapsed() > RECONNECT_TIMEOUT {
                 return Err(self.explain(status));
             }
             tokio::time::sleep(RECONNECT_PAUSE).await;
@@ -77,11 +77,11 @@ impl Client {
     }
 
     pub fn files(&self) -> FilesClient<Connection> {
-        FilesClient::new(self.connection.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+        FilesClient::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     fn jobs(&self) -> JobsClient<Connection> {
-        JobsClient::new(self.connection.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+        JobsClient::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     fn job(&self, answer: Result<Option<v1::Job>, Status>) -> Result<JobStatus> {
@@ -93,7 +93,8 @@ impl Client {
         // Only after one answer is a coordinator waited for, and it may die between starting the job and saying so.
         self.workers().await?;
         self.note_answer();
-        let answer = self.patiently(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner())).await?;
+        let answer =
+            self.with_retries(async || Ok(self.jobs().submit_job(request.clone()).await?.into_inner())).await?;
         Ok((self.job(Ok(answer.job))?, answer.replayed))
     }
 
@@ -121,7 +122,7 @@ impl Client {
     /// Shows `observe` each state of a job but the last, which it returns.
     pub async fn watch(&self, id: JobId, mut observe: impl FnMut(JobStatus)) -> Result<JobStatus> {
         let mut request_id = None;
-        self.patiently(async || {
+        self.with_retries(async || {
             let mut updates = self.jobs().watch_job(v1::WatchJobRequest { id: id.0 }).await?.into_inner();
             while let Some(update) = updates.message().await? {
                 let job = self.job(Ok(update.job))?;

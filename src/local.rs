@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tenon_coordinator::scheduler::Policy;
-use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
+use tenon_coordinator::{Deployment, Dispatcher, JobHandle, JobRunner};
 use tenon_engine::Stream;
 use tenon_model::{Failure, JobSpec, JobStatus, Result, Role};
 use tenon_worker::{Resources, Worker};
@@ -17,17 +17,17 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
         session.outputs.iter().filter_map(|(&role, output)| Some((role, output.stream()?.clone()))).collect();
     let stream = streams.get(&Role::Rows).cloned();
     let dispatcher = Dispatcher::spawn(Policy::LOCAL, 1);
-    let kind = SiteKind::Local { streams };
-    let site = Site { store: resources.store.clone(), dispatcher, temp: resources.temp.clone(), kind };
+    let kind = Deployment::Local { streams };
+    let runner = JobRunner { store: resources.store.clone(), dispatcher, temp: resources.temp.clone(), kind };
 
     let worker = Worker::local(resources, stream);
-    let (link, orders) = site.dispatcher.attach(worker.profile());
+    let (link, orders) = runner.dispatcher.attach(worker.profile());
     tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await });
 
     let handle = Arc::new(JobHandle::new(JobStatus::default()));
     let mut changes = handle.status.subscribe();
     let (own_spec, running) = (spec.clone(), handle.clone());
-    let mut job = tokio::task::spawn_blocking(move || site.run(&own_spec, &running));
+    let mut job = tokio::task::spawn_blocking(move || runner.run(&own_spec, &running));
     let result = loop {
         tokio::select! {
             result = &mut job => break result,

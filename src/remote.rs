@@ -10,7 +10,7 @@ use tenon_proto::{CHUNK_BYTES, random_text, stream_from_thread, v1};
 use tokio_stream::StreamExt;
 use tonic::Status;
 
-use crate::client::{Client, Setback};
+use crate::client::{CallError, Client};
 use crate::files::{self, ClientOutput};
 use crate::session::Session;
 use crate::terminal;
@@ -103,10 +103,14 @@ async fn upload_inputs(client: &Client, spec: &mut JobSpec, temp: &TempFolder) -
         );
         contents.extend(hashed);
     }
-    if contents.is_empty() { Ok(()) } else { client.patiently(async || upload_missing(client, &contents).await).await }
+    if contents.is_empty() {
+        Ok(())
+    } else {
+        client.with_retries(async || upload_missing(client, &contents).await).await
+    }
 }
 
-async fn upload_missing(client: &Client, contents: &HashMap<String, StoredFile>) -> Result<(), Setback> {
+async fn upload_missing(client: &Client, contents: &HashMap<String, StoredFile>) -> Result<(), CallError> {
     let missing =
         client.files().find_missing(v1::FindMissingRequest { digests: contents.keys().cloned().collect() }).await?;
     client.note_answer();
@@ -197,5 +201,5 @@ async fn download(
         }
         Err(Status::unavailable("the download was cut off").into())
     };
-    client.patiently(whole).await
+    client.with_retries(whole).await
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use tenon_engine::{Delivery, Store, TempFolder};
-use tenon_model::{Action, Failure, JobSpec, JobStatus, Mode, Result, Role};
+use tenon_model::{Failure, JobSpec, JobStatus, Mode, Operation, Result, Role};
 
 use crate::args::JobArgs;
 use crate::client::Client;
@@ -126,7 +126,7 @@ async fn execute(args: &JobArgs, spec: &mut JobSpec, session: &mut Session) -> R
     if on_cluster {
         remote::run(&Client::new(&args.client)?, spec, args.request_id.clone(), args.detach, session).await
     } else {
-        if !args.quiet && matches!(&spec.action, Action::Group(group) if group.reducer.is_some()) {
+        if !args.quiet && matches!(&spec.operation, Operation::Group(group) if group.reducer.is_some()) {
             crate::servers::show_what_reducers_say();
         }
         local::run(spec, args.machine.resources(Store::unconfined(), session.temp.clone(), true), session).await
@@ -135,10 +135,10 @@ async fn execute(args: &JobArgs, spec: &mut JobSpec, session: &mut Session) -> R
 
 /// A report may replace an earlier one without `--overwrite`.
 fn is_report(path: &str) -> bool {
-    const LARGEST_REPORT: u64 = 64 << 20;
+    const MAX_REPORT: u64 = 64 << 20;
     let file =
         std::fs::metadata(path).is_ok_and(|about| about.is_file()).then(|| std::fs::File::open(path).ok()).flatten();
-    let json = file.and_then(|file| serde_json::from_reader(std::io::BufReader::new(file.take(LARGEST_REPORT))).ok());
+    let json = file.and_then(|file| serde_json::from_reader(std::io::BufReader::new(file.take(MAX_REPORT))).ok());
     json.is_some_and(|json: serde_json::Value| {
         ["strategy", "rows_written", "task_retries"].iter().all(|key| json.get(key).is_some())
     })

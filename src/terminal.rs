@@ -122,7 +122,7 @@ pub fn report(report: &Report, succeeded: Option<(Mode, Duration)>) -> String {
     if let Some((mode, took)) = succeeded {
         let verb = if mode == Mode::DryRun { "would be written" } else { "written" };
         let _ = write!(text, "{} {verb} ({:.2} s", counted(report.rows_written, "row"), took.as_secs_f64());
-        for (how, bytes) in report.traffic.moved() {
+        for (how, bytes) in report.io.moved() {
             if bytes > 0 {
                 let _ = write!(text, ", {} {how}", ByteSize(bytes));
             }

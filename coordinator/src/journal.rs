@@ -40,7 +40,7 @@ pub struct Journal {
 }
 
 /// A job as the journal has it.
-pub struct Entry {
+pub struct JournalEntry {
     pub id: JobId,
     pub request: v1::SubmitJobRequest,
     /// How it has ended, or will have once its commit is carried out.
@@ -102,7 +102,7 @@ impl Journal {
         self.with(|database| database.execute(statement, values).map(drop))
     }
 
-    pub fn load(&self) -> Result<Vec<Entry>> {
+    pub fn load(&self) -> Result<Vec<JournalEntry>> {
         type Row = (i64, Vec<u8>, Option<Vec<u8>>, Option<String>, bool);
         let rows: Vec<Row> = self.with(|database| {
             database
@@ -121,7 +121,7 @@ impl Journal {
                     .query_map([id], |row| Ok(Upload { path: row.get(0)?, id: row.get(1)?, tags: Vec::new() }))?
                     .collect()
             })?;
-            Ok(Entry {
+            Ok(JournalEntry {
                 uploads,
                 id: JobId(id as u64),
                 request: Message::decode(request.as_slice()).map_err(unusable)?,

@@ -14,5 +14,5 @@ mod service;
 mod web;
 
 pub use dispatcher::Dispatcher;
-pub use job::{Handover, JobHandle, Site, SiteKind};
+pub use job::{Deployment, Handover, JobHandle, JobRunner};
 pub use service::{Settings, serve};

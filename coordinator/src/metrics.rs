@@ -65,7 +65,7 @@ impl Metrics {
         ] {
             self.rows.get_or_create(&[("fate", fate)]).inc_by(rows);
         }
-        for (why, bytes) in report.traffic.moved() {
+        for (why, bytes) in report.io.moved() {
             self.bytes.get_or_create(&[("reason", why)]).inc_by(bytes);
         }
     }

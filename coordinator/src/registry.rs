@@ -14,19 +14,19 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::job::{Handover, JobHandle, Shared, Site};
+use crate::job::{Handover, JobHandle, JobRunner, Shared};
 use crate::metrics::Metrics;
 use crate::{journal, planner};
 
-const MOST_RUNNING: usize = 32;
-const MOST_UNFINISHED: usize = 1000;
-const MOST_FINISHED: usize = 1000;
+const MAX_RUNNING: usize = 32;
+const MAX_UNFINISHED: usize = 1000;
+const MAX_FINISHED: usize = 1000;
 const HANDOVER_KEPT: Duration = Duration::from_secs(3600);
 /// After a restart, workers have this long to come back with their shuffle files before those are made again.
 const RETURN_OF_WORKERS: Duration = Duration::from_millis(1500);
 
 pub struct Registry {
-    pub site: Site,
+    pub runner: JobRunner,
     pub shared: Arc<Shared>,
     pub metrics: Metrics,
     runtime: Handle,
@@ -58,26 +58,26 @@ fn fingerprint(request: &v1::SubmitJobRequest) -> u64 {
 
 impl Registry {
     /// Takes up whatever the journal holds. Blocks.
-    pub fn recover(site: Site, shared: Arc<Shared>, runtime: Handle) -> Result<Arc<Self>> {
+    pub fn recover(runner: JobRunner, shared: Arc<Shared>, runtime: Handle) -> Result<Arc<Self>> {
         let registry = Arc::new(Registry {
-            site,
+            runner,
             shared,
             metrics: Default::default(),
             runtime,
             jobs: Default::default(),
             admission: Default::default(),
-            turns: Semaphore::new(MOST_RUNNING),
+            turns: Semaphore::new(MAX_RUNNING),
         });
         for entry in registry.shared.journal.load()? {
             registry.recover_job(entry)?;
         }
-        Scratch::sweep(&registry.site.jobs_folder());
+        Scratch::sweep(&registry.runner.jobs_folder());
         Ok(registry)
     }
 
     fn recover_job(
         self: &Arc<Self>,
-        journal::Entry { id, request, status, commit, ended, folders, mut uploads }: journal::Entry,
+        journal::JournalEntry { id, request, status, commit, ended, folders, mut uploads }: journal::JournalEntry,
     ) -> Result<()> {
         let mut adopted =
             folders.into_iter().filter_map(|(purpose, path)| Some((purpose, Scratch::adopt(&path)?))).collect();
@@ -86,15 +86,15 @@ impl Registry {
             let handle = self.enter(id, &request, &spec, self.claims_of(&spec).unwrap_or_default());
             (*handle.adopted.lock(), *handle.uploads.lock()) = (adopted, uploads);
             tracing::info!(job = %id, "job resumes");
-            self.site.dispatcher.expect(id);
+            self.runner.dispatcher.expect(id);
             self.runtime.spawn(self.clone().run(spec, handle, RETURN_OF_WORKERS));
             return Ok(());
         };
         let handle = Arc::new(JobHandle::new(status));
         if let Some(commit) = commit.as_ref().filter(|_| !ended) {
             tracing::info!(job = %id, "job completes its commit");
-            let status = handle.conclusion(commit.resume(&self.site.store, &mut uploads).err());
-            uploads.iter().for_each(|upload| self.site.store.abort(upload));
+            let status = handle.conclusion(commit.resume(&self.runner.store, &mut uploads).err());
+            uploads.iter().for_each(|upload| self.runner.store.abort(upload));
             self.shared.journal.end_job(&status, &[])?;
             handle.status.send_replace(status);
         }
@@ -129,9 +129,9 @@ impl Registry {
                 ))),
             };
         }
-        if jobs.values().filter(|job| !job.is_finished()).count() >= MOST_UNFINISHED {
+        if jobs.values().filter(|job| !job.is_finished()).count() >= MAX_UNFINISHED {
             return Err(Status::resource_exhausted(format!(
-                "{MOST_UNFINISHED} jobs are waiting already; submit it later"
+                "{MAX_UNFINISHED} jobs are waiting already; submit it later"
             )));
         }
         let overlaps =
@@ -153,7 +153,7 @@ impl Registry {
     }
 
     fn claims_of(&self, spec: &JobSpec) -> Result<Vec<PathBuf>> {
-        spec.published_outputs().into_iter().map(|name| self.site.store.claim(name)).collect()
+        spec.published_outputs().into_iter().map(|name| self.runner.store.claim(name)).collect()
     }
 
     fn enter(&self, id: JobId, request: &v1::SubmitJobRequest, spec: &JobSpec, claims: Vec<PathBuf>) -> Arc<JobHandle> {
@@ -177,7 +177,7 @@ impl Registry {
         let (registry, running) = (self.clone(), handle.clone());
         let result = match turn {
             None => Err(Failure::cancelled()),
-            Some(_turn) => tokio::task::spawn_blocking(move || registry.site.run(&spec, &running))
+            Some(_turn) => tokio::task::spawn_blocking(move || registry.runner.run(&spec, &running))
                 .await
                 .unwrap_or_else(|error| Err(Failure::io(format!("the job crashed ({error}); please report this")))),
         };
@@ -187,7 +187,7 @@ impl Registry {
 
     fn conclude(&self, handle: &JobHandle, result: Result<Handover>, took: Duration) {
         let status = handle.conclusion(result.as_ref().err().cloned());
-        self.site.dispatcher.end(status.id);
+        self.runner.dispatcher.end(status.id);
         handle.adopted.lock().clear();
         match &status.failure {
             None => tracing::info!(job = %status.id, "job succeeded"),
@@ -197,7 +197,7 @@ impl Registry {
         let finished = |jobs: &BTreeMap<JobId, Entry>| {
             jobs.iter().rev().filter(|(_, job)| job.is_finished()).map(|(&id, _)| id).collect::<Vec<_>>()
         };
-        let forgotten: Vec<JobId> = finished(&self.jobs.lock()).into_iter().skip(MOST_FINISHED - 1).collect();
+        let forgotten: Vec<JobId> = finished(&self.jobs.lock()).into_iter().skip(MAX_FINISHED - 1).collect();
         if let Err(failure) = self.shared.journal.end_job(&status, &forgotten) {
             tracing::error!(job = %status.id, %failure, "the end of the job is not in the journal");
         }

@@ -2,12 +2,12 @@
 //!
 //! A worker runs one task at a time, so the shares are fixed in advance and nothing waits for memory.
 
-/// What one thread's block, field index and output buffers may take.
+/// What one thread's batch, field index and output buffers may take.
 const THREAD_BYTES: u64 = 4 << 20;
-const LARGEST_GROUP: u64 = 32 << 20;
-const LARGEST_FRAME: u64 = 128 << 10;
-const LARGEST_DISK_FRAME: u64 = 1 << 20;
-const SMALLEST_USEFUL_FRAME: u64 = 16 << 10;
+const MAX_GROUP: u64 = 32 << 20;
+const MAX_FRAME: u64 = 128 << 10;
+const MAX_DISK_FRAME: u64 = 1 << 20;
+const MIN_USEFUL_FRAME: u64 = 16 << 10;
 const ALWAYS_CACHED_INPUT: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -15,7 +15,7 @@ pub struct Budget {
     pub threads: usize,
     /// What is left for a table, or for the buffers of an exchange.
     pub bytes: u64,
-    /// The size of a block of Parquet, and of the rows that become a row group.
+    /// The size of a batch of Parquet, and of the rows that become a row group.
     pub group_bytes: usize,
     /// Shuffle files go straight to the disk. Each task decides this for itself.
     #[serde(skip)]
@@ -36,10 +36,10 @@ impl Budget {
 
     /// With `large_buffers`, sets memory aside for Parquet's row groups and S3's parts.
     pub fn for_work(self, large_buffers: bool) -> Self {
-        // A block, which may run over, the rows being collected, those being encoded, and the result.
+        // A batch, which may run over, the rows being collected, those being encoded, and the result.
         const GROUPS_PER_THREAD: u64 = 6;
         let shares = GROUPS_PER_THREAD * self.threads as u64;
-        let group_bytes = (self.bytes / 2 / shares).clamp(1, LARGEST_GROUP);
+        let group_bytes = (self.bytes / 2 / shares).clamp(1, MAX_GROUP);
         if large_buffers {
             Budget { group_bytes: group_bytes as usize, ..self.less(shares * group_bytes) }
         } else {
@@ -56,22 +56,22 @@ impl Budget {
         Budget { bytes: self.bytes.saturating_sub(bytes), ..self }
     }
 
-    /// The budget of each of `lanes` things that run side by side.
-    pub fn divide(self, lanes: usize) -> Self {
-        Budget { threads: (self.threads / lanes).max(1), bytes: self.bytes / lanes as u64, ..self }
+    /// The budget of each of `threads` things that run side by side.
+    pub fn divide(self, threads: usize) -> Self {
+        Budget { threads: (self.threads / threads).max(1), bytes: self.bytes / threads as u64, ..self }
     }
 
     /// The size at which a thread writes out its buffer for a partition.
     pub fn frame_bytes(self, partitions: usize) -> usize {
-        let cached = (self.bytes_for_frames() / partitions as u64).clamp(1, LARGEST_FRAME);
+        let cached = (self.bytes_for_frames() / partitions as u64).clamp(1, MAX_FRAME);
         // Reading a frame back from the disk is a request of its own, and each thread of a reducer holds a few.
-        let on_disk = (self.bytes / (self.threads * (2 * partitions).max(128)) as u64).min(LARGEST_DISK_FRAME);
+        let on_disk = (self.bytes / (self.threads * (2 * partitions).max(128)) as u64).min(MAX_DISK_FRAME);
         (if self.bypasses_cache { cached.max(on_disk) } else { cached }) as usize
     }
 
     /// The most partitions that can be written in frames of a useful size.
-    pub fn most_partitions(self) -> usize {
-        (self.bytes_for_frames() / SMALLEST_USEFUL_FRAME).max(2) as usize
+    pub fn max_partitions(self) -> usize {
+        (self.bytes_for_frames() / MIN_USEFUL_FRAME).max(2) as usize
     }
 
     fn bytes_for_frames(self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::short::{Literal, Padded, SHORT};
+use crate::padded_slice::{Literal, Padded, SHORT};
 
 /// Like `Vec<u8>`, but its spare room is initialised, so that reads can land in it and copies can overshoot.
 #[derive(Default)]

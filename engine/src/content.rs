@@ -11,7 +11,7 @@ use tenon_model::{Cannot, Failure, Result, quoted};
 
 pub struct ContentCache {
     folder: PathBuf,
-    most_bytes: u64,
+    max_bytes: u64,
 }
 
 /// A file on its way into the cache. It leaves no trace unless it is finished.
@@ -23,8 +23,8 @@ pub struct Incoming {
 
 impl ContentCache {
     /// `folder` is made when the first file arrives.
-    pub fn new(folder: PathBuf, most_bytes: u64) -> Self {
-        ContentCache { folder, most_bytes }
+    pub fn new(folder: PathBuf, max_bytes: u64) -> Self {
+        ContentCache { folder, max_bytes }
     }
 
     /// Where the content is, if it is here at all. Only a well-formed hash ever becomes part of a path.
@@ -60,7 +60,7 @@ impl ContentCache {
         for (used, bytes, entry) in files {
             let is_idle = used.elapsed().is_ok_and(|idle| idle >= grace)
                 && !in_use.contains(&*entry.file_name().to_string_lossy());
-            if total > self.most_bytes && is_idle && fs::remove_file(entry.path()).is_ok() {
+            if total > self.max_bytes && is_idle && fs::remove_file(entry.path()).is_ok() {
                 total -= bytes;
             }
         }

@@ -12,26 +12,27 @@ mod format;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod group;
+mod hash_table;
 mod inspect;
 mod join;
 mod key;
 mod memory;
 mod output;
+mod padded_slice;
 mod pipeline;
 mod record;
 mod run;
 mod sample;
 mod scratch;
-mod short;
 mod shuffle;
 mod store;
-mod table;
 
 pub use budget::Budget;
 pub use buffer::Buffer;
 pub use content::{ContentCache, Incoming};
 pub use format::parquet::{ColumnType, OutputField, empty_file};
 pub use format::{Locator, Value, check_scan};
+pub use hash_table::JoinHashTable;
 pub use inspect::{ColumnRef, Columns, Inspected, Inspection, TableFormat, parse_delimiter, parse_quoting};
 pub use join::{NearMiss, filter_excludes, filter_words, find_near_misses};
 pub use key::{RuleChain, instant, is_number, tolerance};
@@ -39,10 +40,9 @@ pub use output::{
     Delivery, Destination, ObjectDestination, Publication, StagedPiece, Stream, commit, compress, resume_commit,
     widen_pipe, write_rejects,
 };
-pub use pipeline::{Control, Crew};
-pub use run::{Context, Supplies};
-pub use sample::{Effort, Sample, sample};
+pub use pipeline::{Control, ThreadPool};
+pub use run::{Context, TaskInputs};
+pub use sample::{Sample, SampleSize, sample};
 pub use scratch::{Scratch, TempFolder, temp_failure};
-pub use shuffle::{Frames, Maker, Partitions, ShuffleFile, StoredFrames};
-pub use store::{CLUSTER_PREFIX, FarStore, PRIVATE_FOLDER, Reply, S3_PREFIX, Store};
-pub use table::Table;
+pub use shuffle::{FrameProducer, Frames, Partitions, ShuffleFile, StoredFrames};
+pub use store::{CLUSTER_PREFIX, PRIVATE_FOLDER, RemoteStore, Reply, S3_PREFIX, Store};

@@ -1,7 +1,7 @@
-//! Runs blocks through a step on several threads.
+//! Runs batches through a step on several threads.
 //!
-//! Blocks are numbered as they are claimed. Whatever must happen in that order goes through a [`Turnstile`].
-//! When blocks fail, the failure of the earliest one is reported, so an error does not depend on timing.
+//! Batches are numbered as they are claimed. Whatever must happen in that order goes through a [`Sequencer`].
+//! When batches fail, the failure of the earliest one is reported, so an error does not depend on timing.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tenon_model::{Failure, Result, Upload};
 
-use crate::record::Block;
+use crate::record::Batch;
 
 /// Lets another thread watch a task and stop it.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Control {
     }
 }
 
-/// Where blocks come from.
+/// Where batches come from.
 pub trait Source: Sync {
     fn reader(&self) -> Result<Box<dyn Reader + '_>>;
 }
@@ -75,21 +75,21 @@ pub trait Source: Sync {
 /// One thread's view of a source.
 pub trait Reader {
     /// Takes the next stretch of input, if there is one. Runs on one thread at a time, so it does little.
-    fn claim(&mut self, block: &mut Block) -> Result<bool>;
+    fn claim(&mut self, batch: &mut Batch) -> Result<bool>;
     /// Turns what was claimed into records.
-    fn fill(&mut self, block: &mut Block, ticket: &Ticket) -> Result<()>;
+    fn fill(&mut self, batch: &mut Batch, batch_number: &BatchNumber) -> Result<()>;
 }
 
-/// A block's place in line.
-pub struct Ticket<'a> {
-    pub number: u64,
-    /// More blocks will come under this number, so a turn is not over yet.
+/// A batch's place in line.
+pub struct BatchNumber<'a> {
+    pub value: u64,
+    /// More batches will come under this number, so a turn is not over yet.
     pub continues: bool,
     first_failed: &'a AtomicU64,
     control: &'a Control,
 }
 
-impl Ticket<'_> {
+impl BatchNumber<'_> {
     /// For a thread that has done some work and is about to do more. Fails if that is no longer wanted.
     pub fn check(&self) -> Result<()> {
         self.control.note_progress();
@@ -98,27 +98,27 @@ impl Ticket<'_> {
 
     /// The same, but it does not count as progress.
     pub fn check_while_waiting(&self) -> Result<()> {
-        let is_unwanted = self.first_failed.load(Ordering::Relaxed) < self.number || self.control.is_cancelled();
+        let is_unwanted = self.first_failed.load(Ordering::Relaxed) < self.value || self.control.is_cancelled();
         if is_unwanted { Err(Failure::cancelled()) } else { Ok(()) }
     }
 }
 
-/// Lets blocks through one at a time, in order. Every block must pass.
+/// Lets batches through one at a time, in order. Every batch must pass.
 #[derive(Default)]
-pub struct Turnstile {
+pub struct Sequencer {
     next: AtomicU64,
     sleepers: Mutex<()>,
     moved: Condvar,
 }
 
-impl Turnstile {
-    /// A turn lasts about as long as writing one block, and waking a thread can take longer than that.
+impl Sequencer {
+    /// A turn lasts about as long as writing one batch, and waking a thread can take longer than that.
     const SPIN: Duration = Duration::from_micros(400);
-    const LOOK_FOR_FAILURE: Duration = Duration::from_millis(5);
+    const FAILURE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-    /// Returns once it is this block's turn, at once if it already is.
-    pub fn wait(&self, ticket: &Ticket) -> Result<()> {
-        let arrived = || self.next.load(Ordering::Acquire) == ticket.number;
+    /// Returns once it is this batch's turn, at once if it already is.
+    pub fn wait(&self, batch_number: &BatchNumber) -> Result<()> {
+        let arrived = || self.next.load(Ordering::Acquire) == batch_number.value;
         if arrived() {
             return Ok(());
         }
@@ -131,63 +131,63 @@ impl Turnstile {
         }
         let mut guard = self.sleepers.lock();
         while !arrived() {
-            ticket.check_while_waiting()?;
-            self.moved.wait_for(&mut guard, Self::LOOK_FOR_FAILURE);
+            batch_number.check_while_waiting()?;
+            self.moved.wait_for(&mut guard, Self::FAILURE_POLL_INTERVAL);
         }
         Ok(())
     }
 
-    fn pass(&self, ticket: &Ticket) {
-        if ticket.continues {
+    fn pass(&self, batch_number: &BatchNumber) {
+        if batch_number.continues {
             return;
         }
         let _guard = self.sleepers.lock();
-        self.next.store(ticket.number + 1, Ordering::Release);
+        self.next.store(batch_number.value + 1, Ordering::Release);
         self.moved.notify_all();
     }
 
-    /// Runs `action` in this block's turn.
-    pub fn in_turn<T>(&self, ticket: &Ticket, action: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.wait(ticket)?;
+    /// Runs `action` in this batch's turn.
+    pub fn in_turn<T>(&self, batch_number: &BatchNumber, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.wait(batch_number)?;
         let value = action()?;
-        self.pass(ticket);
+        self.pass(batch_number);
         Ok(value)
     }
 }
 
 /// The threads that a piece of work may use.
 #[derive(Clone, Copy)]
-pub struct Crew<'a> {
+pub struct ThreadPool<'a> {
     pub threads: usize,
     pub control: &'a Control,
 }
 
-impl Crew<'_> {
-    /// Feeds every block of `source` to `step`, and returns each thread's state.
-    pub fn for_each_block<S: Send>(
+impl ThreadPool<'_> {
+    /// Feeds every batch of `source` to `step`, and returns each thread's state.
+    pub fn for_each_batch<S: Send>(
         self,
         source: &dyn Source,
         new_state: impl Fn() -> S + Sync,
-        step: impl Fn(&mut S, &Block, &Ticket) -> Result<()> + Sync,
+        step: impl Fn(&mut S, &Batch, &BatchNumber) -> Result<()> + Sync,
     ) -> Result<Vec<S>> {
         let next_number = Mutex::new(0);
-        self.run(|ticket| {
-            let (mut reader, mut block, mut state) = (source.reader()?, Block::default(), new_state());
+        self.run(|batch_number| {
+            let (mut reader, mut batch, mut state) = (source.reader()?, Batch::default(), new_state());
             loop {
-                block.reset();
-                if !ticket.continues {
+                batch.reset();
+                if !batch_number.continues {
                     let mut next_number = next_number.lock();
-                    ticket.number = *next_number;
+                    batch_number.value = *next_number;
                     *next_number += 1;
-                    ticket.check()?;
-                    if !reader.claim(&mut block)? {
+                    batch_number.check()?;
+                    if !reader.claim(&mut batch)? {
                         return Ok(state);
                     }
                 }
-                reader.fill(&mut block, ticket)?;
-                ticket.continues = block.continues;
-                ticket.check()?;
-                step(&mut state, &block, ticket)?;
+                reader.fill(&mut batch, batch_number)?;
+                batch_number.continues = batch.continues;
+                batch_number.check()?;
+                step(&mut state, &batch, batch_number)?;
             }
         })
     }
@@ -197,25 +197,25 @@ impl Crew<'_> {
         self,
         items: &[T],
         new_state: impl Fn() -> S + Sync,
-        step: impl Fn(&mut S, &T, &Ticket) -> Result<()> + Sync,
+        step: impl Fn(&mut S, &T, &BatchNumber) -> Result<()> + Sync,
     ) -> Result<Vec<S>> {
         let next_index = AtomicUsize::new(0);
-        Crew { threads: self.threads.min(items.len()), ..self }.run(|ticket| {
+        ThreadPool { threads: self.threads.min(items.len()), ..self }.run(|batch_number| {
             let mut state = new_state();
             loop {
                 let index = next_index.fetch_add(1, Ordering::Relaxed);
                 let Some(item) = items.get(index) else { return Ok(state) };
-                ticket.number = index as u64;
-                ticket.check()?;
-                step(&mut state, item, ticket)?;
+                batch_number.value = index as u64;
+                batch_number.check()?;
+                step(&mut state, item, batch_number)?;
             }
         })
     }
 
     /// Applies `transform` to every item, keeping their order.
     pub fn map<T: Sync, U: Send>(self, items: &[T], transform: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
-        let numbered = self.for_each(items, Vec::new, |results, item, ticket| {
-            results.push((ticket.number, transform(item)?));
+        let numbered = self.for_each(items, Vec::new, |results, item, batch_number| {
+            results.push((batch_number.value, transform(item)?));
             Ok(())
         })?;
         let mut numbered: Vec<(u64, U)> = numbered.into_iter().flatten().collect();
@@ -223,14 +223,15 @@ impl Crew<'_> {
         Ok(numbered.into_iter().map(|(_, result)| result).collect())
     }
 
-    fn run<S: Send>(self, body: impl Fn(&mut Ticket) -> Result<S> + Sync) -> Result<Vec<S>> {
+    fn run<S: Send>(self, body: impl Fn(&mut BatchNumber) -> Result<S> + Sync) -> Result<Vec<S>> {
         let first_failed = AtomicU64::new(u64::MAX);
         let one_thread = || {
             let _stop_others = StopOnPanic(&first_failed);
-            let mut ticket = Ticket { number: 0, continues: false, first_failed: &first_failed, control: self.control };
-            body(&mut ticket).map_err(|failure| {
-                first_failed.fetch_min(ticket.number, Ordering::Relaxed);
-                (ticket.number, failure)
+            let mut batch_number =
+                BatchNumber { value: 0, continues: false, first_failed: &first_failed, control: self.control };
+            body(&mut batch_number).map_err(|failure| {
+                first_failed.fetch_min(batch_number.value, Ordering::Relaxed);
+                (batch_number.value, failure)
             })
         };
         let mut results = std::thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! The one form in which rows are held and moved: a key and some opaque fields.
 //!
 //! In a table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker
-//! and four bytes. In a [`Block`] the fields stay wherever they were read, and spans point at them.
+//! and four bytes. In a [`Batch`] the fields stay wherever they were read, and spans point at them.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 
 use crate::buffer::Buffer;
 use crate::format::parquet::RowGroup;
-use crate::short::{Padded, SHORT};
+use crate::padded_slice::{Padded, SHORT};
 
 const LONG_MARKER: u8 = 0xFF;
 const NULL_MARKER: u8 = 0xFE;
@@ -162,7 +162,7 @@ pub fn locate_fields(bytes: &[u8], mut at: usize, spans: &mut [Span]) -> Option<
 
 /// The records that one thread works on at a time: few enough to stay in its cache from read to write.
 #[derive(Default)]
-pub struct Block {
+pub struct Batch {
     pub bytes: Buffer,
     /// `fields` spans for each record.
     pub spans: Vec<Span>,
@@ -174,7 +174,7 @@ pub struct Block {
     /// What reading found: rows read, rejected and blank.
     pub counts: Counts,
     pub rejects: Vec<Reject>,
-    /// The reader has more of what it claimed, which the next block will hold under the same ticket.
+    /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
     pub continues: bool,
     /// What the records' row numbers refer to, if they have any.
     pub row_group: Option<Arc<RowGroup>>,
@@ -187,7 +187,7 @@ pub struct Reject {
     pub row: Vec<u8>,
 }
 
-impl Block {
+impl Batch {
     pub fn reset(&mut self) {
         self.bytes.clear();
         self.spans.clear();

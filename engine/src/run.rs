@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    Bounds, Failure, FailureKind, InputFile, Join, Link, Marks, Outcome, Result, Role, Scan, Split, Step, Task,
+    Bounds, Failure, FailureKind, InputFile, Join, Link, MatchBitmap, Outcome, Result, Role, Scan, Split, Step, Task,
 };
 
 use crate::budget::Budget;
 use crate::format::Reading;
 use crate::group::{SortTask, scatter};
+use crate::hash_table::{Built, JoinHashTable, Limit};
 use crate::join::{Joiner, Pass, exchange, reduce};
 use crate::output::{OpenSinks, Stream, Writer};
-use crate::pipeline::{Control, Crew, Source, Turnstile};
+use crate::pipeline::{Control, Sequencer, Source, ThreadPool};
 use crate::scratch::TempFolder;
 use crate::shuffle::{Partitions, ShuffleFile};
 use crate::store::Store;
-use crate::table::{Built, Limit, Table};
 
 /// What a task runs on.
 pub struct Context<'a> {
@@ -28,20 +28,20 @@ pub struct Context<'a> {
 }
 
 /// What a task needs from its worker, beyond the files in the store.
-pub trait Supplies: Partitions {
+pub trait TaskInputs: Partitions {
     /// The files of a broadcast table, as this worker can read them.
     fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>>;
-    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<Table>>>;
+    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<JoinHashTable>>>;
     /// Takes charge of the shuffle file that the task has made.
     fn keep(&self, file: ShuffleFile);
 }
 
 impl<'a> Context<'a> {
     /// The bounds come with a failure too, which counts only if the task began at a true record boundary.
-    pub fn run(&self, task: &Task, supplies: &dyn Supplies) -> (Bounds, Result<Outcome>) {
+    pub fn run(&self, task: &Task, inputs: &dyn TaskInputs) -> (Bounds, Result<Outcome>) {
         let mut bounds = Bounds::default();
         let outcome = OpenSinks::new(task, self).and_then(|sinks| {
-            let outcome = self.carry_out(task, &sinks, supplies, &mut bounds)?;
+            let outcome = self.carry_out(task, &sinks, inputs, &mut bounds)?;
             Ok(Outcome { pieces: sinks.finish()?, ..outcome })
         });
         (bounds, outcome)
@@ -51,14 +51,14 @@ impl<'a> Context<'a> {
         &self,
         task: &Task,
         sinks: &OpenSinks,
-        supplies: &dyn Supplies,
+        inputs: &dyn TaskInputs,
         bounds: &mut Bounds,
     ) -> Result<Outcome> {
-        let (crew, mut outcome) = (self.crew(), Outcome::default());
+        let (pool, mut outcome) = (self.pool(), Outcome::default());
 
         let chain = |links| {
             let joins = <[Link]>::iter(links).map(|link| &link.join);
-            let mut links: Vec<(&Join, Arc<Table>)> = joins.zip(supplies.tables(links)?).collect();
+            let mut links: Vec<(&Join, Arc<JoinHashTable>)> = joins.zip(inputs.tables(links)?).collect();
             let (first, table) = links.remove(0);
             Ok::<_, Failure>((Joiner::new(first, sinks, true).followed_by(&links), table))
         };
@@ -66,18 +66,18 @@ impl<'a> Context<'a> {
         match &task.work.step {
             Step::Probe(links) => {
                 let (joiner, table) = chain(links)?;
-                let scan = &joiner.join.scans[joiner.join.table_side.other()];
-                outcome.marks = Reading { growth: joiner.growth(&table), ..self.reading_splits(scan, task) }
-                    .feed(bounds, |source| joiner.probe(&table, source, crew, Pass::First, &mut outcome.tally))?;
+                let scan = &joiner.join.scans[joiner.join.build_side.other()];
+                outcome.matches = Reading { growth: joiner.growth(&table), ..self.reading_splits(scan, task) }
+                    .feed(bounds, |source| joiner.probe(&table, source, pool, Pass::First, &mut outcome.metrics))?;
             }
-            Step::Settle(links, marks) => {
+            Step::Settle(links, matches) => {
                 let (joiner, table) = chain(links)?;
-                let mut all_marks = Marks::new(table.rows, joiner.join.count_hits);
-                all_marks.merge(Marks::clone(marks));
-                outcome.marks = joiner.settle(&table, all_marks, crew, &mut outcome.tally)?;
-                let scan = &joiner.join.scans[joiner.join.table_side];
+                let mut all_marks = MatchBitmap::new(table.rows, joiner.join.count_hits);
+                all_marks.merge(MatchBitmap::clone(matches));
+                outcome.matches = joiner.settle(&table, all_marks, pool, &mut outcome.metrics)?;
+                let scan = &joiner.join.scans[joiner.join.build_side];
                 if table.counts.rejected > 0 && sinks.index_of(Role::Rejects(Some(scan.table))).is_some() {
-                    self.write_rejects(scan, &supplies.broadcast_files(&links[0])?, sinks)?;
+                    self.write_rejects(scan, &inputs.broadcast_files(&links[0])?, sinks)?;
                 }
             }
             Step::Exchange(join, plan) => {
@@ -87,7 +87,7 @@ impl<'a> Context<'a> {
                 shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
             }
             Step::Reduce(join, pairings) => {
-                reduce(self, &Joiner::new(join, sinks, false), pairings, supplies, &mut outcome.tally)?;
+                reduce(self, &Joiner::new(join, sinks, false), pairings, inputs, &mut outcome.metrics)?;
             }
             Step::Scatter(plan) => {
                 let run = |source: &dyn Source| scatter(self, plan, source, sinks, task.attempt, &mut outcome);
@@ -95,23 +95,23 @@ impl<'a> Context<'a> {
                 shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
             }
             Step::Sort(plan, partitions) => {
-                let sort = SortTask { context: self, plan, input: supplies, inputs: task.producers.len(), sinks };
-                sort.run(partitions, &mut outcome.tally)?;
+                let sort = SortTask { context: self, plan, input: inputs, inputs: task.producers.len(), sinks };
+                sort.run(partitions, &mut outcome.metrics)?;
             }
         }
         if let Some(file) = shuffle_file {
             outcome.partition_bytes = file.partition_bytes();
-            outcome.tally.traffic.shuffle_bytes = outcome.partition_bytes.iter().sum();
-            supplies.keep(file);
+            outcome.metrics.io.shuffle_bytes = outcome.partition_bytes.iter().sum();
+            inputs.keep(file);
         }
         Ok(outcome)
     }
 
-    pub fn build_table(&self, join: &Join, files: &[Arc<InputFile>]) -> Result<Table> {
-        let side = join.table_side;
+    pub fn build_table(&self, join: &Join, files: &[Arc<InputFile>]) -> Result<JoinHashTable> {
+        let side = join.build_side;
         let splits: Vec<Split> = files.iter().map(Split::whole).collect();
         let source = self.reading(&join.scans[side], &splits).open();
-        match Table::build(join, &*source, self.crew(), Limit::Bytes(self.budget.bytes))? {
+        match JoinHashTable::build(join, &*source, self.pool(), Limit::Bytes(self.budget.bytes))? {
             Built::Table(table) => Ok(*table),
             Built::Refused { .. } => Err(Failure::new(
                 FailureKind::TableTooLarge,
@@ -124,13 +124,13 @@ impl<'a> Context<'a> {
 
     /// A table does not hold its skipped rows, which could be any number, so they are found again.
     fn write_rejects(&self, scan: &Scan, files: &[Arc<InputFile>], sinks: &OpenSinks) -> Result<()> {
-        let (splits, turns) = (files.iter().map(Split::whole).collect::<Vec<_>>(), Turnstile::default());
-        let written = self.crew().for_each_block(
+        let (splits, sequencer) = (files.iter().map(Split::whole).collect::<Vec<_>>(), Sequencer::default());
+        let written = self.pool().for_each_batch(
             &*self.reading(scan, &splits).open(),
-            || Writer::new(sinks, Some(&turns)),
-            |writer, block, ticket| {
-                writer.begin_block(scan.table, block);
-                writer.end_block(ticket)
+            || Writer::new(sinks, Some(&sequencer)),
+            |writer, batch, batch_number| {
+                writer.begin_batch(scan.table, batch);
+                writer.end_batch(batch_number)
             },
         );
         written.map(drop)
@@ -144,7 +144,7 @@ impl<'a> Context<'a> {
         Reading::new(scan, splits, self.store, self.control, self.budget.group_bytes)
     }
 
-    pub(crate) fn crew(&self) -> Crew<'a> {
-        Crew { threads: self.budget.threads, control: self.control }
+    pub(crate) fn pool(&self) -> ThreadPool<'a> {
+        ThreadPool { threads: self.budget.threads, control: self.control }
     }
 }

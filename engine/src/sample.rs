@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use tenon_model::{BadRows, Failure, InputFile, Scan, Split};
 
 use crate::format::Reading;
-use crate::pipeline::{Control, Crew};
+use crate::pipeline::{Control, ThreadPool};
 use crate::store::Store;
 
 /// How much to read of a table that is larger than that: so many evenly spaced stretches, of so many bytes.
 #[derive(Clone, Copy)]
-pub struct Effort {
+pub struct SampleSize {
     pub stretches: u64,
     pub bytes_each: u64,
 }
@@ -37,41 +37,41 @@ pub fn sample(
     store: &Store,
     scan: &Scan,
     files: &[Arc<InputFile>],
-    effort: Effort,
+    size: SampleSize,
     field: usize,
     visit: impl FnMut(&[u8]) + Send,
 ) -> Sample {
     /// Compressed input is given up at this many times the bytes that were asked for.
-    const MOST_EXPANSION: u64 = 4;
+    const MAX_EXPANSION: u64 = 4;
 
     let scan =
         Scan { bad_rows: if scan.bad_rows == BadRows::Pad { BadRows::Pad } else { BadRows::Skip }, ..scan.clone() };
     let total: u64 = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
-    let is_small = total <= effort.stretches * effort.bytes_each;
+    let is_small = total <= size.stretches * size.bytes_each;
     let stretches = if is_small {
-        vec![(files.iter().map(Split::whole).collect(), effort.stretches)]
+        vec![(files.iter().map(Split::whole).collect(), size.stretches)]
     } else {
-        spread(files, total, effort.stretches)
+        spread(files, total, size.stretches)
     };
     let control = Control::default();
     let state = Mutex::new((Sample::default(), visit));
     let mut read_all = is_small;
     for (splits, shares) in &stretches {
-        let (allowance, before, decoded) = (shares * effort.bytes_each, control.bytes_read(), Mutex::new(0));
+        let (allowance, before, decoded) = (shares * size.bytes_each, control.bytes_read(), Mutex::new(0));
         let source = Reading::new(&scan, splits, store, &control, allowance as usize).open();
-        let read = Crew { threads: 1, control: &control }.for_each_block(
+        let read = ThreadPool { threads: 1, control: &control }.for_each_batch(
             &*source,
             || (),
-            |(), block, _| {
+            |(), batch, _| {
                 let ((sample, visit), decoded) = (&mut *state.lock(), &mut *decoded.lock());
-                for (_, record) in block.records() {
+                for (_, record) in batch.records() {
                     sample.rows += 1;
                     sample.record_bytes += record.stored_len() as u64;
                     record.key().inspect(|_| visit(record.field(field)));
                 }
-                *decoded += (block.bytes.len() + block.spans.len()) as u64;
+                *decoded += (batch.bytes.len() + batch.spans.len()) as u64;
                 let enough = !is_small && control.bytes_read() - before >= allowance
-                    || *decoded > MOST_EXPANSION * allowance.max(256 << 10);
+                    || *decoded > MAX_EXPANSION * allowance.max(256 << 10);
                 if enough { Err(Failure::cancelled()) } else { Ok(()) }
             },
         );

@@ -12,7 +12,7 @@ pub const HIVE_NULL: &[u8] = b"\\N";
 pub struct Dialect {
     pub delimiter: String,
     pub quoting: Quoting,
-    /// Makes a following quote, delimiter, line end or escape plain text.
+    /// With `\`, `\,` is a literal comma. The same goes for a quote, a line end and the escape itself.
     pub escape: Option<u8>,
     /// Null is `\N` and the empty string is a value. Otherwise an empty field is null.
     pub hive_nulls: bool,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Direction, InputFile, Marks, Multiple, Role, Scan, Side, Sides, Sink, Split, Template};
+use crate::{Direction, InputFile, MatchBitmap, Multiple, Role, Scan, Side, Sides, Sink, Split, Template};
 
 /// What one task does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub enum Step {
     /// Streams the splits past broadcast tables. The rows of each link are records for the next.
     Probe(Arc<Vec<Link>>),
     /// Accounts for the rows of the first link's table, now that it is known which of them matched.
-    Settle(Arc<Vec<Link>>, Arc<Marks>),
+    Settle(Arc<Vec<Link>>, Arc<MatchBitmap>),
     /// Hash-partitions one side of a join into a shuffle file.
     Exchange(Arc<Join>, Arc<Exchange>),
     /// Joins partitions of the left side's shuffle files (input 0) and the right side's (input 1).
@@ -47,7 +47,7 @@ impl Step {
     pub fn reads(&self, inputs: usize) -> Vec<(usize, usize)> {
         match self {
             Step::Reduce(join, pairings) => {
-                let (table, stream) = (join.table_side as usize, join.table_side.other() as usize);
+                let (table, stream) = (join.build_side as usize, join.build_side.other() as usize);
                 pairings.iter().flat_map(|pairing| [(table, pairing.table), (stream, pairing.stream)]).collect()
             }
             Step::Sort(_, partitions) => {
@@ -68,13 +68,13 @@ pub struct Link {
 /// A hash join: one side's records are held in a table, and the other's stream past it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
-    /// Where in the tally it counts.
-    pub account: usize,
-    pub table_side: Side,
+    /// Where in the metrics it counts.
+    pub id: usize,
+    pub build_side: Side,
     /// Roughly what a streamed row takes in its file.
-    pub streamed_row_bytes: u64,
+    pub probe_row_bytes: u64,
     pub scans: Sides<Scan>,
-    pub repeats: Repeats,
+    pub duplicates: DuplicateKeys,
     /// What is written for each pair of matching records.
     pub pair: Option<Template>,
     /// What is written once for a record that has a partner.
@@ -87,7 +87,7 @@ pub struct Join {
 
 /// What a table does with a key that it meets again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Repeats {
+pub enum DuplicateKeys {
     Keep(Multiple),
     Refuse,
     /// Keep all, and give each streamed record the one that is nearest in time.
@@ -126,7 +126,7 @@ impl Routing {
     }
 }
 
-/// An exchange's part in keeping rows that cannot match out of the shuffle.
+/// Runtime Bloom filter. The build side's map tasks create it; the probe side's apply it before shuffling.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Filter {
     None,
@@ -159,8 +159,8 @@ pub const ORDER_FIELD: usize = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scatter {
-    /// Where in the tally the rows read are counted, unless an earlier pass has counted them.
-    pub account: Option<usize>,
+    /// Where in the metrics the rows read are counted, unless an earlier pass has counted them.
+    pub id: Option<usize>,
     pub scan: Scan,
     pub ranges: Ranges,
     /// Applied to what each thread reads, to shuffle less.

@@ -3,7 +3,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, Side, Sides, Strategy};
+use crate::{JoinDiagnostics, Side, Sides, Strategy};
 
 /// What became of a table's rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl AddAssign for Counts {
 
 /// Bytes moved, and how often memory ran short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct IoMetrics {
     pub broadcast_bytes: u64,
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
@@ -75,14 +75,14 @@ pub struct Traffic {
     pub sorted_runs: u64,
 }
 
-impl Traffic {
+impl IoMetrics {
     pub fn moved(&self) -> [(&'static str, u64); 3] {
         [("broadcast", self.broadcast_bytes), ("shuffled", self.shuffle_bytes), ("spilled", self.spill_bytes)]
     }
 }
 
-impl AddAssign for Traffic {
-    fn add_assign(&mut self, other: Traffic) {
+impl AddAssign for IoMetrics {
+    fn add_assign(&mut self, other: IoMetrics) {
         self.broadcast_bytes += other.broadcast_bytes;
         self.shuffle_bytes += other.shuffle_bytes;
         self.spill_bytes += other.spill_bytes;
@@ -94,44 +94,44 @@ impl AddAssign for Traffic {
 
 /// What a thread, a task or a job has counted so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct TaskMetrics {
     /// One for each link of a join, or each input of a group.
-    pub accounts: Vec<Account>,
+    pub operators: Vec<OperatorCounts>,
     pub rows_written: u64,
-    pub traffic: Traffic,
+    pub io: IoMetrics,
     /// What reducer programs have counted.
     pub counters: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Account {
+pub struct OperatorCounts {
     pub counts: Sides<Counts>,
-    pub evidence: Evidence,
+    pub diagnostics: JoinDiagnostics,
 }
 
-impl Tally {
+impl TaskMetrics {
     #[inline]
-    pub fn account(&mut self, index: usize) -> &mut Account {
-        if self.accounts.len() <= index {
-            self.accounts.resize_with(index + 1, Account::default);
+    pub fn operator(&mut self, index: usize) -> &mut OperatorCounts {
+        if self.operators.len() <= index {
+            self.operators.resize_with(index + 1, OperatorCounts::default);
         }
-        &mut self.accounts[index]
+        &mut self.operators[index]
     }
 
-    pub fn merge(&mut self, other: Tally) {
-        for (index, theirs) in other.accounts.into_iter().enumerate() {
-            let ours = self.account(index);
+    pub fn merge(&mut self, other: TaskMetrics) {
+        for (index, theirs) in other.operators.into_iter().enumerate() {
+            let ours = self.operator(index);
             Side::BOTH.into_iter().for_each(|side| ours.counts[side] += theirs.counts[side]);
-            ours.evidence.merge(theirs.evidence);
+            ours.diagnostics.merge(theirs.diagnostics);
         }
         self.rows_written += other.rows_written;
-        self.traffic += other.traffic;
+        self.io += other.io;
         other.counters.into_iter().for_each(|(name, amount)| self.count(name, amount));
     }
 
     pub fn count(&mut self, counter: String, amount: i64) {
-        const MOST_COUNTERS: usize = 1000;
-        if self.counters.len() < MOST_COUNTERS || self.counters.contains_key(&counter) {
+        const MAX_COUNTERS: usize = 1000;
+        if self.counters.len() < MAX_COUNTERS || self.counters.contains_key(&counter) {
             let total = self.counters.entry(counter).or_default();
             *total = total.saturating_add(amount);
         }
@@ -149,7 +149,7 @@ pub struct Report {
     pub counts: Sides<Counts>,
     pub tables: Vec<TableCounts>,
     #[serde(flatten)]
-    pub traffic: Traffic,
+    pub io: IoMetrics,
     pub task_retries: u64,
     /// The shuffled bytes that each reduce task was given.
     pub reduce_task_bytes: Vec<u64>,

@@ -12,7 +12,7 @@ use crate::{Compression, Side, Sides};
 pub struct JobSpec {
     /// For a join: the left table, the right one, then those of `--and`. For a group: its inputs.
     pub tables: Vec<TableSpec>,
-    pub action: Action,
+    pub operation: Operation,
     pub order_by: Option<String>,
     pub outputs: BTreeMap<Role, Output>,
     pub writing: WriteOptions,
@@ -28,7 +28,7 @@ impl JobSpec {
     }
 
     pub fn title(&self) -> String {
-        let verb = if matches!(self.action, Action::Join(_)) { "join" } else { "group" };
+        let verb = if matches!(self.operation, Operation::Join(_)) { "join" } else { "group" };
         self.inputs().fold(verb.to_owned(), |title, input| format!("{title} {input}"))
     }
 
@@ -41,28 +41,28 @@ impl JobSpec {
     }
 
     /// Link `n` joins table `n + 1` to what the tables before it have given.
-    pub fn links(&self) -> &[LinkSpec] {
-        if let Action::Join(join) = &self.action { &join.links } else { &[] }
+    pub fn joins(&self) -> &[JoinSpec] {
+        if let Operation::Join(join) = &self.operation { &join.links } else { &[] }
     }
 
-    /// Where in a tally a table's rows are counted.
-    pub fn account_of(&self, table: usize) -> (usize, Side) {
-        if table > 0 && !self.links().is_empty() { (table - 1, Side::Right) } else { (table, Side::Left) }
+    /// Where in a metrics a table's rows are counted.
+    pub fn operator_of(&self, table: usize) -> (usize, Side) {
+        if table > 0 && !self.joins().is_empty() { (table - 1, Side::Right) } else { (table, Side::Left) }
     }
 
     /// What messages, the report and `--select` call a table.
     pub fn label(&self, table: usize) -> String {
-        self.tables[table].label.clone().unwrap_or_else(|| match (&self.action, table) {
-            (Action::Join(_), 0 | 1) => Side::BOTH[table].to_string(),
-            (Action::Join(_), _) => format!("table{}", table + 1),
-            (Action::Group(_), _) if self.tables.len() == 1 => "input".to_owned(),
-            (Action::Group(_), _) => format!("input{}", table + 1),
+        self.tables[table].label.clone().unwrap_or_else(|| match (&self.operation, table) {
+            (Operation::Join(_), 0 | 1) => Side::BOTH[table].to_string(),
+            (Operation::Join(_), _) => format!("table{}", table + 1),
+            (Operation::Group(_), _) if self.tables.len() == 1 => "input".to_owned(),
+            (Operation::Group(_), _) => format!("input{}", table + 1),
         })
     }
 
     /// Whether the job may fail on its counts, after all its rows have been made.
     pub fn has_checks(&self) -> bool {
-        self.links().iter().any(|link| link.checks != Checks::default())
+        self.joins().iter().any(|link| link.checks != Checks::default())
             || self.tables.iter().any(|table| table.max_rejected.is_some())
     }
 }
@@ -80,27 +80,27 @@ pub struct TableSpec {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Action {
+pub enum Operation {
     Join(JoinOptions),
     Group(GroupOptions),
 }
 
-impl Default for Action {
+impl Default for Operation {
     fn default() -> Self {
-        Action::Join(JoinOptions::default())
+        Operation::Join(JoinOptions::default())
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JoinOptions {
-    pub links: Vec<LinkSpec>,
+    pub links: Vec<JoinSpec>,
     pub columns: ColumnOptions,
     pub keep_order: bool,
 }
 
 /// How one more table is joined.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct LinkSpec {
+pub struct JoinSpec {
     pub keys: KeyOptions,
     pub how: How,
     pub multiple: Multiple,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Failure, JobId, Marks, Peer, Role, Tally, Work};
+use crate::{AttemptId, Failure, JobId, MatchBitmap, Peer, Role, TaskMetrics, Work};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -71,10 +71,10 @@ pub struct Bounds {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    pub tally: Tally,
+    pub metrics: TaskMetrics,
     pub pieces: BTreeMap<Role, Piece>,
     /// The rows that matched, in each broadcast table.
-    pub marks: Vec<Marks>,
+    pub matches: Vec<MatchBitmap>,
     /// The bytes that an exchange sent to each partition.
     pub partition_bytes: Vec<u64>,
     /// A fingerprint of which rows went to which partition. Every attempt at a task must give the same.

@@ -17,7 +17,7 @@ pub use self::convert::{failure_of, status_of};
 pub use self::tls::Identity;
 pub use self::token::{Guard, Token, random_text};
 pub use self::transport::{
-    CHUNK_BYTES, Connection, Listener, MOST_MESSAGE_BYTES, Remote, Sender, Streamed, stream_from_thread,
+    CHUNK_BYTES, Connection, Listener, MAX_MESSAGE_BYTES, Remote, Sender, Streamed, stream_from_thread,
 };
 
 #[allow(clippy::large_enum_variant, clippy::doc_markdown)]

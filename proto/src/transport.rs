@@ -24,12 +24,12 @@ use crate::{Identity, Token};
 /// The size of the messages that carry a file.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// For the messages that may list a million files, or hold a bit for each row of a table.
-pub const MOST_MESSAGE_BYTES: usize = 1 << 30;
+pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 /// A peer that is frozen or cut off is given up after about the sum of these two.
 const PING_EVERY: Duration = Duration::from_secs(2);
-const PING_PATIENCE: Duration = Duration::from_secs(8);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(8);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STREAM_WINDOW: u32 = 4 << 20;
 /// Far wider than a stream's, or one unread stream would block the others on its connection.
 const CONNECTION_WINDOW: u32 = 1 << 30;
@@ -60,14 +60,14 @@ impl Remote {
             .filter(|_| url.starts_with("http://") || url.starts_with("https://"));
         let mut endpoint = endpoint
             .ok_or_else(|| Failure::usage(format!("{} is not a URL such as http://127.0.0.1:7070", quoted(&url))))?
-            .connect_timeout(CONNECT_PATIENCE)
+            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_EVERY)
-            .keep_alive_timeout(PING_PATIENCE)
+            .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
         if url.starts_with("https://") {
-            let tls = ClientTlsConfig::new().timeout(CONNECT_PATIENCE);
+            let tls = ClientTlsConfig::new().timeout(CONNECT_TIMEOUT);
             let tls = match trusted {
                 Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
                 None => tls.with_native_roots(),
@@ -120,7 +120,7 @@ impl Listener {
     pub fn bind(address: SocketAddr, identity: Option<&Identity>, plaintext: bool) -> Result<Listener> {
         let server = Server::builder()
             .http2_keepalive_interval(Some(PING_EVERY))
-            .http2_keepalive_timeout(Some(PING_PATIENCE))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
@@ -152,7 +152,7 @@ impl Listener {
             Some(acceptor) => {
                 let handshakes = self.incoming.map(move |socket| {
                     let handshake = socket.map(|socket| acceptor.accept(socket));
-                    async { tokio::time::timeout(CONNECT_PATIENCE, handshake.ok()?).await.ok()?.ok() }
+                    async { tokio::time::timeout(CONNECT_TIMEOUT, handshake.ok()?).await.ok()?.ok() }
                 });
                 // A client whose handshake fails is told why by TLS itself.
                 let streams = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(std::future::ready);

@@ -1,5 +1,5 @@
 use clap::Args;
-use tenon_model::{Action, Allowance, GroupOptions, JobSpec, Role, TableSpec};
+use tenon_model::{Allowance, GroupOptions, JobSpec, Operation, Role, TableSpec};
 
 use super::job::{JobArgs, Loosening, listed};
 use super::reading::ReadingArgs;
@@ -61,6 +61,6 @@ impl GroupArgs {
             aggregates: listed(&self.agg),
             reducer,
         };
-        self.job.spec(tables, Action::Group(options), None, vec![(Role::Rejects(None), self.reading.rejects(""))])
+        self.job.spec(tables, Operation::Group(options), None, vec![(Role::Rejects(None), self.reading.rejects(""))])
     }
 }

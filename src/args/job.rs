@@ -1,7 +1,7 @@
 //! The options that `join` and `group` share.
 
 use clap::Args;
-use tenon_model::{Action, Codec, Format, JobSpec, Mode, Output, Role, Strategy, TableSpec, Tuning, WriteOptions};
+use tenon_model::{Codec, Format, JobSpec, Mode, Operation, Output, Role, Strategy, TableSpec, Tuning, WriteOptions};
 
 use super::reading::FORMATS;
 use super::{ClientArgs, MachineArgs, one_of, size};
@@ -86,14 +86,14 @@ impl JobArgs {
     pub fn spec(
         &self,
         tables: Vec<TableSpec>,
-        action: Action,
+        operation: Operation,
         strategy: Option<Strategy>,
         side_files: Vec<(Role, Option<String>)>,
     ) -> JobSpec {
         let rows = (Role::Rows, Some(self.output.clone().unwrap_or_else(|| "-".to_owned())));
         JobSpec {
             tables,
-            action,
+            operation,
             order_by: listed(&self.order_by),
             outputs: side_files
                 .into_iter()

@@ -2,7 +2,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, Args, Command, CommandFactory, Parser};
 use tenon_model::{
-    Action, Allowance, AsOfOptions, Checks, ColumnOptions, Direction, How, JobSpec, JoinOptions, LinkSpec, Multiple,
+    Allowance, AsOfOptions, Checks, ColumnOptions, Direction, How, JobSpec, JoinOptions, JoinSpec, Multiple, Operation,
     Role, Side, Sides, Strategy, TableSpec,
 };
 
@@ -169,7 +169,7 @@ pub fn take_further_tables(arguments: &mut Vec<OsString>, join: &Command) -> Vec
 }
 
 impl LinkArgs {
-    fn spec(&self) -> LinkSpec {
+    fn spec(&self) -> JoinSpec {
         let as_of = self.asof.clone().map(|on| AsOfOptions {
             on,
             direction: self.direction.unwrap_or_default(),
@@ -180,7 +180,7 @@ impl LinkArgs {
             unique: self.validate.unwrap_or_default(),
             max_unmatched: self.max_unmatched,
         };
-        LinkSpec {
+        JoinSpec {
             keys: self.loosening.of(&self.on, self.nulls_equal),
             how: self.how,
             multiple: self.multiple,
@@ -223,7 +223,7 @@ impl JoinArgs {
         };
         self.job.spec(
             tables,
-            Action::Join(JoinOptions { links, columns, keep_order: self.keep_order }),
+            Operation::Join(JoinOptions { links, columns, keep_order: self.keep_order }),
             self.strategy,
             side_files,
         )

@@ -28,7 +28,11 @@ fn definitions(prefix: &str) -> Vec<Arg> {
         flag("no-header", "The first row is data").conflicts_with(format!("{prefix}header")),
         value("columns", "A,B,C", "Names for a table without a header").value_delimiter(','),
         value("quote", "CHAR|none", "The quote character [default: \"]"),
-        value("escape", "CHAR", "Makes a following quote, delimiter, line end or escape plain text"),
+        value(
+            "escape",
+            "CHAR",
+            "With '\\', \\, is a literal comma; the same goes for a quote, a line end and the escape itself",
+        ),
         value(
             "escape-sequences",
             "ACTION",

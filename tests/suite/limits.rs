@@ -90,10 +90,10 @@ fn null_keys_and_rows_that_cannot_match_stay_out_of_the_shuffle() {
     let folder = numbers(50_000);
     folder.write("few.csv", table("k,b", 500, |row| format!("{},x", 100 * row)));
     folder.write("nulls.csv", table("k,a", 5000, |row| format!(",{row}")));
-    for (sides, rows, most_bytes) in [("a.csv few.csv", 500, 100_000), ("nulls.csv nulls.csv --how full", 10_000, 0)] {
+    for (sides, rows, max_bytes) in [("a.csv few.csv", 500, 100_000), ("nulls.csv nulls.csv --how full", 10_000, 0)] {
         folder.run(&format!("tenon join {sides} --on k --strategy shuffle --report r.json")).ok();
         let report = folder.json("r.json");
-        assert!(report["rows_written"] == rows && report["shuffle_bytes"].as_u64().unwrap() <= most_bytes, "{report}");
+        assert!(report["rows_written"] == rows && report["shuffle_bytes"].as_u64().unwrap() <= max_bytes, "{report}");
     }
 }
 

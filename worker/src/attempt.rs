@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tenon_engine::{Context, Control, Frames, Partitions, ShuffleFile, Supplies, Table, fault_point};
+use tenon_engine::{Context, Control, Frames, JoinHashTable, Partitions, ShuffleFile, TaskInputs, fault_point};
 use tenon_model::{
     AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Split, Step,
     Task, Upload,
@@ -20,7 +20,7 @@ use crate::tables::TableKey;
 
 type Ending = (Bounds, Result<Outcome>, Option<ShuffleFile>);
 
-pub struct Running {
+pub struct RunningAttempt {
     pub id: AttemptId,
     pub job: JobId,
     worker: Arc<Worker>,
@@ -30,8 +30,8 @@ pub struct Running {
     thread: JoinHandle<Ending>,
 }
 
-impl Running {
-    pub fn start(worker: &Arc<Worker>, task: Task) -> Running {
+impl RunningAttempt {
+    pub fn start(worker: &Arc<Worker>, task: Task) -> RunningAttempt {
         let (id, job, control, cancelled) =
             (task.attempt, task.job, Arc::<Control>::default(), CancellationToken::new());
         let (begun, uploads) = mpsc::unbounded_channel();
@@ -39,7 +39,7 @@ impl Running {
         let shared = (worker.clone(), control.clone(), Waiter::new(cancelled.clone(), control.clone()));
         let thread = tokio::task::spawn_blocking(move || {
             let ((worker, control, waiter), task) = (&shared, &task);
-            Attempt {
+            TaskAttempt {
                 worker,
                 task,
                 control,
@@ -50,7 +50,7 @@ impl Running {
             }
             .run()
         });
-        Running { id, job, worker: worker.clone(), control, cancelled, uploads, thread }
+        RunningAttempt { id, job, worker: worker.clone(), control, cancelled, uploads, thread }
     }
 
     pub fn cancel(&self) {
@@ -81,7 +81,7 @@ impl Running {
     }
 }
 
-struct Attempt<'a> {
+struct TaskAttempt<'a> {
     worker: &'a Worker,
     task: &'a Task,
     control: &'a Control,
@@ -91,7 +91,7 @@ struct Attempt<'a> {
     shuffle_file: Mutex<Option<ShuffleFile>>,
 }
 
-impl Attempt<'_> {
+impl TaskAttempt<'_> {
     fn run(self) -> Ending {
         let Task { job, stage, index, attempt, ref work, .. } = *self.task;
         let _job = tracing::info_span!("job", id = %job).entered();
@@ -111,7 +111,7 @@ impl Attempt<'_> {
         let (bounds, mut result) = self.context().run(self.task, &self);
         fault_point::reach(if is_reduce { "reduce-ends" } else { "map-ends" });
         if let Ok(outcome) = &mut result {
-            outcome.tally.traffic.broadcast_bytes = self.broadcast_bytes.into_inner();
+            outcome.metrics.io.broadcast_bytes = self.broadcast_bytes.into_inner();
             if self.control.check().is_err() {
                 outcome
                     .pieces
@@ -137,7 +137,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn build(&self, link: &Link) -> Result<Arc<Table>> {
+    fn build(&self, link: &Link) -> Result<Arc<JoinHashTable>> {
         let (tables, files) = (&self.worker.tables, self.broadcast_files(link)?);
         tables.lock().make_room(self.worker.budget);
         let table = match self.context().build_table(&link.join, &files) {
@@ -152,7 +152,7 @@ impl Attempt<'_> {
     }
 }
 
-impl Supplies for Attempt<'_> {
+impl TaskInputs for TaskAttempt<'_> {
     fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>> {
         let Some(network) = &self.worker.network else { return Ok(link.files.clone()) };
         let (files, fetched_bytes) =
@@ -161,7 +161,7 @@ impl Supplies for Attempt<'_> {
         Ok(files)
     }
 
-    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<Table>>> {
+    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<JoinHashTable>>> {
         // Holding those that are cached keeps them from making room for the others.
         let cached: Vec<_> = links.iter().map(|link| self.worker.tables.lock().find(&TableKey::new(link))).collect();
         if self.task.work.large_buffers {
@@ -175,7 +175,7 @@ impl Supplies for Attempt<'_> {
     }
 }
 
-impl Partitions for Attempt<'_> {
+impl Partitions for TaskAttempt<'_> {
     fn open(&self, input: usize, partition: usize) -> Result<Box<dyn Frames + '_>> {
         Ok(self.puller.open(input, partition))
     }

@@ -17,7 +17,7 @@ use tonic::Status;
 
 /// The name in a certificate that a worker has made for itself. Peers trust that one certificate, not the name.
 pub const SELF_SIGNED_NAME: &str = "worker.tenon.invalid";
-const MOST_PEER_CONNECTIONS: usize = 128;
+const MAX_PEER_CONNECTIONS: usize = 128;
 
 /// Lets a task's thread wait for a call, until the task is cancelled.
 pub struct Waiter {
@@ -100,7 +100,7 @@ impl Network {
             Some(own) => Remote::new(&peer.url, Some(own), Some(SELF_SIGNED_NAME)),
             None => Remote::new(&peer.url, self.authority.as_deref().filter(|_| peer.url.starts_with("https")), None),
         };
-        if peers.len() >= MOST_PEER_CONNECTIONS {
+        if peers.len() >= MAX_PEER_CONNECTIONS {
             peers.extract_if(|_, _| true).next();
         }
         Ok(peers.entry(peer.clone()).or_insert(remote?.with_window(self.window).connection(&self.token)).clone())

@@ -18,11 +18,11 @@ use tenon_engine::{Budget, ShuffleFile, Store, Stream, TempFolder};
 use tenon_model::{AttemptId, Failure, FailureKind, JobId, Notice, Order, Peer, WorkerProfile};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use self::attempt::Running;
+use self::attempt::RunningAttempt;
 use self::fetch::Network;
 pub use self::link::{Membership, run};
 pub use self::relay::Relay;
-use self::tables::Tables;
+use self::tables::HashTableCache;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
@@ -44,7 +44,7 @@ pub struct Worker {
     stream: Option<Arc<Stream>>,
     /// `None` in a local run.
     network: Option<Network>,
-    tables: Mutex<Tables>,
+    tables: Mutex<HashTableCache>,
     shuffle_files: Mutex<HashMap<AttemptId, (JobId, Arc<ShuffleFile>)>>,
 }
 
@@ -81,7 +81,7 @@ impl Worker {
 
     /// Carries out orders until they end. No attempt is running when this returns.
     pub async fn obey(self: &Arc<Self>, mut orders: UnboundedReceiver<Order>, notify: impl Fn(Notice)) -> Parting {
-        let mut running: Option<Running> = None;
+        let mut running: Option<RunningAttempt> = None;
         let parting = loop {
             let order = match &mut running {
                 None => orders.recv().await,
@@ -99,12 +99,12 @@ impl Worker {
                 },
             };
             match order {
-                Some(Order::Run(task)) => running = Some(Running::start(self, task)),
+                Some(Order::Run(task)) => running = Some(RunningAttempt::start(self, task)),
                 Some(Order::Cancel(attempt)) => {
-                    running.iter().filter(|current| current.id == attempt).for_each(Running::cancel)
+                    running.iter().filter(|current| current.id == attempt).for_each(RunningAttempt::cancel)
                 }
                 Some(Order::EndJob(job)) => {
-                    running.iter().filter(|current| current.job == job).for_each(Running::cancel);
+                    running.iter().filter(|current| current.job == job).for_each(RunningAttempt::cancel);
                     self.drop_shuffle_files(job);
                 }
                 Some(Order::Leave) => break Parting::Released,

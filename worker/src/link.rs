@@ -9,7 +9,7 @@ use tenon_model::{Failure, Notice, Peer, Result};
 use tenon_proto::v1::AttachRequest;
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::shuffle_server::ShuffleServer;
-use tenon_proto::{Identity, Listener, MOST_MESSAGE_BYTES, Remote, Token, failure_of, pack, unpack};
+use tenon_proto::{Identity, Listener, MAX_MESSAGE_BYTES, Remote, Token, failure_of, pack, unpack};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -24,9 +24,9 @@ use crate::shuffle_service::ShuffleService;
 use crate::{Parting, Resources, Worker};
 
 const BROADCAST_CACHE_BYTES: u64 = 4 << 30;
-const LARGEST_WINDOW: u64 = 32 << 20;
+const MAX_WINDOW: u64 = 32 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// How a worker joins a cluster.
 pub struct Membership {
@@ -56,7 +56,7 @@ pub async fn run(resources: Resources, membership: Membership, drain: Cancellati
     let url = format!("{scheme}://{}", advertise.unwrap_or_else(|| listener.address.to_string()));
     tracing::info!(address = %listener.address, "listening");
 
-    let window = (resources.memory_limit / 64).clamp(1 << 20, LARGEST_WINDOW);
+    let window = (resources.memory_limit / 64).clamp(1 << 20, MAX_WINDOW);
     let broadcasts = ContentCache::new(resources.temp.path()?.join("broadcast"), BROADCAST_CACHE_BYTES);
     let network = Network {
         coordinator: coordinator.connection(&token),
@@ -122,7 +122,7 @@ impl Link {
                 Err(_) => {}
             }
             self.drain.run_until_cancelled(tokio::time::sleep(pause)).await;
-            pause = (2 * pause).min(LONGEST_PAUSE);
+            pause = (2 * pause).min(MAX_PAUSE);
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Link {
         let _ = notices.send(AttachRequest { version: self.build.to_owned(), body: pack(&self.worker.profile()) });
         let notify = |notice: Notice| drop(notices.send(AttachRequest { version: String::new(), body: pack(&notice) }));
         let mut client =
-            ClusterClient::new(self.coordinator.connection(&self.token)).max_decoding_message_size(MOST_MESSAGE_BYTES);
+            ClusterClient::new(self.coordinator.connection(&self.token)).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.attach(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
         tracing::info!(coordinator = self.coordinator.url, "attached");
         self.health.set_service_status("", ServingStatus::Serving).await;

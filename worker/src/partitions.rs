@@ -4,11 +4,11 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
-use tenon_engine::{Buffer, Frames, Maker, StoredFrames};
+use tenon_engine::{Buffer, FrameProducer, Frames, StoredFrames};
 use tenon_model::{AttemptId, Failure, Producer, Result, Task};
 use tenon_proto::v1::shuffle_client::ShuffleClient;
 use tenon_proto::v1::{FetchPartitionRequest, FetchPartitionResponse};
-use tenon_proto::{MOST_MESSAGE_BYTES, failure_of};
+use tenon_proto::{MAX_MESSAGE_BYTES, failure_of};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 
@@ -90,7 +90,7 @@ impl<'a> Puller<'a> {
     fn call(&self, network: &Network, portion: Portion) -> Result<Call> {
         let (producer, _in_runtime) = (self.producer(portion), self.waiter.runtime.enter());
         let mut client =
-            ShuffleClient::new(network.connection_to(&producer.peer)?).max_decoding_message_size(MOST_MESSAGE_BYTES);
+            ShuffleClient::new(network.connection_to(&producer.peer)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let request = FetchPartitionRequest {
             attempts: producer.attempts.iter().map(|attempt| attempt.0).collect(),
             partition: portion.partition as u32,
@@ -106,7 +106,7 @@ struct PartitionFrames<'p, 'a> {
 }
 
 impl Frames for PartitionFrames<'_, '_> {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<FrameProducer>> {
         loop {
             if let Some(maker) = self.current.as_mut().map(|frames| frames.next(out)).transpose()?.flatten() {
                 return Ok(Some(maker));
@@ -127,7 +127,7 @@ struct RemoteFrames<'a> {
 }
 
 impl Frames for RemoteFrames<'_> {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<FrameProducer>> {
         let producer = self.producer;
         let mut receive = || self.waiter.wait(self.frames.message(), |status| unreachable_producer(producer, status));
         match receive()? {

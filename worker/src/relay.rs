@@ -3,21 +3,21 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use tenon_engine::{FarStore, Reply};
+use tenon_engine::{RemoteStore, Reply};
 use tenon_model::{StoredFile, Upload};
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::{ReadRangeRequest, WritePieceRequest};
-use tenon_proto::{Connection, MOST_MESSAGE_BYTES, failure_of, pack};
+use tenon_proto::{Connection, MAX_MESSAGE_BYTES, failure_of, pack};
 
 pub struct Relay(ClusterClient<Connection>);
 
 impl Relay {
     pub fn new(coordinator: Connection) -> Self {
-        Relay(ClusterClient::new(coordinator).max_decoding_message_size(MOST_MESSAGE_BYTES))
+        Relay(ClusterClient::new(coordinator).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 }
 
-impl FarStore for Relay {
+impl RemoteStore for Relay {
     fn read(&self, file: &StoredFile, range: Range<u64>) -> Reply<Bytes> {
         let (mut client, request) =
             (self.0.clone(), ReadRangeRequest { file: pack(file), start: range.start, end: range.end });

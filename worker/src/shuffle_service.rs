@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use crate::Worker;
 
 /// Bounds the threads and open files that serving takes. A stream that waits for its reader takes neither.
-const MOST_READS: usize = 16;
+const MAX_READS: usize = 16;
 const FRAMES_IN_A_READ: usize = 4;
 
 pub struct ShuffleService {
@@ -24,7 +24,7 @@ pub struct ShuffleService {
 
 impl ShuffleService {
     pub fn new(worker: Arc<Worker>) -> Self {
-        ShuffleService { worker, reads: Arc::new(Semaphore::new(MOST_READS)) }
+        ShuffleService { worker, reads: Arc::new(Semaphore::new(MAX_READS)) }
     }
 }
 

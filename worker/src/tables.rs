@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use tenon_engine::{Budget, Table};
-use tenon_model::{InputFile, Link, Repeats, Scan};
+use tenon_engine::{Budget, JoinHashTable};
+use tenon_model::{DuplicateKeys, InputFile, Link, Scan};
 
-/// Tables that no task is using may take this part of the memory.
+/// HashTableCache that no task is using may take this part of the memory.
 const IDLE_SHARE: u64 = 8;
-const MOST_TABLES: usize = 8;
+const MAX_TABLES: usize = 8;
 
 /// All that a table's content depends on.
 #[derive(PartialEq)]
 pub struct TableKey {
     scan: Scan,
-    repeats: Repeats,
+    duplicates: DuplicateKeys,
     files: Vec<InputFile>,
 }
 
@@ -26,22 +26,22 @@ impl TableKey {
             }
             file
         });
-        TableKey { scan: join.scans[join.table_side].clone(), repeats: join.repeats, files: files.collect() }
+        TableKey { scan: join.scans[join.build_side].clone(), duplicates: join.duplicates, files: files.collect() }
     }
 }
 
 /// Longest unused first.
 #[derive(Default)]
-pub struct Tables(Vec<(TableKey, Arc<Table>)>);
+pub struct HashTableCache(Vec<(TableKey, Arc<JoinHashTable>)>);
 
-impl Tables {
-    pub fn find(&mut self, key: &TableKey) -> Option<Arc<Table>> {
+impl HashTableCache {
+    pub fn find(&mut self, key: &TableKey) -> Option<Arc<JoinHashTable>> {
         let index = self.0.iter().position(|(other, _)| other == key)?;
         self.0[index..].rotate_left(1);
         self.0.last().map(|(_, table)| table.clone())
     }
 
-    pub fn insert(&mut self, key: TableKey, table: Arc<Table>) {
+    pub fn insert(&mut self, key: TableKey, table: Arc<JoinHashTable>) {
         self.0.push((key, table));
     }
 
@@ -56,7 +56,7 @@ impl Tables {
         self.0.retain(|(_, table)| {
             is_held(table) || {
                 (bytes, count) = (bytes + table.bytes(), count + 1);
-                bytes <= budget.bytes / IDLE_SHARE && count < MOST_TABLES
+                bytes <= budget.bytes / IDLE_SHARE && count < MAX_TABLES
             }
         });
         self.0.reverse();
@@ -68,6 +68,6 @@ impl Tables {
     }
 }
 
-fn is_held(table: &Arc<Table>) -> bool {
+fn is_held(table: &Arc<JoinHashTable>) -> bool {
     Arc::strong_count(table) > 1
 }

@@ -11,12 +11,12 @@ use tenon_model::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use self::state::State;
+use self::state::DispatcherState;
 use crate::job::AttemptRecord;
 use crate::scheduler::{Policy, Scheduler, Winner};
 
 /// The tasks of one stage.
-pub struct Stage {
+pub struct StageTasks {
     pub tasks: Vec<Arc<Work>>,
     /// For each input, the earlier stage whose shuffle files the tasks read.
     pub reads: Vec<Option<usize>>,
@@ -46,7 +46,7 @@ enum Message {
     Notice(WorkerId, Notice),
     Lost(WorkerId),
     Expect(JobId),
-    Start(JobId, Stage, Vec<Winner>, blocking::Sender<Update>),
+    Start(JobId, StageTasks, Vec<Winner>, blocking::Sender<Update>),
     End(JobId, blocking::Sender<()>),
     ListWorkers(oneshot::Sender<Vec<WorkerStatus>>),
 }
@@ -80,7 +80,7 @@ impl Dispatcher {
     /// Runs until the last handle and the last worker link are dropped.
     pub fn spawn(policy: Policy, first_attempt: u64) -> Self {
         let (messages, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(State::new(Scheduler::new(policy, first_attempt), policy.task_timeout).run(inbox));
+        tokio::spawn(DispatcherState::new(Scheduler::new(policy, first_attempt), policy.task_timeout).run(inbox));
         Dispatcher { messages, next_worker: Arc::new(AtomicU64::new(1)), policy }
     }
 
@@ -106,7 +106,7 @@ impl Dispatcher {
     }
 
     /// `done` are the tasks that had won before a restart.
-    pub fn start(&self, job: JobId, stage: Stage, done: Vec<Winner>) -> blocking::Receiver<Update> {
+    pub fn start(&self, job: JobId, stage: StageTasks, done: Vec<Winner>) -> blocking::Receiver<Update> {
         let (updates, received) = blocking::channel();
         let _ = self.messages.send(Message::Start(job, stage, done, updates));
         received

@@ -1,6 +1,6 @@
 //! The dispatcher's own task: it turns messages into the scheduler's events, and its actions into orders and updates.
 
-use super::{Accepted, Message, Stage, Update, no_workers};
+use super::{Accepted, Message, StageTasks, Update, no_workers};
 use crate::job::AttemptRecord;
 use crate::scheduler::{Action, Cause, Event, Scheduler, StageShape, TaskId};
 use std::collections::{BTreeMap, HashMap};
@@ -16,10 +16,10 @@ use tokio::time::Instant;
 
 const TICK: Duration = Duration::from_millis(250);
 
-pub(super) struct State {
+pub(super) struct DispatcherState {
     scheduler: Scheduler,
     workers: BTreeMap<WorkerId, (WorkerProfile, mpsc::UnboundedSender<Order>)>,
-    jobs: HashMap<JobId, Job>,
+    jobs: HashMap<JobId, DispatchedJob>,
     running: HashMap<AttemptId, Running>,
     /// Results that the scheduler has not yet accepted or discarded.
     results: HashMap<AttemptId, (JobId, Result<Box<Outcome>>)>,
@@ -29,8 +29,8 @@ pub(super) struct State {
 }
 
 #[derive(Default)]
-struct Job {
-    stages: Vec<Stage>,
+struct DispatchedJob {
+    stages: Vec<StageTasks>,
     updates: Option<blocking::Sender<Update>>,
 }
 
@@ -42,9 +42,9 @@ struct Running {
     last_progress: Duration,
 }
 
-impl State {
-    pub(super) fn new(scheduler: Scheduler, task_timeout: Duration) -> State {
-        State {
+impl DispatcherState {
+    pub(super) fn new(scheduler: Scheduler, task_timeout: Duration) -> DispatcherState {
+        DispatcherState {
             scheduler,
             workers: BTreeMap::new(),
             jobs: HashMap::new(),
@@ -100,7 +100,7 @@ impl State {
                 }
             }
             Message::Notice(worker, notice) => self.hear(worker, notice),
-            Message::Expect(id) => drop(self.jobs.insert(id, Job::default())),
+            Message::Expect(id) => drop(self.jobs.insert(id, DispatchedJob::default())),
             Message::Start(id, stage, done, updates) => {
                 let shape = StageShape {
                     follows: stage

@@ -2,14 +2,14 @@
 
 use tenon_engine::Locator;
 use tenon_model::{
-    Account, Allowance, Counts, Failure, JobSpec, Place, Result, Side, Tally, counted, grouped, show_key,
+    Allowance, Counts, Failure, JobSpec, OperatorCounts, Place, Result, Side, TaskMetrics, counted, grouped, show_key,
 };
 
 use crate::planner::Tables;
 
-pub fn judge(spec: &JobSpec, tally: &mut Tally) -> Result<()> {
-    if let Some(counts) = tally
-        .accounts
+pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
+    if let Some(counts) = metrics
+        .operators
         .iter()
         .flat_map(|account| Side::BOTH.map(|side| account.counts[side]))
         .find(|counts| !counts.balance())
@@ -18,10 +18,10 @@ pub fn judge(spec: &JobSpec, tally: &mut Tally) -> Result<()> {
             "the rows do not add up ({counts:?}); this is a fault in Tenon, please report it"
         )));
     }
-    let is_join = !spec.links().is_empty();
+    let is_join = !spec.joins().is_empty();
     let mut counts_of = |table: usize| {
-        let (account, side) = spec.account_of(table);
-        tally.account(account).counts[side]
+        let (account, side) = spec.operator_of(table);
+        metrics.operator(account).counts[side]
     };
     for (table, allowance) in spec.tables.iter().map(|table| table.max_rejected).enumerate() {
         let covered = match table {
@@ -33,10 +33,10 @@ pub fn judge(spec: &JobSpec, tally: &mut Tally) -> Result<()> {
         covered.for_each(|table| all += counts_of(table));
         guard("--max-rejected", allowance, all.rejected, all.read, "rows were skipped")?;
     }
-    for (index, link) in spec.links().iter().enumerate() {
-        let Account { counts, evidence } = tally.account(index);
+    for (index, link) in spec.joins().iter().enumerate() {
+        let OperatorCounts { counts, diagnostics } = metrics.operator(index);
         for side in Side::BOTH.into_iter().filter(|&side| link.checks.require_match[side]) {
-            if let Some((position, key)) = &evidence.first_unmatched[side] {
+            if let Some((position, key)) = &diagnostics.first_unmatched[side] {
                 let key = key.as_deref().map_or("a null key".to_owned(), |key| format!("the key {}", show_key(key)));
                 let rows = counted(counts[side].without_partner(), &format!("such {side} row"));
                 let cause = format!(

@@ -31,11 +31,7 @@ impl Run<'_> {
         };
         let inputs = plan.scans.into_iter().map(|scan| {
             let (name, files) = (self.spec.label(scan.table), tables.inspected[scan.table].files.as_slice());
-            (
-                name,
-                Scatter { account: Some(scan.table), scan, ranges: ranges.clone(), combine: plan.combine.clone() },
-                files,
-            )
+            (name, Scatter { id: Some(scan.table), scan, ranges: ranges.clone(), combine: plan.combine.clone() }, files)
         });
         let inputs = inputs.collect();
         let leaves_records = plan.sorted_again && self.spec.mode != Mode::Explain;
@@ -49,9 +45,9 @@ impl Run<'_> {
     pub(super) fn sort_records(&mut self, files: &[Arc<InputFile>]) -> Result<()> {
         let (scan, sort) = sort_by_order();
         let ranges =
-            ranges(&self.site.store, &scan, files, self.partitions_to_sort(self.tables.estimate(&scan, files)));
+            ranges(&self.runner.store, &scan, files, self.partitions_to_sort(self.tables.estimate(&scan, files)));
         self.sort(
-            vec![("the result".to_owned(), Scatter { account: None, scan, ranges, combine: None }, files)],
+            vec![("the result".to_owned(), Scatter { id: None, scan, ranges, combine: None }, files)],
             sort,
             &self.sinks.clone(),
         )

@@ -11,7 +11,7 @@ use tenon_model::{Failure, FailureKind, JobId, JobState, JobStatus, Progress, Re
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-const MOST_ATTEMPTS_SHOWN: usize = 2000;
+const MAX_ATTEMPTS_SHOWN: usize = 2000;
 
 pub struct JobHandle {
     pub status: watch::Sender<JobStatus>,
@@ -94,7 +94,7 @@ impl JobHandle {
 
     pub(super) fn record(&self, attempt: AttemptRecord) {
         let mut attempts = self.attempts.lock();
-        if attempts.len() < MOST_ATTEMPTS_SHOWN {
+        if attempts.len() < MAX_ATTEMPTS_SHOWN {
             attempts.push(attempt);
         }
     }

@@ -1,40 +1,40 @@
 //! What a user should know about a join that went through: why keys missed, and which ones multiplied rows.
 
 use tenon_engine::find_near_misses;
-use tenon_model::{Account, HotKey, Result, Side, counted, show_key};
+use tenon_model::{HotKey, OperatorCounts, Result, Side, counted, show_key};
 
 use super::Run;
 use crate::planner::JoinPlanner;
 
 pub(super) fn add(run: &mut Run, planner: &JoinPlanner) -> Result<()> {
     let (mut hints, mut hottest) = (Vec::new(), Vec::new());
-    for (index, link) in run.spec.links().iter().enumerate() {
-        let Account { counts, evidence } = run.tally.account(index);
+    for (index, link) in run.spec.joins().iter().enumerate() {
+        let OperatorCounts { counts, diagnostics } = run.metrics.operator(index);
         let (unmatched, first_hint) = (counts.left.unmatched, hints.len());
         // The rows that an as-of join misses mostly have the right key and the wrong time.
         if unmatched > 0 && link.as_of.is_none() {
             let (right, files) = (planner.key_scan(index, Side::Right), &run.tables.inspected[index + 1].files);
-            for miss in find_near_misses(&run.site.store, &right, files, &evidence.misses)? {
+            for miss in find_near_misses(&run.runner.store, &right, files, &diagnostics.misses)? {
                 let rows = counted(two_figures(miss.share * unmatched as f64).min(unmatched), "unmatched left row");
                 let [left, right] = miss.example;
                 hints.push(format!("about {rows} would match with {} ({left} and {right})", miss.options));
             }
         }
-        if evidence.multiplied_rows > 0 {
+        if diagnostics.multiplied_rows > 0 {
             let example =
-                evidence.multiplied.example().map(|key| format!(" (such as {})", show_key(key))).unwrap_or_default();
-            let rows = counted(evidence.multiplied_rows, "left row");
+                diagnostics.multiplied.example().map(|key| format!(" (such as {})", show_key(key))).unwrap_or_default();
+            let rows = counted(diagnostics.multiplied_rows, "left row");
             hints.push(format!(
                 "{rows} matched more than once{example}; --multiple first keeps one partner, --validate m:1 refuses"
             ));
         }
-        if let Some(key) = evidence.null_lookalike.example().map(String::from_utf8_lossy) {
+        if let Some(key) = diagnostics.null_lookalike.example().map(String::from_utf8_lossy) {
             hints.push(format!("the key \"{key}\" matched as text; if it means null, add --null '{key}'"));
         }
         if run.spec.tables.len() > 2 {
             hints[first_hint..].iter_mut().for_each(|hint| *hint = format!("{}: {hint}", run.spec.label(index + 1)));
         }
-        hottest = evidence.hottest.iter().map(|(rows, key)| HotKey { key: show_key(key), rows: *rows }).collect();
+        hottest = diagnostics.hottest.iter().map(|(rows, key)| HotKey { key: show_key(key), rows: *rows }).collect();
     }
     run.handle.report(|report| (report.hints, report.hottest_keys) = (hints, hottest));
     Ok(())

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use tenon_model::{
-    Exchange, Failure, FailureKind, Filter, InputFile, Join, Link, Marks, Mode, Repeats, Result, Role, Routing, Side,
-    Sides, SinkFormat, Sinks, Step, Strategy, Tally, counted,
+    DuplicateKeys, Exchange, Failure, FailureKind, Filter, InputFile, Join, Link, MatchBitmap, Mode, Result, Role,
+    Routing, Side, Sides, SinkFormat, Sinks, Step, Strategy, TaskMetrics, counted,
 };
 
 use super::Run;
@@ -26,7 +26,7 @@ impl Run<'_> {
                 Err(Failure { kind: FailureKind::TableTooLarge, .. }) if self.spec.tuning.strategy.is_none() => {
                     let broadcast = (0..choices.len()).filter(|&link| choices[link].strategy == Strategy::Broadcast);
                     too_large.extend(broadcast.max_by_key(|&link| choices[link].table_bytes));
-                    self.tally = Tally { traffic: self.tally.traffic, ..Tally::default() };
+                    self.metrics = TaskMetrics { io: self.metrics.io, ..TaskMetrics::default() };
                     self.pieces.clear();
                 }
                 ended => return ended,
@@ -48,10 +48,10 @@ impl Run<'_> {
 
         let mut left = self.tables.inspected[0].files.clone();
         for pass in &plan.passes {
-            for (join, Choice { strategy, table_side, reason, .. }) in
+            for (join, Choice { strategy, build_side, reason, .. }) in
                 plan.joins[pass.clone()].iter().zip(&choices[pass.clone()])
             {
-                let side = self.name_of(join, *table_side);
+                let side = self.name_of(join, *build_side);
                 self.explain(match strategy {
                     Strategy::Broadcast => format!("broadcast {side}: {reason}"),
                     Strategy::Shuffle => format!("shuffle, with tables of {side}: {reason}"),
@@ -59,7 +59,7 @@ impl Run<'_> {
             }
             let first = &plan.joins[pass.start];
             let files = Sides { left, right: self.tables.inspected[pass.start + 1].files.clone() };
-            if self.spec.links()[pass.start].checks.unique[first.table_side.other()] {
+            if self.spec.joins()[pass.start].checks.unique[first.build_side.other()] {
                 self.check_unique(planner.uniqueness_check(first), &files)?;
             }
             let leaves_records = pass.end < plan.joins.len() || plan.sorted;
@@ -78,34 +78,34 @@ impl Run<'_> {
     }
 
     fn name_of(&self, join: &Join, side: Side) -> String {
-        let table = join.account + side as usize;
+        let table = join.id + side as usize;
         match side {
-            Side::Left if join.account > 0 => "the rows so far".to_owned(),
+            Side::Left if join.id > 0 => "the rows so far".to_owned(),
             _ if table < 2 && self.spec.tables[table].label.is_none() => format!("the {side} side"),
             _ => self.spec.label(table),
         }
     }
 
     fn broadcast(&mut self, joins: &[Join], files: &Sides<Files>, sinks: &Arc<Sinks>) -> Result<()> {
-        let stream_side = joins[0].table_side.other();
+        let probe_side = joins[0].build_side.other();
         let links = joins
             .iter()
-            .map(|join| Ok(Link { join: join.clone(), files: self.offer(join.scans[join.table_side].table)? }));
+            .map(|join| Ok(Link { join: join.clone(), files: self.offer(join.scans[join.build_side].table)? }));
         let links: Vec<Link> = links.collect::<Result<_>>()?;
-        let mut marks = vec![Marks::default(); links.len()];
-        let merge = |marks: &mut [Marks], more: Vec<Marks>| {
-            marks.iter_mut().zip(more).for_each(|(marks, more)| marks.merge(more))
+        let mut matches = vec![MatchBitmap::default(); links.len()];
+        let merge = |matches: &mut [MatchBitmap], more: Vec<MatchBitmap>| {
+            matches.iter_mut().zip(more).for_each(|(matches, more)| matches.merge(more))
         };
 
-        let tasks = self.over_splits(self.work(Step::Probe(Arc::new(links.clone())), sinks), &files[stream_side])?;
+        let tasks = self.over_splits(self.work(Step::Probe(Arc::new(links.clone())), sinks), &files[probe_side])?;
         let activity =
-            format!("stream {} past {}", self.name_of(&joins[0], stream_side), counted(links.len() as u64, "table"));
-        self.run_stage(&activity, tasks, Vec::new(), |outcome| merge(&mut marks, outcome.marks))?;
+            format!("stream {} past {}", self.name_of(&joins[0], probe_side), counted(links.len() as u64, "table"));
+        self.run_stage(&activity, tasks, Vec::new(), |outcome| merge(&mut matches, outcome.matches))?;
         for (index, join) in joins.iter().enumerate() {
-            let settle = Step::Settle(Arc::new(links[index..].to_vec()), Arc::new(std::mem::take(&mut marks[index])));
-            let activity = format!("account for {}", self.name_of(join, join.table_side));
+            let settle = Step::Settle(Arc::new(links[index..].to_vec()), Arc::new(std::mem::take(&mut matches[index])));
+            let activity = format!("account for {}", self.name_of(join, join.build_side));
             self.run_stage(&activity, vec![(self.work(settle, sinks), 0)], Vec::new(), |outcome| {
-                merge(&mut marks[index..], outcome.marks)
+                merge(&mut matches[index..], outcome.matches)
             })?;
         }
         Ok(())
@@ -114,13 +114,13 @@ impl Run<'_> {
     /// Makes a table's files available to the workers, under the hashes of their content.
     fn offer(&self, table: usize) -> Result<Files> {
         let files = &self.tables.inspected[table].files;
-        let Some(shared) = self.site.shared().filter(|_| self.spec.mode != Mode::Explain) else {
+        let Some(shared) = self.runner.shared().filter(|_| self.spec.mode != Mode::Explain) else {
             return Ok(files.clone());
         };
         let offered = files.iter().map(|file| {
             self.handle.control.check()?;
             let mut file = InputFile::clone(file);
-            let digest = file.stored.digest.clone().map_or_else(|| self.site.store.digest(&file.stored), Ok)?;
+            let digest = file.stored.digest.clone().map_or_else(|| self.runner.store.digest(&file.stored), Ok)?;
             file.stored.digest = Some(digest.clone());
             shared.broadcasts.lock().insert((digest, self.handle.id()), file.stored.clone());
             Ok(Arc::new(file))
@@ -135,19 +135,18 @@ impl Run<'_> {
         files: &Sides<Files>,
         sinks: &Arc<Sinks>,
     ) -> Result<()> {
-        let (table_side, stream_side) = (join.table_side, join.table_side.other());
+        let (build_side, probe_side) = (join.build_side, join.build_side.other());
         let sizes = Sides::from_fn(|side| self.tables.estimate(&join.scans[side], &files[side]));
         let partitions = self
             .spec
             .tuning
             .partitions
-            .unwrap_or_else(|| partition_count(sizes[table_side], sizes[stream_side], self.capacity));
-        let keys_only =
-            if join.account == 0 { planner.key_scan(0, stream_side) } else { join.scans[stream_side].clone() };
-        let streamed_keys = KeyCounts::sample(&self.site.store, &keys_only, &files[stream_side]);
-        let routing = match join.repeats {
+            .unwrap_or_else(|| partition_count(sizes[build_side], sizes[probe_side], self.capacity));
+        let keys_only = if join.id == 0 { planner.key_scan(0, probe_side) } else { join.scans[probe_side].clone() };
+        let streamed_keys = KeyCounts::sample(&self.runner.store, &keys_only, &files[probe_side]);
+        let routing = match join.duplicates {
             // Copies of an as-of key's rows could not be accounted for, since each finds partners of its own.
-            Repeats::Nearest(_) => Routing::hashed(partitions),
+            DuplicateKeys::Nearest(_) => Routing::hashed(partitions),
             _ => streamed_keys.routing(partitions),
         };
         if !routing.hot_keys.is_empty() {
@@ -157,7 +156,7 @@ impl Run<'_> {
                 counted(routing.hot_partitions as u64, "more partition")
             ));
         }
-        let filter_words = filter_size(sizes[table_side], sizes[stream_side], self.capacity);
+        let filter_words = filter_size(sizes[build_side], sizes[probe_side], self.capacity);
         if let Some(words) = filter_words {
             self.explain(format!(
                 "keep rows that cannot match out of the shuffle with a Bloom filter of {}",
@@ -167,7 +166,7 @@ impl Run<'_> {
 
         let table_routing = Routing { hot_partitions: routing.hot_partitions.min(1), ..routing.clone() };
         let building = Exchange {
-            side: table_side,
+            side: build_side,
             routing: table_routing,
             filter: filter_words.map_or(Filter::None, Filter::Build),
         };
@@ -181,14 +180,14 @@ impl Run<'_> {
             }
         };
         let stream =
-            self.exchange(&join, Exchange { side: stream_side, routing: routing.clone(), filter }, files, sinks)?;
+            self.exchange(&join, Exchange { side: probe_side, routing: routing.clone(), filter }, files, sinks)?;
         self.reduce("join the partitions", &join, routing, [table, stream], sinks)
     }
 
     /// Fails if a key repeats in a side that the join itself will only stream.
     fn check_unique(&mut self, check: Join, files: &Sides<Files>) -> Result<()> {
         let (side, check, sinks, counted_so_far) =
-            (check.table_side, Arc::new(check), Arc::default(), self.tally.accounts.clone());
+            (check.build_side, Arc::new(check), Arc::default(), self.metrics.operators.clone());
         let size = self.tables.estimate(&check.scans[side], &files[side]);
         let partitions =
             self.spec.tuning.partitions.unwrap_or_else(|| partition_count(size, Estimate::default(), self.capacity));
@@ -197,7 +196,7 @@ impl Run<'_> {
             self.exchange(&check, Exchange { side, routing: routing.clone(), filter: Filter::None }, files, &sinks)?;
         let activity = format!("look for repeated keys in {}", self.name_of(&check, side));
         self.reduce(&activity, &check, routing, [keys, Shuffled::default()], &sinks)?;
-        self.tally.accounts = counted_so_far;
+        self.metrics.operators = counted_so_far;
         Ok(())
     }
 
@@ -233,7 +232,7 @@ impl Run<'_> {
         let tasks = pack(pairings, self.task_bytes(sizes.iter().sum())).into_iter();
         let tasks =
             tasks.map(|(pairings, bytes)| (self.work(Step::Reduce(join.clone(), pairings), sinks), bytes)).collect();
-        let reads = Side::BOTH.map(|side| if side == join.table_side { table.stage } else { stream.stage });
+        let reads = Side::BOTH.map(|side| if side == join.build_side { table.stage } else { stream.stage });
         let earlier = self.pieces.get(&Role::Rows).map_or(0, Vec::len);
         self.run_reducing_stage(activity, tasks, reads.into(), sizes)?;
         // A shuffle promises no order, and the first piece of a file is the one that is not copied.

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tenon_engine::{Budget, ContentCache, Delivery, S3_PREFIX, Store, Stream, TempFolder};
 use tenon_model::{
-    Action, CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Piece, Progress, Result, Role, Sinks,
-    StoredFile, Tally,
+    CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Operation, Piece, Progress, Result, Role, Sinks,
+    StoredFile, TaskMetrics,
 };
 
 pub use self::handle::{AttemptRecord, Handover, JobHandle};
@@ -30,20 +30,20 @@ use crate::journal::Journal;
 use crate::planner::{self, Capacity, GroupPlanner, JoinPlanner, Shapes, Tables};
 
 /// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often a job starts over because a repeated map task gave other partitions.
 const MAX_RESTARTS: u32 = 2;
 
 /// Where jobs run: this process alone, or a cluster.
-pub struct Site {
+pub struct JobRunner {
     pub store: Store,
     pub dispatcher: Dispatcher,
     pub temp: Arc<TempFolder>,
-    pub kind: SiteKind,
+    pub kind: Deployment,
 }
 
-pub enum SiteKind {
+pub enum Deployment {
     /// Copies are in the temp folder. The job writes to the `streams` itself.
     Local {
         streams: BTreeMap<Role, Arc<Stream>>,
@@ -61,7 +61,7 @@ pub struct Shared {
 
 /// A job under way.
 struct Run<'a> {
-    site: &'a Site,
+    runner: &'a JobRunner,
     spec: &'a JobSpec,
     handle: &'a JobHandle,
     tables: &'a Tables<'a>,
@@ -70,11 +70,11 @@ struct Run<'a> {
     /// Those of the job's outputs.
     sinks: Arc<Sinks>,
     large_buffers: bool,
-    tally: Tally,
+    metrics: TaskMetrics,
     pieces: BTreeMap<Role, Vec<Piece>>,
 }
 
-impl Site {
+impl JobRunner {
     /// Runs a job to its end, and keeps the report in its status up to date. Blocks.
     pub fn run(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
         let _span = tracing::info_span!("job", id = %handle.id()).entered();
@@ -98,7 +98,7 @@ impl Site {
         let result = self.run_until_settled(spec, &files, &mut placement, handle);
         let stopped = self.dispatcher.end(handle.id());
         if result.is_err() {
-            let _ = stopped.recv_timeout(STOP_PATIENCE);
+            let _ = stopped.recv_timeout(STOP_TIMEOUT);
         }
         if let Some(shared) = self.shared() {
             shared.broadcasts.lock().retain(|(_, job), _| *job != handle.id());
@@ -167,16 +167,16 @@ impl Site {
                 large_buffers,
             ))
         };
-        let planner = match &spec.action {
-            Action::Join(options) => Planner::Join(JoinPlanner::new(tables, options)?),
-            Action::Group(options) => Planner::Group(GroupPlanner::new(tables, options)?),
+        let planner = match &spec.operation {
+            Operation::Join(options) => Planner::Join(JoinPlanner::new(tables, options)?),
+            Operation::Group(options) => Planner::Group(GroupPlanner::new(tables, options)?),
         };
         let (capacity, sinks, large_buffers) = match &planner {
             Planner::Join(planner) => start(&planner.shapes)?,
             Planner::Group(planner) => start(&planner.shapes)?,
         };
         let mut run = Run {
-            site: self,
+            runner: self,
             spec,
             handle,
             tables,
@@ -184,7 +184,7 @@ impl Site {
             capacity,
             sinks,
             large_buffers,
-            tally: Default::default(),
+            metrics: Default::default(),
             pieces: Default::default(),
         };
         match &planner {
@@ -192,13 +192,13 @@ impl Site {
             Planner::Group(planner) => run.group(planner)?,
         }
         if spec.mode != Mode::Explain {
-            checks::judge(spec, &mut run.tally)?;
+            checks::judge(spec, &mut run.metrics)?;
         }
         run.deliveries()
     }
 
     fn shared(&self) -> Option<&Arc<Shared>> {
-        if let SiteKind::Cluster(shared) = &self.kind { Some(shared) } else { None }
+        if let Deployment::Cluster(shared) = &self.kind { Some(shared) } else { None }
     }
 
     /// What `find` gave when the job first ran, so that a resumed job plans as it did then.
@@ -238,7 +238,7 @@ impl Site {
         let since = Instant::now();
         loop {
             let workers = self.dispatcher.workers().blocking_recv().map_err(|_| Dispatcher::crash())?;
-            if matches!(&spec.action, Action::Group(group) if group.reducer.is_some())
+            if matches!(&spec.operation, Operation::Group(group) if group.reducer.is_some())
                 && workers.iter().any(|worker| !worker.profile.runs_programs)
             {
                 return Err(Failure::usage(

@@ -16,7 +16,7 @@ use tenon_model::{
     Cannot, Compression, Failure, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload,
 };
 
-use super::{Handover, JobHandle, Run, Shared, Site, SiteKind};
+use super::{Deployment, Handover, JobHandle, JobRunner, Run, Shared};
 
 const HOLDING: &str = "holding";
 
@@ -59,14 +59,14 @@ impl Commit {
     }
 }
 
-impl Site {
+impl JobRunner {
     /// Where a cluster's jobs have their holding folders. They outlive the coordinator, for its successor.
     pub(crate) fn jobs_folder(&self) -> PathBuf {
         self.store.path(PRIVATE_FOLDER).join("jobs")
     }
 
     fn stream(&self, role: Role) -> Option<&Arc<Stream>> {
-        if let SiteKind::Local { streams } = &self.kind { streams.get(&role) } else { None }
+        if let Deployment::Local { streams } = &self.kind { streams.get(&role) } else { None }
     }
 
     fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Scratch) -> Result<()> {
@@ -80,23 +80,28 @@ impl Site {
 }
 
 impl Placement {
-    pub fn prepare(site: &Site, spec: &JobSpec, files: &[Vec<StoredFile>], handle: &JobHandle) -> Result<Placement> {
+    pub fn prepare(
+        runner: &JobRunner,
+        spec: &JobSpec,
+        files: &[Vec<StoredFile>],
+        handle: &JobHandle,
+    ) -> Result<Placement> {
         let mut placement = Placement::default();
         let (mut roles, mut paths) = (Vec::new(), Vec::new());
         for (&role, output) in spec.outputs.iter().filter(|_| spec.mode == Mode::Run) {
             if let Output::Path(name) = output {
                 roles.push(role);
-                paths.push((name.as_str(), site.store.claim(name)?));
+                paths.push((name.as_str(), runner.store.claim(name)?));
             }
         }
         Destination::check_distinct(&paths)?;
-        let inputs: Vec<PathBuf> = files.iter().flatten().map(|file| site.store.path(&file.path)).collect();
+        let inputs: Vec<PathBuf> = files.iter().flatten().map(|file| runner.store.path(&file.path)).collect();
         for (role, (name, path)) in roles.into_iter().zip(paths) {
             if name.starts_with(S3_PREFIX) {
                 let inputs: Vec<&StoredFile> = files.iter().flatten().collect();
                 placement
                     .objects
-                    .insert(role, ObjectDestination::prepare(&site.store, name, spec.writing.overwrite, &inputs)?);
+                    .insert(role, ObjectDestination::prepare(&runner.store, name, spec.writing.overwrite, &inputs)?);
                 continue;
             }
             let purpose = format!("{role:?}");
@@ -107,7 +112,7 @@ impl Placement {
                 &inputs,
                 handle.adopted.lock().remove(&purpose),
             )?;
-            site.note_folder(handle, &purpose, destination.staging())?;
+            runner.note_folder(handle, &purpose, destination.staging())?;
             placement.destinations.insert(role, destination);
         }
         Ok(placement)
@@ -116,7 +121,7 @@ impl Placement {
     /// Where tasks write. Each table has its own rejects here, even if they will share a file.
     pub fn targets(
         &mut self,
-        site: &Site,
+        runner: &JobRunner,
         spec: &JobSpec,
         handle: &JobHandle,
         may_stream: bool,
@@ -136,20 +141,20 @@ impl Placement {
                 None if role == Role::Rows
                     && !self.objects.contains_key(&role)
                     && may_stream
-                    && site.stream(role).is_some() =>
+                    && runner.stream(role).is_some() =>
                 {
                     targets.insert(role, Target::Stream);
                     continue;
                 }
-                None => self.holding_folder(site, handle)?.to_owned(),
+                None => self.holding_folder(runner, handle)?.to_owned(),
             };
-            let is_usually_one_piece = site.shared().is_none() && spec.tuning.split_size.is_none();
+            let is_usually_one_piece = runner.shared().is_none() && spec.tuning.split_size.is_none();
             let is_final = role == Role::Rows
                 && self
                     .destinations
                     .get(&role)
                     .is_some_and(|destination| destination.is_folder() || is_usually_one_piece);
-            let target = Target::Pieces { folder: site.store.planned(&folder)?, is_final };
+            let target = Target::Pieces { folder: runner.store.planned(&folder)?, is_final };
             self.folders.insert(role, folder);
             match role {
                 Role::Rejects(_) => targets
@@ -160,45 +165,50 @@ impl Placement {
         Ok(targets)
     }
 
-    pub fn holding_folder(&mut self, site: &Site, handle: &JobHandle) -> Result<&Path> {
+    pub fn holding_folder(&mut self, runner: &JobRunner, handle: &JobHandle) -> Result<&Path> {
         if self.held.is_none() {
-            let parent = if site.shared().is_some() { site.jobs_folder() } else { site.temp.path()?.to_owned() };
+            let parent = if runner.shared().is_some() { runner.jobs_folder() } else { runner.temp.path()?.to_owned() };
             let make = || {
                 std::fs::create_dir_all(&parent)
                     .and_then(|()| Scratch::create_in(&parent))
                     .map_err(|error| temp_failure(&parent, &error))
             };
             let held = handle.adopted.lock().remove(HOLDING).map_or_else(make, Ok)?;
-            site.note_folder(handle, HOLDING, &held)?;
+            runner.note_folder(handle, HOLDING, &held)?;
             self.held = Some(held);
         }
         Ok(self.held.as_ref().expect("it was just made").path())
     }
 
     /// Publishes the outputs that have a place here, side files first, and hands over the rest.
-    pub fn publish(self, site: &Site, handle: &JobHandle, deliveries: BTreeMap<Role, Delivery>) -> Result<Handover> {
+    pub fn publish(
+        self,
+        runner: &JobRunner,
+        handle: &JobHandle,
+        deliveries: BTreeMap<Role, Delivery>,
+    ) -> Result<Handover> {
         let mut commit = Commit { steps: Vec::new(), kept: Vec::new() };
         for (role, delivery) in deliveries {
             match (self.destinations.get(&role), self.objects.get(&role)) {
                 (Some(file), _) => commit.steps.push(file.assemble(&delivery)?),
-                (_, Some(object)) => commit.steps.push(object.assemble(&site.store, &delivery, &handle.control)?),
+                (_, Some(object)) => commit.steps.push(object.assemble(&runner.store, &delivery, &handle.control)?),
                 _ => commit.kept.push((role, delivery)),
             }
         }
         // A stream cannot be taken back, but its failure can still keep the files from being published.
         for (role, delivery) in &commit.kept {
-            if let Some(stream) = site.stream(*role) {
+            if let Some(stream) = runner.stream(*role) {
                 handle.show("", 1.0);
                 deliver_unless_cancelled(stream.clone(), delivery.clone(), handle)?;
             }
         }
         handle.is_publishing.store(true, SeqCst);
         handle.control.check()?;
-        if let Some(shared) = site.shared() {
+        if let Some(shared) = runner.shared() {
             shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
         }
         fault_point::reach("commit-begins");
-        tenon_engine::commit(&commit.steps, &site.store)?;
+        tenon_engine::commit(&commit.steps, &runner.store)?;
         commit.forget_completed(&mut handle.uploads.lock());
         fault_point::reach("commit-ends");
         Ok(Handover {
@@ -242,7 +252,7 @@ impl Run<'_> {
                     (self.tables.inspected[table].files.as_slice(), pieces_of(Role::Rejects(Some(table))))
                 });
                 let mut out = BufWriter::new(File::create(&path).cannot("write", name)?);
-                write_rejects(&self.site.store, tables, Compression::of_file(name), &mut out)?;
+                write_rejects(&self.runner.store, tables, Compression::of_file(name), &mut out)?;
                 let bytes = out.flush().and_then(|()| path.metadata()).cannot("write", name)?.len();
                 Delivery {
                     pieces: vec![StagedPiece { path, bytes, upload: None }],
@@ -269,7 +279,7 @@ impl Run<'_> {
 fn rejected_tables(spec: &JobSpec, role: Role) -> impl Iterator<Item = usize> {
     (0..spec.tables.len()).filter(move |&table| {
         let own = Role::Rejects(Some(table));
-        role == if spec.outputs.contains_key(&own) || table > 1 && !spec.links().is_empty() {
+        role == if spec.outputs.contains_key(&own) || table > 1 && !spec.joins().is_empty() {
             own
         } else {
             Role::Rejects(None)

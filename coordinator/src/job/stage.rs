@@ -12,11 +12,11 @@ use tenon_model::{
     TableCounts, Target, Work, counted,
 };
 
-use super::{Run, SiteKind};
-use crate::dispatcher::{Accepted, Dispatcher, Stage, Update};
+use super::{Deployment, Run};
+use crate::dispatcher::{Accepted, Dispatcher, StageTasks, Update};
 use crate::planner::tasks::{split_files, task_bytes};
 
-const LOOK_FOR_CANCEL: Duration = Duration::from_millis(20);
+const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A task and the bytes that it will read.
 pub(super) type SizedTask = (Work, u64);
@@ -45,16 +45,16 @@ impl Run<'_> {
     }
 
     pub(super) fn task_bytes(&self, total: u64) -> u64 {
-        self.spec.tuning.split_size.unwrap_or_else(|| match self.site.kind {
+        self.spec.tuning.split_size.unwrap_or_else(|| match self.runner.kind {
             // One task on all threads writes one file, which then needs no putting together.
-            SiteKind::Local { .. } => u64::MAX,
-            SiteKind::Cluster(_) => task_bytes(total, self.capacity),
+            Deployment::Local { .. } => u64::MAX,
+            Deployment::Cluster(_) => task_bytes(total, self.capacity),
         })
     }
 
     /// The job's sinks, but with the rows going to a later pass.
     pub(super) fn sinks_for_records(&mut self) -> Result<Arc<Sinks>> {
-        let folder = self.site.store.planned(self.placement.holding_folder(self.site, self.handle)?)?;
+        let folder = self.runner.store.planned(self.placement.holding_folder(self.runner, self.handle)?)?;
         let target = Target::Pieces { folder, is_final: false };
         let mut sinks = Sinks::clone(&self.sinks);
         sinks.insert(
@@ -71,12 +71,12 @@ impl Run<'_> {
 
     /// The records that the last pass has left, as the input of the next.
     pub(super) fn take_records(&mut self) -> Result<Vec<Arc<InputFile>>> {
-        let folder = self.placement.holding_folder(self.site, self.handle)?;
-        self.tally.rows_written = 0;
+        let folder = self.placement.holding_folder(self.runner, self.handle)?;
+        self.metrics.rows_written = 0;
         let files = self.pieces.remove(&Role::Rows).into_iter().flatten().enumerate().map(|(index, piece)| {
             let stored = tenon_model::StoredFile {
                 size: piece.bytes,
-                ..self.site.store.pin_copy("the job's intermediate rows", &folder.join(&piece.name))?
+                ..self.runner.store.pin_copy("the job's intermediate rows", &folder.join(&piece.name))?
             };
             Ok(Arc::new(InputFile {
                 index,
@@ -143,22 +143,22 @@ impl Run<'_> {
         let (job, number, journal) = (
             self.handle.id(),
             self.handle.stages_started.fetch_add(1, Relaxed),
-            self.site.shared().map(|shared| &shared.journal),
+            self.runner.shared().map(|shared| &shared.journal),
         );
         let mut fresh: Vec<Accepted> =
             journal.map_or(Ok(Vec::new()), |journal| journal.open_stage(job, number, &tasks))?;
         let done = fresh.iter().map(|accepted| accepted.winner).collect();
         let mut pieces = vec![Default::default(); tasks.len()];
-        let updates = self.site.dispatcher.start(job, Stage { tasks, reads }, done);
+        let updates = self.runner.dispatcher.start(job, StageTasks { tasks, reads }, done);
         let (mut ended, mut stalled) = (None, false);
         loop {
             for Accepted { winner, mut outcome } in fresh.drain(..) {
                 meter.advance(winner.index, u64::MAX);
                 pieces[winner.index] = std::mem::take(&mut outcome.pieces);
-                self.tally.merge(std::mem::take(&mut outcome.tally));
+                self.metrics.merge(std::mem::take(&mut outcome.metrics));
                 gather(*outcome);
             }
-            self.show_tally();
+            self.show_metrics();
             if let Some(result) = ended.take() {
                 result?;
                 break;
@@ -169,7 +169,7 @@ impl Run<'_> {
             );
             let first = loop {
                 self.handle.control.check()?;
-                match updates.recv_timeout(LOOK_FOR_CANCEL) {
+                match updates.recv_timeout(CANCEL_POLL_INTERVAL) {
                     Err(RecvTimeoutError::Timeout) => {}
                     received => break received.map_err(|_| Dispatcher::crash())?,
                 }
@@ -196,10 +196,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn show_tally(&mut self) {
+    fn show_metrics(&mut self) {
         let tables = (0..self.spec.tables.len()).map(|table| {
-            let (account, side) = self.spec.account_of(table);
-            let counts = self.tally.account(account).counts;
+            let (account, side) = self.spec.operator_of(table);
+            let counts = self.metrics.operator(account).counts;
             TableCounts {
                 label: self.spec.label(table),
                 counts: counts[side],
@@ -211,9 +211,8 @@ impl Run<'_> {
             report.counts = tenon_model::Sides::from_fn(|side| {
                 tables.get(side as usize).map(|table| table.counts).unwrap_or_default()
             });
-            (report.tables, report.rows_written, report.traffic) =
-                (tables, self.tally.rows_written, self.tally.traffic);
-            report.counters.clone_from(&self.tally.counters);
+            (report.tables, report.rows_written, report.io) = (tables, self.metrics.rows_written, self.metrics.io);
+            report.counters.clone_from(&self.metrics.counters);
         });
     }
 }

@@ -81,7 +81,7 @@ impl Chooser<'_> {
     }
 
     fn is_shown(&self, table: usize) -> bool {
-        table == 0 || self.tables.spec.links()[table - 1].how.writes_pairs()
+        table == 0 || self.tables.spec.joins()[table - 1].how.writes_pairs()
     }
 
     fn usual(&self) -> Vec<OutputColumn> {

@@ -124,7 +124,7 @@ impl<'a> JoinPlanner<'a> {
         }
     }
 
-    /// Marks the columns that the first `links` may leave out, and widens those in which they may show a right key.
+    /// MatchBitmap the columns that the first `links` may leave out, and widens those in which they may show a right key.
     fn allow_for_outer_joins(&self, columns: &mut [OutputColumn], links: usize) {
         for (index, (link, key)) in self.options.links.iter().zip(&self.keys).take(links).enumerate() {
             for column in columns.iter_mut() {
@@ -188,12 +188,12 @@ impl<'a> JoinPlanner<'a> {
                 choice.reason = "a table turned out too large to broadcast".to_owned();
             }
             // Only the streamed side's hot keys can be spread over reducers.
-            if (choice.strategy, choice.table_side) == (Strategy::Shuffle, Side::Left) && left.rows > 100_000 {
+            if (choice.strategy, choice.build_side) == (Strategy::Shuffle, Side::Left) && left.rows > 100_000 {
                 let skewed = |side: Side| {
                     is_skewed(tables.store, &self.key_scan(0, side), &tables.inspected[side as usize].files, capacity)
                 };
                 if skewed(Side::Left) && !skewed(Side::Right) {
-                    choice.table_side = Side::Right;
+                    choice.build_side = Side::Right;
                 }
             }
             free.budget = if choice.strategy == Strategy::Broadcast {
@@ -218,7 +218,7 @@ impl<'a> JoinPlanner<'a> {
             }
         }
         let in_left_order =
-            choices.iter().all(|choice| (choice.strategy, choice.table_side) == (Strategy::Broadcast, Side::Right));
+            choices.iter().all(|choice| (choice.strategy, choice.build_side) == (Strategy::Broadcast, Side::Right));
         let is_dry = self.tables.spec.mode == Mode::DryRun;
         let sorted = !is_dry && (!self.order.is_empty() || self.options.keep_order && !in_left_order);
         let streams_whole = in_left_order

@@ -1,12 +1,12 @@
 //! From `--on`, `--by`, `--asof` and their companions to keys.
 
-use tenon_engine::{Effort, instant, is_number, sample, tolerance};
-use tenon_model::{AsOf, Failure, KeyOptions, KeyPart, KeySpec, LinkSpec, Result, Rule, Side, Sides, TimeKind, quoted};
+use tenon_engine::{SampleSize, instant, is_number, sample, tolerance};
+use tenon_model::{AsOf, Failure, JoinSpec, KeyOptions, KeyPart, KeySpec, Result, Rule, Side, Sides, TimeKind, quoted};
 
 use super::syntax::{Expression, Syntax};
 use super::tables::{Column, Tables, Term};
 
-const TIME_SAMPLE: Effort = Effort { stretches: 1, bytes_each: 8 << 10 };
+const TIME_SAMPLE: SampleSize = SampleSize { stretches: 1, bytes_each: 8 << 10 };
 
 /// A link's key as written, before the tables' columns are known.
 pub struct WrittenKey {
@@ -25,7 +25,7 @@ pub struct Key {
 }
 
 impl WrittenKey {
-    pub fn parse(syntax: &Syntax, link: &LinkSpec) -> Result<Self> {
+    pub fn parse(syntax: &Syntax, link: &JoinSpec) -> Result<Self> {
         let has_key = !link.keys.on.is_empty() || link.as_of.is_none();
         let mut parts = if has_key { syntax.pairs("--on", &link.keys.on)? } else { Vec::new() };
         parts.iter_mut().for_each(|part| share_type(&mut [&mut part.left, &mut part.right]));

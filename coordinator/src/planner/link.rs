@@ -8,8 +8,8 @@ use super::strategy::Choice;
 use super::tables::Column;
 use tenon_engine::TableFormat;
 use tenon_model::{
-    Derivation, How, Join, Mode, Multiple, PART_SEPARATOR, Part, Position, Repeats, Result, Role, Scan, Side, Sides,
-    Strategy,
+    Derivation, DuplicateKeys, How, Join, Mode, Multiple, PART_SEPARATOR, Part, Position, Result, Role, Scan, Side,
+    Sides, Strategy,
 };
 
 impl JoinPlanner<'_> {
@@ -28,7 +28,7 @@ impl JoinPlanner<'_> {
         }
         let picks_in_shuffle = link.multiple != Multiple::All && choice.strategy == Strategy::Shuffle;
         for side in Side::BOTH {
-            let checks_repeats = link.checks.unique[side] && (side == choice.table_side || index > 0);
+            let checks_repeats = link.checks.unique[side] && (side == choice.build_side || index > 0);
             if link.checks.require_match[side] || checks_repeats || side == Side::Right && picks_in_shuffle {
                 needs[side].field(vec![position(side)]);
             }
@@ -51,20 +51,20 @@ impl JoinPlanner<'_> {
             products.map(|product| make(product, Some(side), &format!("{side}_only"))).collect::<Result<Vec<_>>>()
         })?;
 
-        let repeats = match (&key.as_of, choice.table_side) {
-            (Some((_, as_of)), _) => Repeats::Nearest(*as_of),
-            (None, side) if link.checks.unique[side] => Repeats::Refuse,
-            (None, Side::Right) => Repeats::Keep(link.multiple),
-            (None, Side::Left) => Repeats::Keep(Multiple::All),
+        let duplicates = match (&key.as_of, choice.build_side) {
+            (Some((_, as_of)), _) => DuplicateKeys::Nearest(*as_of),
+            (None, side) if link.checks.unique[side] => DuplicateKeys::Refuse,
+            (None, Side::Right) => DuplicateKeys::Keep(link.multiple),
+            (None, Side::Left) => DuplicateKeys::Keep(Multiple::All),
         };
         let scans = Sides::from_fn(|side| Scan { segments: needs[side].segments(), ..self.key_scan(index, side) });
         let count_hits = self.tables.spec.mode == Mode::DryRun && right == self.keys.len() && key.as_of.is_none();
         let join = Join {
-            account: index,
-            table_side: choice.table_side,
-            streamed_row_bytes: choice.streamed_row_bytes,
+            id: index,
+            build_side: choice.build_side,
+            probe_row_bytes: choice.probe_row_bytes,
             scans,
-            repeats,
+            duplicates,
             pair,
             matched: Sides { left: semi, right: None },
             unmatched,
@@ -123,14 +123,14 @@ impl JoinPlanner<'_> {
 
     /// A join that only builds tables of one side's keys, to find a repeat in a side that `join` will stream.
     pub fn uniqueness_check(&self, join: &Join) -> Join {
-        let (table_side, mut scans) = (join.table_side.other(), join.scans.clone());
-        if join.account == 0 {
-            scans[table_side].segments = vec![vec![Part::Position]];
+        let (build_side, mut scans) = (join.build_side.other(), join.scans.clone());
+        if join.id == 0 {
+            scans[build_side].segments = vec![vec![Part::Position]];
         }
         Join {
-            table_side,
+            build_side,
             scans,
-            repeats: Repeats::Refuse,
+            duplicates: DuplicateKeys::Refuse,
             pair: None,
             matched: Default::default(),
             unmatched: Default::default(),

@@ -16,7 +16,7 @@ pub mod tasks;
 
 use std::collections::HashSet;
 
-use tenon_model::{Action, Failure, ForeignFormat, Format, JobSpec, MAX_PARTITIONS, Result, Role, grouped, quoted};
+use tenon_model::{Failure, ForeignFormat, Format, JobSpec, MAX_PARTITIONS, Operation, Result, Role, grouped, quoted};
 
 pub use self::group::GroupPlanner;
 pub use self::join::JoinPlanner;
@@ -25,19 +25,19 @@ pub use self::recipes::sort_by_order;
 pub use self::strategy::{Capacity, Choice, Estimate};
 pub use self::tables::Tables;
 
-const MOST_TABLES: usize = 64;
+const MAX_TABLES: usize = 64;
 
 /// Finds the mistakes that need no look at the inputs.
 pub fn check(spec: &JobSpec) -> Result<()> {
     let tables = spec.tables.len();
     let mut labels = HashSet::new();
-    let refusal = match &spec.action {
+    let refusal = match &spec.operation {
         _ if spec.tuning.partitions.is_some_and(|count| !(1..=MAX_PARTITIONS).contains(&count)) => {
             format!("--partitions must be from 1 to {}", grouped(MAX_PARTITIONS as u64))
         }
         _ if spec.tuning.split_size == Some(0) => "--split-size must be at least 1".to_owned(),
-        _ if tables > MOST_TABLES => {
-            format!("a job may have {MOST_TABLES} tables; put files with the same columns in one folder")
+        _ if tables > MAX_TABLES => {
+            format!("a job may have {MAX_TABLES} tables; put files with the same columns in one folder")
         }
         _ if tables == 0 || spec.tables.iter().any(|table| table.inputs.is_empty()) => {
             "each table needs an input".to_owned()
@@ -54,8 +54,8 @@ pub fn check(spec: &JobSpec) -> Result<()> {
         {
             refusal
         }
-        Action::Join(options) => return JoinPlanner::check(spec, options),
-        Action::Group(options) => return GroupPlanner::check(spec, options),
+        Operation::Join(options) => return JoinPlanner::check(spec, options),
+        Operation::Group(options) => return GroupPlanner::check(spec, options),
     };
     Err(Failure::usage(refusal))
 }

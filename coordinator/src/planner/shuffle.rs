@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tenon_engine::{Effort, Sample, Store, filter_excludes, filter_words, sample};
+use tenon_engine::{Sample, SampleSize, Store, filter_excludes, filter_words, sample};
 use tenon_model::{InputFile, MAX_PARTITIONS, ORDER_FIELD, Ranges, Routing, Scan};
 
 use super::strategy::{Capacity, Estimate};
 
 /// A table of this size stays in the processor's cache.
 const CACHED_TABLE: u64 = 8 << 20;
-const LARGEST_FILTER: u64 = 32 << 20;
-const HOT_KEY_SAMPLE: Effort = Effort { stretches: 32, bytes_each: 64 << 10 };
-const MOST_HOT_KEYS: usize = 256;
+const MAX_FILTER: u64 = 32 << 20;
+const HOT_KEY_SAMPLE: SampleSize = SampleSize { stretches: 32, bytes_each: 64 << 10 };
+const MAX_HOT_KEYS: usize = 256;
 /// Fewer sightings than this in a sample may be chance.
-const FEWEST_SIGHTINGS: u64 = 32;
+const MIN_SIGHTINGS: u64 = 32;
 
 /// `held` is what a thread must hold of each partition, and `streamed` what only passes through.
 pub fn partition_count(held: Estimate, streamed: Estimate, capacity: Capacity) -> usize {
@@ -24,7 +24,7 @@ pub fn partition_count(held: Estimate, streamed: Estimate, capacity: Capacity) -
     let to_stay_cached = held.table_bytes.div_ceil(CACHED_TABLE).min(128);
     let to_keep_busy = (4 * capacity.workers * budget.threads) as u64;
     let wanted = to_fit.max(to_stay_cached).max(to_keep_busy.min((held.record_bytes + streamed.record_bytes) >> 20));
-    (wanted as usize).clamp(1, budget.most_partitions().min(MAX_PARTITIONS))
+    (wanted as usize).clamp(1, budget.max_partitions().min(MAX_PARTITIONS))
 }
 
 /// How often each key occurs in a sample of the side that will be streamed.
@@ -44,7 +44,7 @@ impl KeyCounts {
     /// Spreads the keys that would each fill half a partition or more.
     pub fn routing(&self, partitions: usize) -> Routing {
         let Sample { rows, share, .. } = self.sample;
-        let fewest = (rows / (2 * partitions as u64)).max(if share < 1.0 { FEWEST_SIGHTINGS } else { 2 });
+        let fewest = (rows / (2 * partitions as u64)).max(if share < 1.0 { MIN_SIGHTINGS } else { 2 });
         let mut hot: Vec<(Reverse<u64>, &Vec<u8>)> = self
             .sightings
             .iter()
@@ -52,7 +52,7 @@ impl KeyCounts {
             .map(|(key, seen)| (Reverse(*seen), key))
             .collect();
         hot.sort_unstable();
-        hot.truncate(MOST_HOT_KEYS);
+        hot.truncate(MAX_HOT_KEYS);
         let hot_rows: u64 = hot.iter().map(|(Reverse(seen), _)| seen).sum();
         let hot_partitions = (partitions as u64 * hot_rows).div_ceil(rows.max(1)) as usize;
         Routing { partitions, hot_keys: hot.into_iter().map(|(_, key)| key.clone()).collect(), hot_partitions }
@@ -72,20 +72,18 @@ pub fn is_skewed(store: &Store, scan: &Scan, files: &[Arc<InputFile>], capacity:
 /// The size of a Bloom filter of the table's keys, if the other side is large enough for one to pay.
 pub fn filter_size(table: Estimate, stream: Estimate, capacity: Capacity) -> Option<usize> {
     let words = filter_words(table.rows);
-    let affordable = 8 * words as u64 <= LARGEST_FILTER.min(capacity.budget.bytes / 8);
+    let affordable = 8 * words as u64 <= MAX_FILTER.min(capacity.budget.bytes / 8);
     (affordable && stream.record_bytes >= 2 * table.record_bytes).then_some(words)
 }
 
 /// Cuts the order of some records into ranges of about equal size. No two records have the same order field.
 pub fn ranges(store: &Store, scan: &Scan, files: &[Arc<InputFile>], partitions: usize) -> Ranges {
     /// A bound need not be a whole field, and a long one would make every task's plan large.
-    const LONGEST_BOUND: usize = 256;
+    const MAX_BOUND: usize = 256;
     let mut seen: Vec<Vec<u8>> = Vec::new();
     if partitions > 1 {
-        let effort = Effort { stretches: (2 * partitions as u64).clamp(8, 512), bytes_each: 8 << 10 };
-        sample(store, scan, files, effort, ORDER_FIELD, |order| {
-            seen.push(order[..order.len().min(LONGEST_BOUND)].to_vec())
-        });
+        let size = SampleSize { stretches: (2 * partitions as u64).clamp(8, 512), bytes_each: 8 << 10 };
+        sample(store, scan, files, size, ORDER_FIELD, |order| seen.push(order[..order.len().min(MAX_BOUND)].to_vec()));
     }
     seen.sort_unstable();
     let mut bounds: Vec<Vec<u8>> =

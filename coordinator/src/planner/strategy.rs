@@ -39,9 +39,9 @@ impl Estimate {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
     pub strategy: Strategy,
-    pub table_side: Side,
+    pub build_side: Side,
     pub table_bytes: u64,
-    pub streamed_row_bytes: u64,
+    pub probe_row_bytes: u64,
     pub reason: String,
 }
 
@@ -50,9 +50,9 @@ impl Choice {
     pub fn trial() -> Choice {
         Choice {
             strategy: Strategy::Shuffle,
-            table_side: Side::Right,
+            build_side: Side::Right,
             table_bytes: 0,
-            streamed_row_bytes: 0,
+            probe_row_bytes: 0,
             reason: String::new(),
         }
     }
@@ -90,8 +90,8 @@ pub fn choose(
             )
         }
     };
-    let streamed_row_bytes = sizes[side.other()].stored_bytes / sizes[side.other()].rows.max(1);
-    Choice { strategy, table_side: side, table_bytes: sizes[side].table_bytes, streamed_row_bytes, reason }
+    let probe_row_bytes = sizes[side.other()].stored_bytes / sizes[side.other()].rows.max(1);
+    Choice { strategy, build_side: side, table_bytes: sizes[side].table_bytes, probe_row_bytes, reason }
 }
 
 #[cfg(test)]
@@ -103,7 +103,7 @@ mod tests {
             mebibytes.map(|size| Estimate { stored_bytes: size << 20, table_bytes: size << 20, ..Default::default() });
         let capacity = Capacity { workers, budget: Budget::new(1 << 30, 2) };
         let choice = choose(None, &Sides { left, right }, left_may_be_table, capacity);
-        (choice.strategy, choice.table_side)
+        (choice.strategy, choice.build_side)
     }
 
     #[test]

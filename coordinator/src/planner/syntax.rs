@@ -96,7 +96,7 @@ impl Syntax {
             .map(|table| (spec.label(table), table))
             .chain([("left".to_owned(), 0), ("right".to_owned(), 1)]);
         Syntax {
-            prefixes: labels.filter(|_| !spec.links().is_empty()).map(|(label, table)| (label + ".", table)).collect(),
+            prefixes: labels.filter(|_| !spec.joins().is_empty()).map(|(label, table)| (label + ".", table)).collect(),
         }
     }
 

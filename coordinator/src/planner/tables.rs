@@ -4,19 +4,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tenon_engine::{
-    ColumnRef, Control, Crew, Effort, Inspected, Inspection, Store, Table, TableFormat, check_scan, sample,
+    ColumnRef, Control, Inspected, Inspection, JoinHashTable, SampleSize, Store, TableFormat, ThreadPool, check_scan,
+    sample,
 };
 use tenon_model::{
-    Action, Condition, Failure, FileFormat, InputFile, JobSpec, KeySpec, Result, Rule, Scan, Segment, Split, StoredFile,
+    Condition, Failure, FileFormat, InputFile, JobSpec, KeySpec, Operation, Result, Rule, Scan, Segment, Split,
+    StoredFile,
 };
 
 use super::strategy::Estimate;
 use super::syntax::{Expression, Syntax};
 use super::{GroupPlanner, JoinPlanner, conditions};
 
-const SIZE_SAMPLE: Effort = Effort { stretches: 4, bytes_each: 64 << 10 };
+const SIZE_SAMPLE: SampleSize = SampleSize { stretches: 4, bytes_each: 64 << 10 };
 /// Each stretch of Parquet costs a whole page of every column.
-const PARQUET_SIZE_SAMPLE: Effort = Effort { stretches: 1, bytes_each: 256 << 10 };
+const PARQUET_SIZE_SAMPLE: SampleSize = SampleSize { stretches: 1, bytes_each: 256 << 10 };
 
 pub struct Tables<'a> {
     pub spec: &'a JobSpec,
@@ -48,15 +50,15 @@ impl<'a> Tables<'a> {
         thorough: bool,
         control: &Control,
     ) -> Result<Self> {
-        let crew = Crew { threads: std::thread::available_parallelism().map_or(1, usize::from), control };
-        let keys = match &spec.action {
-            Action::Join(options) => JoinPlanner::key_columns(spec, options)?,
-            Action::Group(options) => GroupPlanner::key_columns(spec, options)?,
+        let pool = ThreadPool { threads: std::thread::available_parallelism().map_or(1, usize::from), control };
+        let keys = match &spec.operation {
+            Operation::Join(options) => JoinPlanner::key_columns(spec, options)?,
+            Operation::Group(options) => GroupPlanner::key_columns(spec, options)?,
         };
         let inspected = spec.tables.iter().zip(files).zip(&keys).enumerate().map(|(index, ((table, files), keys))| {
             let option_prefix =
-                if spec.links().is_empty() { "" } else { ["left-", "right-"].get(index).unwrap_or(&"") };
-            Inspection { store, files, given: &table.reading, option_prefix, keys, thorough, crew }.run()
+                if spec.joins().is_empty() { "" } else { ["left-", "right-"].get(index).unwrap_or(&"") };
+            Inspection { store, files, given: &table.reading, option_prefix, keys, thorough, pool }.run()
         });
         let mut tables = Tables {
             spec,
@@ -143,6 +145,6 @@ impl<'a> Tables<'a> {
             sample.scale(sample.record_bytes)
         };
         let rows = sample.scale(sample.rows);
-        Estimate { stored_bytes, rows, record_bytes, table_bytes: Table::estimate_bytes(rows, record_bytes) }
+        Estimate { stored_bytes, rows, record_bytes, table_bytes: JoinHashTable::estimate_bytes(rows, record_bytes) }
     }
 }

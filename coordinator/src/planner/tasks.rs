@@ -6,18 +6,16 @@ use tenon_model::{Failure, InputFile, Pairing, Result, Share, Split, grouped};
 
 use super::strategy::Capacity;
 
-const MOST_TASKS: u64 = 1_000_000;
+const MAX_TASKS: u64 = 1_000_000;
 /// More tasks than workers even out their differences, and let other jobs in between.
 const TASKS_PER_WORKER: u64 = 4;
-const SMALLEST_TASK: u64 = 8 << 20;
-const LARGEST_TASK_PER_THREAD: u64 = 128 << 20;
+const MIN_TASK: u64 = 8 << 20;
+const MAX_TASK_PER_THREAD: u64 = 128 << 20;
 
 /// How many bytes a task of a cluster should take, out of `total`.
 pub fn task_bytes(total: u64, capacity: Capacity) -> u64 {
     let even_share = total.div_ceil(TASKS_PER_WORKER * capacity.workers as u64);
-    even_share
-        .clamp(SMALLEST_TASK, LARGEST_TASK_PER_THREAD * capacity.budget.threads as u64)
-        .max(total / MOST_TASKS * 2)
+    even_share.clamp(MIN_TASK, MAX_TASK_PER_THREAD * capacity.budget.threads as u64).max(total / MAX_TASKS * 2)
 }
 
 /// The splits of each task, in reading order. Large files are cut up, and small ones share a task.
@@ -28,10 +26,10 @@ pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<
         let bytes = whole.stored_bytes();
         if bytes > task_bytes && whole.file.packing.is_plain() {
             let count = bytes.div_ceil(task_bytes);
-            if tasks.len() as u64 + count > MOST_TASKS {
+            if tasks.len() as u64 + count > MAX_TASKS {
                 return Err(Failure::usage(format!(
                     "--split-size would make more than {} tasks; raise it",
-                    grouped(MOST_TASKS)
+                    grouped(MAX_TASKS)
                 )));
             }
             let starts = (0..count).map(|nth| whole.start + nth * task_bytes);

@@ -24,7 +24,7 @@ use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
 
 use self::pool::Pool;
 pub use self::protocol::{Action, Cause, Event, Policy, StageShape, TaskId, Winner};
-use self::stage::{Candidate, Stage, Verdict};
+use self::stage::{Candidate, StageState, Verdict};
 
 /// A job that has had this much more time than another gives way to it. Finer turns would thrash table caches.
 const FAIRNESS_STEP: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ struct Attempt {
 
 #[derive(Default)]
 struct Job {
-    stages: Vec<Stage>,
+    stages: Vec<StageState>,
     /// Its last stage is under way.
     active: bool,
     running: usize,
@@ -100,7 +100,7 @@ impl Scheduler {
             Event::AttemptEnded { attempt, bounds, routing_digest, failure } => {
                 self.end_attempt(attempt, bounds, routing_digest, failure)
             }
-            Event::Tick => self.pool.pardon(now),
+            Event::Tick => self.pool.readmit(now),
         }
         self.launch_waiting();
         if tick {
@@ -122,7 +122,7 @@ impl Scheduler {
 
     fn add_stage(&mut self, id: JobId, shape: StageShape, done: &[Winner]) {
         let job = self.jobs.entry(id).or_default();
-        job.stages.push(Stage::new(shape, done));
+        job.stages.push(StageState::new(shape, done));
         job.active = true;
         self.finish_stage_if_done(id);
     }
@@ -165,7 +165,7 @@ impl Scheduler {
         };
         match failure {
             None | Some(FailureKind::Data) => {
-                self.pool.clear_strikes(worker);
+                self.pool.clear_failures(worker);
                 let candidate = Candidate { attempt: id, worker, bounds, routing_digest, failed: failure.is_some() };
                 let took = self.now - started;
                 let rivals = self.stage(task).propose(task.index, candidate, took);
@@ -173,7 +173,7 @@ impl Scheduler {
                 self.judge(task);
             }
             Some(FailureKind::Io | FailureKind::Cancelled) => {
-                self.pool.strike(worker, self.now);
+                self.pool.record_failure(worker, self.now);
                 self.retry(task, Cause::Attempt(id));
             }
             Some(FailureKind::Program) => self.retry(task, Cause::Attempt(id)),
@@ -185,7 +185,7 @@ impl Scheduler {
                 job.stages.iter_mut().for_each(|stage| drop(stage.lose(|holder, _| holders.contains(&holder))));
                 // If another attempt has reported the loss already, this task is not to blame for meeting it too.
                 if let Some(&holder) = holders.first() {
-                    self.pool.strike(holder, self.now);
+                    self.pool.record_failure(holder, self.now);
                     self.retry(task, Cause::Attempt(id));
                 } else {
                     self.stage(task).requeue(task.index);
@@ -215,7 +215,7 @@ impl Scheduler {
     }
 
     fn finish_stage_if_done(&mut self, id: JobId) {
-        if self.jobs.get(&id).is_some_and(|job| job.active && job.stages.last().is_some_and(Stage::is_done)) {
+        if self.jobs.get(&id).is_some_and(|job| job.active && job.stages.last().is_some_and(StageState::is_done)) {
             self.stop(id);
             self.actions.push(Action::StageDone(id));
         }
@@ -242,7 +242,7 @@ impl Scheduler {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.active = false;
         if job.running > 0 {
-            let running = job.stages.iter_mut().flat_map(Stage::abandon_running).collect();
+            let running = job.stages.iter_mut().flat_map(StageState::abandon_running).collect();
             self.cancel(running);
         }
     }
@@ -312,7 +312,7 @@ impl Scheduler {
         }
     }
 
-    fn stage(&mut self, task: TaskId) -> &mut Stage {
+    fn stage(&mut self, task: TaskId) -> &mut StageState {
         &mut self.jobs.get_mut(&task.job).expect("the task's job is live").stages[task.stage]
     }
 }

@@ -6,25 +6,25 @@ use std::time::Duration;
 use tenon_model::{AttemptId, WorkerId};
 
 /// A worker that fails this often in a row is set aside for `TIME_ASIDE`, if there is any other.
-const MOST_STRIKES: u32 = 2;
+const MAX_FAILURES: u32 = 2;
 const TIME_ASIDE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Pool {
-    workers: BTreeMap<WorkerId, Worker>,
+    workers: BTreeMap<WorkerId, WorkerState>,
     /// Latest first, since its tables are likeliest to be wanted again. Holds no worker that is draining or set aside.
     idle: VecDeque<WorkerId>,
 }
 
 #[derive(Default)]
-struct Worker {
+struct WorkerState {
     attempt: Option<AttemptId>,
     draining: bool,
-    strikes: u32,
+    failures: u32,
     aside_until: Option<Duration>,
 }
 
-impl Worker {
+impl WorkerState {
     fn is_in_service(&self) -> bool {
         !self.draining && self.aside_until.is_none()
     }
@@ -32,7 +32,7 @@ impl Worker {
 
 impl Pool {
     pub fn add(&mut self, id: WorkerId) {
-        self.workers.insert(id, Worker::default());
+        self.workers.insert(id, WorkerState::default());
         self.idle.push_back(id);
     }
 
@@ -78,21 +78,21 @@ impl Pool {
         }
     }
 
-    pub fn clear_strikes(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| worker.strikes = 0);
+    pub fn clear_failures(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.failures = 0);
     }
 
-    pub fn strike(&mut self, id: WorkerId, now: Duration) {
+    pub fn record_failure(&mut self, id: WorkerId, now: Duration) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
-        worker.strikes += 1;
-        if worker.strikes >= MOST_STRIKES {
+        worker.failures += 1;
+        if worker.failures >= MAX_FAILURES {
             worker.aside_until = Some(now + TIME_ASIDE);
             self.take_out_of_service(id);
         }
     }
 
     /// Brings back the workers that have been aside until `now`.
-    pub fn pardon(&mut self, now: Duration) {
+    pub fn readmit(&mut self, now: Duration) {
         for (&id, worker) in &mut self.workers {
             if worker.aside_until.take_if(|until| *until <= now).is_some()
                 && worker.attempt.is_none()
@@ -106,8 +106,8 @@ impl Pool {
     fn take_out_of_service(&mut self, id: WorkerId) {
         self.idle.retain(|&other| other != id);
         // If all of them fail, the fault is likelier in the job, which should fail soon.
-        if !self.workers.values().any(Worker::is_in_service) {
-            self.pardon(Duration::MAX);
+        if !self.workers.values().any(WorkerState::is_in_service) {
+            self.readmit(Duration::MAX);
         }
     }
 }

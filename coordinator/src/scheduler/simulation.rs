@@ -12,14 +12,14 @@ const SPLIT: u64 = 100;
 pub const WORKER_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-pub struct Running {
+pub struct SimulatedAttempt {
     pub attempt: AttemptId,
     pub task: TaskId,
     pub proven_start: Option<u64>,
     pub cancelled: bool,
 }
 
-struct Job {
+struct SimulatedJob {
     /// The number of tasks in each stage. All but the last leave shuffle files, which the last reads.
     sizes: Vec<usize>,
     stage: usize,
@@ -29,8 +29,8 @@ struct Job {
 pub struct World {
     scheduler: Scheduler,
     now: Duration,
-    pub workers: BTreeMap<u64, Option<Running>>,
-    jobs: BTreeMap<JobId, Job>,
+    pub workers: BTreeMap<u64, Option<SimulatedAttempt>>,
+    jobs: BTreeMap<JobId, SimulatedJob>,
     /// The attempts that read the right bytes without failing.
     sound: HashMap<AttemptId, TaskId>,
     pub ended: BTreeMap<u64, Result<(), Cause>>,
@@ -69,13 +69,14 @@ impl World {
     }
 
     pub fn submit(&mut self, id: u64, sizes: &[usize]) {
-        self.jobs.insert(JobId(id), Job { sizes: sizes.to_vec(), stage: 0, winners: HashMap::new() });
+        self.jobs.insert(JobId(id), SimulatedJob { sizes: sizes.to_vec(), stage: 0, winners: HashMap::new() });
         self.tell(self.next_stage(JobId(id)));
     }
 
     /// Ends a worker's attempt, if it has one. Without a proven start, it began `guess_error` bytes late.
     pub fn end(&mut self, worker: u64, guess_error: u64, failure: Option<FailureKind>) {
-        let Some(Running { attempt, task, proven_start, .. }) = self.workers.get_mut(&worker).and_then(Option::take)
+        let Some(SimulatedAttempt { attempt, task, proven_start, .. }) =
+            self.workers.get_mut(&worker).and_then(Option::take)
         else {
             return;
         };
@@ -110,7 +111,7 @@ impl World {
     }
 
     fn next_stage(&self, id: JobId) -> Event {
-        let Job { sizes, stage, .. } = &self.jobs[&id];
+        let SimulatedJob { sizes, stage, .. } = &self.jobs[&id];
         let is_last = stage + 1 == sizes.len();
         let shape = StageShape {
             follows: (0..sizes[*stage]).map(|index| index > 0).collect(),
@@ -132,7 +133,7 @@ impl World {
         match action {
             Action::Launch { worker, attempt, task, proven_start } => {
                 let slot = self.workers.get_mut(&worker.0).expect("only a live worker gets a task");
-                let before = slot.replace(Running { attempt, task, proven_start, cancelled: false });
+                let before = slot.replace(SimulatedAttempt { attempt, task, proven_start, cancelled: false });
                 assert!(before.is_none(), "a worker has two tasks");
                 assert!(proven_start.is_none_or(|start| start == SPLIT * task.index as u64));
                 self.check_inputs(task);

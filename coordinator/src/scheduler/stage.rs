@@ -14,9 +14,9 @@ use super::{StageShape, Winner};
 const STRAGGLE_FACTOR: u32 = 3;
 const SHORTEST_STRAGGLE: Duration = Duration::from_secs(3);
 
-pub struct Stage {
+pub struct StageState {
     pub shape: StageShape,
-    tasks: Vec<Task>,
+    tasks: Vec<TaskState>,
     /// Tasks to run: those that have never won while the stage is under way, and later those whose files are lost.
     waiting: BTreeSet<usize>,
     /// Tasks that have won and whose shuffle files are lost. They join `waiting` once the stage is done.
@@ -28,7 +28,7 @@ pub struct Stage {
 }
 
 #[derive(Default)]
-struct Task {
+struct TaskState {
     /// The attempts whose results are wanted.
     running: Vec<AttemptId>,
     candidate: Option<Candidate>,
@@ -62,11 +62,11 @@ pub enum Verdict {
     Failed,
 }
 
-impl Stage {
+impl StageState {
     /// `done` are the tasks that had won before a restart.
     pub fn new(shape: StageShape, done: &[Winner]) -> Self {
-        let tasks: Vec<Task> = shape.follows.iter().map(|_| Task::default()).collect();
-        let mut stage = Stage {
+        let tasks: Vec<TaskState> = shape.follows.iter().map(|_| TaskState::default()).collect();
+        let mut stage = StageState {
             shape,
             waiting: (0..tasks.len()).collect(),
             tasks,
@@ -79,7 +79,7 @@ impl Stage {
         for winner in done {
             stage.waiting.remove(&winner.index);
             stage.lost.extend(stage.shape.leaves_shuffle_files.then_some(winner.index));
-            stage.crown(*winner);
+            stage.accept(*winner);
         }
         stage
     }
@@ -95,7 +95,7 @@ impl Stage {
     }
 
     /// Returns whether it is the task's first winner.
-    fn crown(&mut self, Winner { index, attempt, ended, routing_digest }: Winner) -> bool {
+    fn accept(&mut self, Winner { index, attempt, ended, routing_digest }: Winner) -> bool {
         self.tasks[index].routing_digest = routing_digest;
         if self.shape.follows.get(index + 1) == Some(&true) {
             self.tasks[index + 1].proven_start = Some(ended);
@@ -178,7 +178,7 @@ impl Stage {
         task.holder = Some(candidate.worker).filter(|_| self.shape.leaves_shuffle_files);
         self.available += 1;
         let winner = Winner { index, attempt, ended, routing_digest };
-        Some((attempt, if self.crown(winner) { Verdict::Won(winner) } else { Verdict::WonAgain }))
+        Some((attempt, if self.accept(winner) { Verdict::Won(winner) } else { Verdict::WonAgain }))
     }
 
     /// Queues a task, unless another of its attempts is still running.
@@ -225,10 +225,10 @@ impl Stage {
     }
 
     pub fn is_straggling(&self, index: usize, attempt: AttemptId, taken: Duration) -> bool {
-        let patience = self
+        let timeout = self
             .time_taken
             .checked_div(self.finished_attempts)
             .map(|mean| (mean * STRAGGLE_FACTOR).max(SHORTEST_STRAGGLE));
-        self.tasks[index].running == [attempt] && patience.is_some_and(|patience| taken > patience)
+        self.tasks[index].running == [attempt] && timeout.is_some_and(|timeout| taken > timeout)
     }
 }

@@ -30,7 +30,7 @@ impl Cluster for Service {
         }
         let mut profile: WorkerProfile = unpack(&hello.body)?;
         profile.peer.url = reachable_url(profile.peer.url, caller);
-        let (link, orders) = self.registry.site.dispatcher.attach(profile);
+        let (link, orders) = self.registry.runner.dispatcher.attach(profile);
         tokio::spawn(async move {
             while let Ok(Some(message)) = notices.message().await
                 && let Ok(notice) = unpack(&message.body)
@@ -47,7 +47,7 @@ impl Cluster for Service {
         let any_job = (digest.clone(), JobId(0))..=(digest, JobId(u64::MAX));
         let file = self.registry.shared.broadcasts.lock().range(any_job).next_back().map(|(_, file)| file.clone());
         let file = file.ok_or_else(|| Status::unavailable("no running job broadcasts that file"))?;
-        let store = self.registry.site.store.clone();
+        let store = self.registry.runner.store.clone();
         Ok(Response::new(stream_from_thread(move |send| {
             store.read_in_chunks(&file, CHUNK_BYTES, |data, _| send(v1::FetchBroadcastResponse { data: data.into() }))
         })))
@@ -56,13 +56,13 @@ impl Cluster for Service {
     async fn read_range(&self, request: Request<v1::ReadRangeRequest>) -> Answer<v1::ReadRangeResponse> {
         let v1::ReadRangeRequest { file, start, end } = request.into_inner();
         let file = unpack(&file)?;
-        let data = self.blocking(move |service| service.registry.site.store.relay_read(&file, start..end)).await?;
+        let data = self.blocking(move |service| service.registry.runner.store.relay_read(&file, start..end)).await?;
         Ok(Response::new(v1::ReadRangeResponse { data: data.into() }))
     }
 
     async fn write_piece(&self, request: Request<v1::WritePieceRequest>) -> Answer<v1::WritePieceResponse> {
         let v1::WritePieceRequest { path, offset, data } = request.into_inner();
-        self.blocking(move |service| service.registry.site.store.relay_write(&path, offset, &data)).await?;
+        self.blocking(move |service| service.registry.runner.store.relay_write(&path, offset, &data)).await?;
         Ok(Response::new(v1::WritePieceResponse {}))
     }
 }

@@ -35,7 +35,7 @@ impl Files for Service {
                 runtime.block_on(chunks.message()).map_err(|status| failure_of(&status, "the client"))?
             {
                 let begin =
-                    || service.registry.shared.uploads.receive(&chunk.digest, service.registry.site.temp.path()?);
+                    || service.registry.shared.uploads.receive(&chunk.digest, service.registry.runner.temp.path()?);
                 let mut incoming = current.take().map_or_else(begin, Ok)?;
                 incoming.write(&chunk.data)?;
                 if chunk.last {

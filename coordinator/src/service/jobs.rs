@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Service};
 
 const USUAL_PAGE: usize = 50;
-const LARGEST_PAGE: usize = 200;
+const MAX_PAGE: usize = 200;
 const FASTEST_UPDATES: Duration = Duration::from_millis(100);
 
 #[tonic::async_trait]
@@ -30,7 +30,7 @@ impl Jobs for Service {
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Answer<v1::ListJobsResponse> {
         let v1::ListJobsRequest { page_size, page_token } = request.into_inner();
-        let size = if page_size == 0 { USUAL_PAGE } else { LARGEST_PAGE.min(page_size as usize) };
+        let size = if page_size == 0 { USUAL_PAGE } else { MAX_PAGE.min(page_size as usize) };
         let before = if page_token.is_empty() { Ok(u64::MAX) } else { page_token.parse() };
         let before = before.map_err(|_| Status::invalid_argument("the page token is not one that ListJobs gave"))?;
         let mut jobs = self.registry.list(JobId(before), size + 1);
@@ -70,7 +70,7 @@ impl Jobs for Service {
 #[tonic::async_trait]
 impl Workers for Service {
     async fn list_workers(&self, _: Request<v1::ListWorkersRequest>) -> Answer<v1::ListWorkersResponse> {
-        let workers = self.registry.site.dispatcher.workers().await.unwrap_or_default();
+        let workers = self.registry.runner.dispatcher.workers().await.unwrap_or_default();
         Ok(Response::new(v1::ListWorkersResponse { workers: workers.into_iter().map(Into::into).collect() }))
     }
 }

@@ -15,14 +15,14 @@ use tenon_proto::v1::cluster_server::ClusterServer;
 use tenon_proto::v1::files_server::FilesServer;
 use tenon_proto::v1::jobs_server::JobsServer;
 use tenon_proto::v1::workers_server::WorkersServer;
-use tenon_proto::{DESCRIPTORS, Identity, Listener, MOST_MESSAGE_BYTES, Token, status_of};
+use tenon_proto::{DESCRIPTORS, Identity, Listener, MAX_MESSAGE_BYTES, Token, status_of};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
 use crate::dispatcher::Dispatcher;
-use crate::job::{Shared, Site, SiteKind};
+use crate::job::{Deployment, JobRunner, Shared};
 use crate::journal::Journal;
 use crate::registry::Registry;
 use crate::scheduler::Policy;
@@ -33,7 +33,7 @@ const UPLOAD_CACHE_BYTES: u64 = 20 << 30;
 const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 const USUAL_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7071);
-const MOST_FAILURES_OF_A_TASK: u32 = 8;
+const MAX_FAILURES_OF_A_TASK: u32 = 8;
 
 pub struct Settings {
     pub data_root: PathBuf,
@@ -80,17 +80,21 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
     let first_attempt = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let dispatcher = Dispatcher::spawn(
         Policy {
-            most_failures: MOST_FAILURES_OF_A_TASK,
+            most_failures: MAX_FAILURES_OF_A_TASK,
             worker_wait: settings.worker_wait,
             task_timeout: settings.task_timeout,
         },
         first_attempt,
     );
-    let site =
-        Site { store, dispatcher, temp: Arc::new(TempFolder::new(private)), kind: SiteKind::Cluster(shared.clone()) };
+    let runner = JobRunner {
+        store,
+        dispatcher,
+        temp: Arc::new(TempFolder::new(private)),
+        kind: Deployment::Cluster(shared.clone()),
+    };
     let runtime = tokio::runtime::Handle::current();
     let registry =
-        tokio::task::spawn_blocking(|| Registry::recover(site, shared, runtime)).await.map_err(Failure::io)??;
+        tokio::task::spawn_blocking(|| Registry::recover(runner, shared, runtime)).await.map_err(Failure::io)??;
     let service = Service { registry };
 
     tracing::info!(address = %listener.address, "listening");
@@ -105,9 +109,9 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
             served = listener.serve(service.routes(&settings.token)?) => served,
             () = service.tidy_forever() => Ok(()),
             () = stop.cancelled() => Ok(()),
-    () = service.registry.site.dispatcher.stopped() => Err(Dispatcher::crash()),
+    () = service.registry.runner.dispatcher.stopped() => Err(Dispatcher::crash()),
         };
-    service.registry.site.temp.remove();
+    service.registry.runner.temp.remove();
     if service.registry.shared.journal.is_durable {
         if let Err(failure) = &served {
             tracing::error!(%failure, "stopping");
@@ -129,15 +133,15 @@ impl Service {
         let guard = || token.guard();
         Ok(Routes::new(tonic_health::server::health_reporter().1)
             .add_service(InterceptedService::new(
-                JobsServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                JobsServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
                 guard(),
             ))
             .add_service(InterceptedService::new(
-                FilesServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                FilesServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
                 guard(),
             ))
             .add_service(InterceptedService::new(
-                ClusterServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES),
+                ClusterServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
                 guard(),
             ))
             .add_service(InterceptedService::new(WorkersServer::new(self.clone()), guard()))

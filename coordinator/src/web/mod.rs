@@ -71,7 +71,7 @@ impl Web {
     }
 
     async fn workers(&self) -> Vec<WorkerStatus> {
-        self.registry.site.dispatcher.workers().await.unwrap_or_default()
+        self.registry.runner.dispatcher.workers().await.unwrap_or_default()
     }
 }
 

@@ -109,7 +109,7 @@ pub fn job(job: &JobStatus, attempts: &[AttemptRecord], partition_bytes: &[u64])
 
 fn traffic(report: &Report) -> String {
     let moved = report
-        .traffic
+        .io
         .moved()
         .into_iter()
         .filter(|(_, bytes)| *bytes > 0)

@@ -7,8 +7,8 @@ use super::segment::SegmentMaker;
 use super::value::Value;
 use crate::buffer::Buffer;
 use crate::key::{Expected, RuleChain};
-use crate::record::{Block, Reject, Span};
-use crate::short::Padded;
+use crate::padded_slice::Padded;
+use crate::record::{Batch, Reject, Span};
 
 /// Some rows, as a format's reader has them. The methods with a default are short cuts that it may offer.
 pub trait Rows {
@@ -32,12 +32,12 @@ pub trait Rows {
         row as u32
     }
 
-    /// Where the block already holds a value that is neither null nor empty, exactly as it is.
+    /// Where the batch already holds a value that is neither null nor empty, exactly as it is.
     fn value_span(&self, _row: usize, _column: usize) -> Option<Span> {
         None
     }
 
-    /// For a row, where the block already holds `count` columns from `first` on as `dialect` would write them.
+    /// For a row, where the batch already holds `count` columns from `first` on as `dialect` would write them.
     fn stretch(&self, _first: usize, _count: usize, _dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
         None::<fn(usize) -> Option<Span>>
     }
@@ -52,7 +52,7 @@ pub trait Rows {
     }
 }
 
-/// Where records go: their spans, and the bytes that had to be made, which will lie at `base` in the block.
+/// Where records go: their spans, and the bytes that had to be made, which will lie at `base` in the batch.
 pub struct Assembly<'a> {
     pub spans: &'a mut Vec<Span>,
     pub made: &'a mut Buffer,
@@ -139,8 +139,8 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// Completes a block: fails on its first bad row unless those are skipped, and counts its rows.
-    pub fn finish(&mut self, block: &mut Block) -> Result<()> {
+    /// Completes a batch: fails on its first bad row unless those are skipped, and counts its rows.
+    pub fn finish(&mut self, batch: &mut Batch) -> Result<()> {
         self.rejects.sort_by_key(|reject| reject.position);
         if let Some(Reject { reason, position, .. }) =
             self.rejects.first().filter(|_| self.scan.bad_rows != BadRows::Skip)
@@ -148,13 +148,13 @@ impl<'a> Assembler<'a> {
             let remedy = "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)";
             return Err(Failure::data(format!("{reason}; {remedy}")).at(self.scan.table, *position));
         }
-        block.fields = self.scan.fields();
-        block.hash_keys();
-        std::mem::swap(&mut block.row_ids, &mut self.row_ids);
-        block.counts.filtered = std::mem::take(&mut self.filtered);
-        block.counts.rejected = self.rejects.len() as u64;
-        block.counts.read = block.counts.rejected + block.hashes.len() as u64;
-        block.rejects.append(&mut self.rejects);
+        batch.fields = self.scan.fields();
+        batch.hash_keys();
+        std::mem::swap(&mut batch.row_ids, &mut self.row_ids);
+        batch.counts.filtered = std::mem::take(&mut self.filtered);
+        batch.counts.rejected = self.rejects.len() as u64;
+        batch.counts.read = batch.counts.rejected + batch.hashes.len() as u64;
+        batch.rejects.append(&mut self.rejects);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use tenon_model::{FileFormat, Result, Split};
 
 use super::{Reading, SplitSource};
 use crate::buffer::Buffer;
-use crate::shuffle::{FrameSource, Frames, Maker, seal};
+use crate::shuffle::{FrameProducer, FrameSource, Frames, seal};
 use crate::store::{OpenFile, Store};
 
 const LENGTH_BYTES: usize = 4;
@@ -30,7 +30,7 @@ struct PieceFrames<'a> {
 }
 
 impl Frames for PieceFrames<'_> {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<FrameProducer>> {
         loop {
             if let Some((file, left)) = self.current.as_mut().filter(|(_, left)| !left.is_empty()) {
                 let mut len = [0; LENGTH_BYTES];

@@ -3,8 +3,8 @@
 use tenon_model::{Dialect, Form, Position};
 
 use super::{Assembler, Assembly, Rows, Value};
+use crate::padded_slice::Padded;
 use crate::record::Span;
-use crate::short::Padded;
 
 impl Assembler<'_> {
     /// For `rows` that hold the first `stored` columns. `constants` are the others.

@@ -26,9 +26,9 @@ pub struct Reading<'a> {
     pub proven_start: Option<u64>,
     pub store: &'a Store,
     pub control: &'a Control,
-    /// How large a block may grow, where the format leaves a choice.
-    pub block_bytes: usize,
-    /// About how many times its own size a block will give. Text is then cut finer, since threads can work side by
+    /// How large a batch may grow, where the format leaves a choice.
+    pub batch_bytes: usize,
+    /// About how many times its own size a batch will give. Text is then cut finer, since threads can work side by
     /// side only while what they give fits their buffers.
     pub growth: u64,
 }
@@ -46,9 +46,9 @@ impl<'a> Reading<'a> {
         splits: &'a [Split],
         store: &'a Store,
         control: &'a Control,
-        block_bytes: usize,
+        batch_bytes: usize,
     ) -> Self {
-        Reading { scan, splits, proven_start: None, store, control, block_bytes, growth: 1 }
+        Reading { scan, splits, proven_start: None, store, control, batch_bytes, growth: 1 }
     }
 
     /// Hands the source to `consume`, and notes its `bounds` whether that succeeds or not.

@@ -7,8 +7,8 @@ use super::text::Unwritable;
 use super::value::{BARE_MARK, Value};
 use crate::buffer::Buffer;
 use crate::key::{Collation, Expected, RuleChain, Sum, instant, instant_bytes, write_key};
+use crate::padded_slice::{Literal, Padded};
 use crate::record::{Span, write_cell};
-use crate::short::{Literal, Padded};
 
 /// A segment, ready to be made many times.
 pub struct SegmentMaker<'a> {
@@ -80,7 +80,7 @@ impl<'a> SegmentMaker<'a> {
         }
     }
 
-    /// `find` says where the block already holds the segment of a row, if it does.
+    /// `find` says where the batch already holds the segment of a row, if it does.
     #[inline(never)]
     fn find_or_make(
         &mut self,

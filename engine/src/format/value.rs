@@ -4,8 +4,8 @@ use tenon_model::{Cast, Form};
 
 use super::text::write_value;
 use crate::buffer::Buffer;
+use crate::padded_slice::Padded;
 use crate::record::write_cell;
-use crate::short::Padded;
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {

@@ -6,12 +6,12 @@ use tenon_model::{Aggregate, ORDER_FIELD, Result};
 use super::fold::{FIRST_AGGREGATE_FIELD, State};
 use crate::buffer::Buffer;
 use crate::key::write_key;
-use crate::record::{Block, Record, Span};
+use crate::record::{Batch, Record, Span};
 
 /// Partial aggregates of the groups seen lately.
 pub struct PartialFold<'a> {
     aggregates: &'a [Aggregate],
-    most_bytes: usize,
+    max_bytes: usize,
     numbers: HashTable<u32>,
     keys: Buffer,
     groups: Vec<(u64, Span)>,
@@ -20,10 +20,10 @@ pub struct PartialFold<'a> {
 }
 
 impl<'a> PartialFold<'a> {
-    pub fn new(aggregates: &'a [Aggregate], most_bytes: usize) -> Self {
+    pub fn new(aggregates: &'a [Aggregate], max_bytes: usize) -> Self {
         PartialFold {
             aggregates,
-            most_bytes,
+            max_bytes,
             numbers: Default::default(),
             keys: Default::default(),
             groups: Default::default(),
@@ -32,9 +32,9 @@ impl<'a> PartialFold<'a> {
         }
     }
 
-    pub fn add(&mut self, block: &Block, send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
+    pub fn add(&mut self, batch: &Batch, send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
         let width = self.aggregates.len();
-        for (hash, record) in block.records() {
+        for (hash, record) in batch.records() {
             let key = record.padded(0);
             let found = self
                 .numbers
@@ -47,7 +47,7 @@ impl<'a> PartialFold<'a> {
                 self.bytes += state.absorb(aggregate, record.field(FIRST_AGGREGATE_FIELD + index), &key)?;
             }
         }
-        if self.bytes > self.most_bytes { self.flush(send) } else { Ok(()) }
+        if self.bytes > self.max_bytes { self.flush(send) } else { Ok(()) }
     }
 
     fn open_group(&mut self, hash: u64, key: &[u8]) -> u32 {
@@ -82,7 +82,7 @@ impl<'a> PartialFold<'a> {
     }
 }
 
-/// Drops the records of a block that cannot be among the first of their group.
+/// Drops the records of a batch that cannot be among the first of their group.
 #[derive(Default)]
 pub struct PartialHead {
     /// For each group, its latest record; and for each record, the one of its group before it.
@@ -92,14 +92,14 @@ pub struct PartialHead {
 }
 
 impl PartialHead {
-    pub fn add(&mut self, block: &Block, count: usize, mut send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
-        let record = |index: u32| block.record(index as usize);
+    pub fn add(&mut self, batch: &Batch, count: usize, mut send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
+        let record = |index: u32| batch.record(index as usize);
         self.earlier.clear();
-        for (index, (hash, own)) in (0..).zip(block.records()) {
+        for (index, (hash, own)) in (0..).zip(batch.records()) {
             let group = self.latest.find_mut(hash, |&other| record(other).padded(0) == own.padded(0));
             let earlier = group.map(|latest| std::mem::replace(latest, index));
             if earlier.is_none() {
-                self.latest.insert_unique(hash, index, |&other| block.hashes[other as usize]);
+                self.latest.insert_unique(hash, index, |&other| batch.hashes[other as usize]);
             }
             self.earlier.push(earlier);
         }
@@ -109,7 +109,7 @@ impl PartialHead {
             if self.members.len() > count {
                 self.members.select_nth_unstable_by_key(count - 1, |&index| record(index).field(ORDER_FIELD));
             }
-            self.members.iter().take(count).try_for_each(|&index| send(block.hashes[index as usize], record(index)))?;
+            self.members.iter().take(count).try_for_each(|&index| send(batch.hashes[index as usize], record(index)))?;
         }
         Ok(())
     }

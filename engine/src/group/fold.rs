@@ -2,15 +2,15 @@
 //! results are the same thing.
 
 use tenon_model::{
-    Aggregate, Failure, Form, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan, Traffic, key_parts,
-    show_key,
+    Aggregate, Failure, Form, IoMetrics, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan,
+    key_parts, show_key,
 };
 
 use super::sorter::Sorter;
 use crate::buffer::Buffer;
 use crate::format::{Assembler, Assembly, Rows, Value};
 use crate::key::{Sum, TOO_LARGE};
-use crate::record::{Block, Record, Span};
+use crate::record::{Batch, Record, Span};
 
 /// Field 0 is the key and field 1 the order.
 pub const FIRST_AGGREGATE_FIELD: usize = 2;
@@ -107,7 +107,7 @@ pub struct Folder<'a> {
     distinct: Vec<Option<Sorter<'a>>>,
     assembler: Assembler<'a>,
     results: Results<'a>,
-    block: Block,
+    batch: Batch,
     item: Buffer,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Folder<'a> {
                 .collect(),
             assembler: Assembler::new(scan)?,
             results: Results { aggregates, width: scan.width, text: Buffer::default(), values: Vec::new() },
-            block: Block::default(),
+            batch: Batch::default(),
             item: Buffer::default(),
         })
     }
@@ -199,19 +199,19 @@ impl<'a> Folder<'a> {
     }
 
     fn write_results(&mut self, write: &mut impl FnMut(Record) -> Result<()>) -> Result<()> {
-        self.block.reset();
+        self.batch.reset();
         self.assembler
-            .assemble(&self.results, Assembly { spans: &mut self.block.spans, made: &mut self.block.bytes, base: 0 });
-        self.assembler.finish(&mut self.block)?;
+            .assemble(&self.results, Assembly { spans: &mut self.batch.spans, made: &mut self.batch.bytes, base: 0 });
+        self.assembler.finish(&mut self.batch)?;
         self.results.text.clear();
         self.results.values.clear();
-        self.block.records().try_for_each(|(_, record)| write(record))
+        self.batch.records().try_for_each(|(_, record)| write(record))
     }
 }
 
 fn count_distinct(values: &mut Sorter, last: &mut Buffer) -> Result<u64> {
     let mut count = 0;
-    values.sort(&mut Traffic::default())?;
+    values.sort(&mut IoMetrics::default())?;
     while let Some(value) = values.next()? {
         if count == 0 || value.field(0) != &**last {
             last.clear();

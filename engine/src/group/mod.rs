@@ -8,20 +8,20 @@ mod pipe;
 mod scatter;
 mod sorter;
 
-use tenon_model::{ORDER_FIELD, Reduction, Result, Sides, Sort, Tally};
+use tenon_model::{ORDER_FIELD, Reduction, Result, Sides, Sort, TaskMetrics};
 
 use self::fold::Folder;
 pub(crate) use self::scatter::scatter;
 pub(crate) use self::sorter::Sorter;
-use crate::output::{Layout, OpenSinks, Writer};
-use crate::pipeline::{Crew, Ticket, Turnstile};
+use crate::output::{CompiledTemplate, OpenSinks, Writer};
+use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
 use crate::record::Record;
 use crate::run::Context;
 use crate::shuffle::{FrameSource, Partitions};
 
 /// The part of a thread's memory in which rows may wait for their turn.
 const WAITING_SHARE: u64 = 4;
-const MOST_WAITING: u64 = 32 << 20;
+const MAX_WAITING: u64 = 32 << 20;
 
 pub struct SortTask<'a> {
     pub context: &'a Context<'a>,
@@ -33,24 +33,24 @@ pub struct SortTask<'a> {
 
 impl SortTask<'_> {
     /// Each thread takes one partition at a time, and their rows are written in the order of the partitions.
-    pub fn run(&self, partitions: &[usize], tally: &mut Tally) -> Result<()> {
+    pub fn run(&self, partitions: &[usize], metrics: &mut TaskMetrics) -> Result<()> {
         let Context { budget, temp, control, .. } = *self.context;
-        let (turns, layout) = (Turnstile::default(), Layout::new(&self.plan.template, self.sinks));
-        let lanes = budget.threads.min(partitions.len()).max(1);
-        let waiting = (budget.divide(lanes).bytes / WAITING_SHARE).min(MOST_WAITING);
-        let budget = budget.divide(lanes).less(waiting);
-        let new_lane = || {
-            let writer = Writer::new(self.sinks, Some(&turns)).buffering(waiting as usize);
+        let (sequencer, layout) = (Sequencer::default(), CompiledTemplate::new(&self.plan.template, self.sinks));
+        let threads = budget.threads.min(partitions.len()).max(1);
+        let waiting = (budget.divide(threads).bytes / WAITING_SHARE).min(MAX_WAITING);
+        let budget = budget.divide(threads).less(waiting);
+        let new_thread = || {
+            let writer = Writer::new(self.sinks, Some(&sequencer)).buffering(waiting as usize);
             (
                 Sorter::new(self.plan.fields, ORDER_FIELD, budget.less(budget.bytes / 4), temp, control),
                 writer,
-                Tally::default(),
+                TaskMetrics::default(),
             )
         };
-        let states = Crew { threads: lanes, control }.for_each(
+        let states = ThreadPool { threads: threads, control }.for_each(
             partitions,
-            new_lane,
-            |(sorter, writer, tally), &partition, ticket| {
+            new_thread,
+            |(sorter, writer, metrics), &partition, batch_number| {
                 for input in 0..self.inputs {
                     sorter.add_all(&FrameSource::new(
                         self.input.open(input, partition)?,
@@ -58,23 +58,24 @@ impl SortTask<'_> {
                         Some(control),
                     ))?;
                 }
-                sorter.sort(&mut tally.traffic)?;
-                let mut write = |record: Record| writer.write(&layout, &Sides { left: record, right: record }, ticket);
+                sorter.sort(&mut metrics.io)?;
+                let mut write =
+                    |record: Record| writer.write(&layout, &Sides { left: record, right: record }, batch_number);
                 match &self.plan.reduction {
-                    Reduction::Head(count) => keep_heads(sorter, *count, ticket, write)?,
+                    Reduction::Head(count) => keep_heads(sorter, *count, batch_number, write)?,
                     Reduction::Fold(aggregates) => {
                         let for_distinct =
                             || Sorter::new(1, 0, budget.divide(4 * aggregates.len().max(1)), temp, control);
                         Folder::new(aggregates, &self.plan.results, for_distinct)?.fold(sorter, &mut write)?;
                     }
-                    Reduction::Pipe(command) => pipe::through(command, sorter, writer, tally, ticket)?,
+                    Reduction::Pipe(command) => pipe::through(command, sorter, writer, metrics, batch_number)?,
                 }
                 sorter.clear();
-                writer.end_block(ticket)
+                writer.end_batch(batch_number)
             },
         )?;
-        for (_, writer, lane) in states {
-            tally.merge(Tally { rows_written: writer.rows_written, ..lane });
+        for (_, writer, thread) in states {
+            metrics.merge(TaskMetrics { rows_written: writer.rows_written, ..thread });
         }
         Ok(())
     }
@@ -83,7 +84,7 @@ impl SortTask<'_> {
 fn keep_heads(
     sorter: &mut Sorter,
     count: u64,
-    ticket: &Ticket,
+    batch_number: &BatchNumber,
     mut write: impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
     let (mut key, mut seen) = (Vec::new(), 0);
@@ -93,7 +94,7 @@ fn keep_heads(
             seen = 0;
         }
         seen += 1;
-        if seen <= count { write(record)? } else { ticket.check()? }
+        if seen <= count { write(record)? } else { batch_number.check()? }
     }
     Ok(())
 }

@@ -9,21 +9,21 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tenon_model::{
-    Cannot, Failure, FailureKind, Form, MAX_RECORD_BYTES, NULL_PART, Result, Tally, key_parts, printable,
+    Cannot, Failure, FailureKind, Form, MAX_RECORD_BYTES, NULL_PART, Result, TaskMetrics, key_parts, printable,
 };
 
 use super::sorter::Sorter;
 use crate::buffer::Buffer;
 use crate::format::Value;
 use crate::output::Writer;
-use crate::pipeline::Ticket;
+use crate::pipeline::BatchNumber;
 
 /// The input number and the row's fields, each behind a tab, and the line end.
 const LINE_FIELD: usize = 2;
 const PIPE_BYTES: usize = 64 << 10;
-const LOOK_FOR_CANCEL: Duration = Duration::from_millis(20);
+const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LAST_WORDS: usize = 10;
-const LONGEST_LOG_LINE: u64 = 2000;
+const MAX_LOG_LINE: u64 = 2000;
 const SECRET_VARIABLES: [&str; 2] = ["TENON_", "AWS_"];
 
 /// The data goes to the program's standard input only, and never into its command line.
@@ -31,8 +31,8 @@ pub fn through(
     command: &str,
     sorted: &mut Sorter,
     writer: &mut Writer,
-    tally: &mut Tally,
-    ticket: &Ticket,
+    metrics: &mut TaskMetrics,
+    batch_number: &BatchNumber,
 ) -> Result<()> {
     let harmless = std::env::vars_os().filter(|(name, _)| {
         !SECRET_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
@@ -55,25 +55,25 @@ pub fn through(
     let (status, fed, copied, last_words) = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while ended.recv_timeout(LOOK_FOR_CANCEL) == Err(RecvTimeoutError::Timeout) {
-                let _ = ticket.check_while_waiting().inspect_err(|_| kill());
+            while ended.recv_timeout(CANCEL_POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                let _ = batch_number.check_while_waiting().inspect_err(|_| kill());
             }
         });
-        let feeder = scope.spawn(move || feed(sorted, stdin, ticket).inspect_err(|_| kill()));
-        let listener = scope.spawn(move || span.in_scope(|| listen(stderr, tally, ticket)));
-        let copied = copy_lines(stdout, writer, ticket).inspect_err(|_| kill());
+        let feeder = scope.spawn(move || feed(sorted, stdin, batch_number).inspect_err(|_| kill()));
+        let listener = scope.spawn(move || span.in_scope(|| listen(stderr, metrics, batch_number)));
+        let copied = copy_lines(stdout, writer, batch_number).inspect_err(|_| kill());
         let [fed, last_words] = [feeder.join().map(|fed| fed.map(|()| String::new())), listener.join().map(Ok)]
             .map(|joined| joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         (child.wait(), fed, copied, last_words)
     });
-    ticket.check().and(fed).and(copied)?;
+    batch_number.check().and(fed).and(copied)?;
     match status.cannot("wait for", "the reducer")? {
         status if status.success() => Ok(()),
         status => Err(Failure::new(FailureKind::Program, format!("the reducer failed ({status}){}", last_words?))),
     }
 }
 
-fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, ticket: &Ticket) -> Result<()> {
+fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, batch_number: &BatchNumber) -> Result<()> {
     let mut lines = Buffer::default();
     loop {
         let record = sorted.next()?;
@@ -92,24 +92,24 @@ fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, ticket: &Ticket) -> Result<(
                 written if record.is_none() || written.is_err() => return written.cannot("write to", "the reducer"),
                 _ => lines.clear(),
             }
-            ticket.check()?;
+            batch_number.check()?;
         }
     }
 }
 
-fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, ticket: &Ticket) -> Result<()> {
+fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, batch_number: &BatchNumber) -> Result<()> {
     let mut text = Buffer::default();
     loop {
         let start = text.len();
         let count = stdout.read(text.append_room(PIPE_BYTES)).cannot("read from", "the reducer")?;
         text.truncate(start + count);
-        ticket.check()?;
+        batch_number.check()?;
         if count == 0 {
             text.extend(if start > 0 { b"\n" } else { b"" });
-            return writer.write_lines(&text, ticket);
+            return writer.write_lines(&text, batch_number);
         }
         if let Some(last) = memchr::memrchr(b'\n', &text[start..]).map(|offset| start + offset) {
-            writer.write_lines(&text[..=last], ticket)?;
+            writer.write_lines(&text[..=last], batch_number)?;
             text.copy_within(last + 1.., 0);
             text.truncate(start + count - last - 1);
         } else if text.len() > MAX_RECORD_BYTES {
@@ -122,15 +122,15 @@ fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, ticket: &Ticket) -> 
 }
 
 /// Logs what the program says, adds up its counters, and returns its last lines for an error message.
-fn listen(stderr: ChildStderr, tally: &mut Tally, ticket: &Ticket) -> String {
+fn listen(stderr: ChildStderr, metrics: &mut TaskMetrics, batch_number: &BatchNumber) -> String {
     let (mut stderr, mut bytes, mut last_words) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
-    while (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
+    while (&mut stderr).take(MAX_LOG_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
         // As in Hadoop, a program that thinks for long shows by any line here that it is not stuck.
-        let _ = ticket.check();
+        let _ = batch_number.check();
         let line = printable(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
         let counter = line.strip_prefix("reporter:counter:").and_then(|counter| counter.rsplit_once(','));
         if let Some((name, Ok(amount))) = counter.map(|(name, amount)| (name, amount.trim().parse())) {
-            tally.count(name.replacen(',', ".", 1), amount);
+            metrics.count(name.replacen(',', ".", 1), amount);
             continue;
         }
         tracing::info!("reducer: {line}");

@@ -1,17 +1,17 @@
 //! The map side of a group or a sort.
 
-use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, Tally};
+use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, TaskMetrics};
 
 use super::combine::{PartialFold, PartialHead};
 use crate::output::{OpenSinks, Writer};
-use crate::pipeline::{Source, Turnstile};
-use crate::record::{Block, Record};
+use crate::padded_slice::Padded;
+use crate::pipeline::{Sequencer, Source};
+use crate::record::{Batch, Record};
 use crate::run::Context;
-use crate::short::Padded;
 use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
 
 /// More partial aggregates than this would fall out of the processor's cache.
-const MOST_PARTIAL_BYTES: u64 = 24 << 20;
+const MAX_PARTIAL_BYTES: u64 = 24 << 20;
 
 enum Combiner<'a> {
     None,
@@ -27,27 +27,33 @@ pub fn scatter(
     attempt: AttemptId,
     outcome: &mut Outcome,
 ) -> Result<ShuffleFile> {
-    let (crew, budget) = (context.crew(), context.budget);
+    let (pool, budget) = (context.pool(), context.budget);
     let router = Router::new(&plan.ranges);
     let file = ShuffleWriter::create(context.temp, plan.ranges.count(), budget)?;
-    let turns = Turnstile::default();
+    let sequencer = Sequencer::default();
     let new_state = || {
         let combiner = match &plan.combine {
             Some(Reduction::Head(count)) => Combiner::Head(PartialHead::default(), *count as usize),
             Some(Reduction::Fold(aggregates)) => Combiner::Fold(PartialFold::new(
                 aggregates,
-                (budget.divide(4 * budget.threads).bytes).min(MOST_PARTIAL_BYTES) as usize,
+                (budget.divide(4 * budget.threads).bytes).min(MAX_PARTIAL_BYTES) as usize,
             )),
             Some(Reduction::Pipe(_)) | None => Combiner::None,
         };
-        (combiner, file.partitioner(), Writer::new(sinks, Some(&turns)), Tally::default(), RoutingDigest::default())
+        (
+            combiner,
+            file.partitioner(),
+            Writer::new(sinks, Some(&sequencer)),
+            TaskMetrics::default(),
+            RoutingDigest::default(),
+        )
     };
-    let states = crew.for_each_block(source, new_state, |state, block, ticket| {
-        let (combiner, partitioner, writer, tally, digest) = state;
-        plan.account.inspect(|&account| count_rows(block, account, tally));
-        writer.begin_block(plan.scan.table, block);
-        // What a combiner sends depends on the blocks, so the digest is of the rows that go into it.
-        for ((hash, record), &row_id) in block.records().zip(&block.row_ids) {
+    let states = pool.for_each_batch(source, new_state, |state, batch, batch_number| {
+        let (combiner, partitioner, writer, metrics, digest) = state;
+        plan.id.inspect(|&account| count_rows(batch, account, metrics));
+        writer.begin_batch(plan.scan.table, batch);
+        // What a combiner sends depends on the batches, so the digest is of the rows that go into it.
+        for ((hash, record), &row_id) in batch.records().zip(&batch.row_ids) {
             let partition = router.partition(hash, record);
             digest.add(partition, row_id, hash);
             if matches!(combiner, Combiner::None) {
@@ -57,10 +63,10 @@ pub fn scatter(
         let send = |hash: u64, record: Record| partitioner.push(router.partition(hash, record), record);
         match combiner {
             Combiner::None => {}
-            Combiner::Head(head, count) => head.add(block, *count, send)?,
-            Combiner::Fold(fold) => fold.add(block, send)?,
+            Combiner::Head(head, count) => head.add(batch, *count, send)?,
+            Combiner::Fold(fold) => fold.add(batch, send)?,
         }
-        if sinks.is_empty() { Ok(()) } else { writer.end_block(ticket) }
+        if sinks.is_empty() { Ok(()) } else { writer.end_batch(batch_number) }
     })?;
     for (combiner, mut partitioner, _, counted, digest) in states {
         if let Combiner::Fold(mut fold) = combiner {
@@ -68,19 +74,19 @@ pub fn scatter(
         }
         partitioner.finish()?;
         digest.add_to(&mut outcome.routing_digest);
-        outcome.tally.merge(counted);
+        outcome.metrics.merge(counted);
     }
     file.finish(Some(attempt))
 }
 
 /// A row that finds a group counts as matched, and one in a group of null keys as such.
-fn count_rows(block: &Block, account: usize, tally: &mut Tally) {
-    let counts = &mut tally.account(account).counts.left;
+fn count_rows(batch: &Batch, account: usize, metrics: &mut TaskMetrics) {
+    let counts = &mut metrics.operator(account).counts.left;
     let null_keys =
-        block.records().filter(|(_, record)| record.padded(0).holds(|byte| byte == NULL_PART)).count() as u64;
-    *counts += block.counts;
+        batch.records().filter(|(_, record)| record.padded(0).holds(|byte| byte == NULL_PART)).count() as u64;
+    *counts += batch.counts;
     counts.null_key += null_keys;
-    counts.matched += block.hashes.len() as u64 - null_keys;
+    counts.matched += batch.hashes.len() as u64 - null_keys;
 }
 
 struct Router<'a> {

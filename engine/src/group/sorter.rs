@@ -4,19 +4,19 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tenon_model::{Result, Traffic};
+use tenon_model::{IoMetrics, Result};
 
 use crate::budget::Budget;
 use crate::buffer::Buffer;
 use crate::memory::prefetch;
-use crate::pipeline::{Control, Crew, Source};
+use crate::padded_slice::Padded;
+use crate::pipeline::{Control, Source, ThreadPool};
 use crate::record::{Record, Span, locate_fields};
 use crate::scratch::TempFolder;
-use crate::short::Padded;
 use crate::shuffle::{Frames, ShuffleFile, ShuffleWriter, StoredFrames, decode, lost};
 
 /// Each run is an open file while it is merged.
-const MOST_RUNS_AT_ONCE: usize = 12;
+const MAX_RUNS_AT_ONCE: usize = 12;
 const PREFETCH_AHEAD: usize = 8;
 
 pub struct Sorter<'a> {
@@ -25,7 +25,7 @@ pub struct Sorter<'a> {
     temp: &'a TempFolder,
     control: &'a Control,
     arena: Buffer,
-    entries: Vec<Entry>,
+    entries: Vec<SortEntry>,
     /// How many bytes the fields of all entries start with alike.
     common: usize,
     given: usize,
@@ -36,7 +36,7 @@ pub struct Sorter<'a> {
 
 /// Most comparisons are decided by the bytes kept here, with no visit to the arena.
 #[derive(Clone, Copy)]
-struct Entry {
+struct SortEntry {
     front: [u64; 2],
     offset: usize,
 }
@@ -72,7 +72,7 @@ impl<'a> Sorter<'a> {
                 .take_while(|(a, b)| a == b)
                 .count(),
         };
-        self.entries.push(Entry { front: [field_start as u64, field.len() as u64], offset });
+        self.entries.push(SortEntry { front: [field_start as u64, field.len() as u64], offset });
         if (self.arena.len() + size_of_val(self.entries.as_slice())) as u64 > self.budget.bytes {
             self.spill()
         } else {
@@ -81,20 +81,20 @@ impl<'a> Sorter<'a> {
     }
 
     pub fn add_all(&mut self, source: &dyn Source) -> Result<()> {
-        let (crew, sorter) = (Crew { threads: 1, control: self.control }, Mutex::new(self));
-        crew.for_each_block(
+        let (pool, sorter) = (ThreadPool { threads: 1, control: self.control }, Mutex::new(self));
+        pool.for_each_batch(
             source,
             || (),
-            |(), block, _| {
+            |(), batch, _| {
                 let mut sorter = sorter.lock();
-                block.records().try_for_each(|(_, record)| sorter.add(record))
+                batch.records().try_for_each(|(_, record)| sorter.add(record))
             },
         )
         .map(drop)
     }
 
     /// After this, `next` gives the records in order.
-    pub fn sort(&mut self, traffic: &mut Traffic) -> Result<()> {
+    pub fn sort(&mut self, io: &mut IoMetrics) -> Result<()> {
         if self.runs.is_empty() {
             self.sort_entries();
             return Ok(());
@@ -102,13 +102,13 @@ impl<'a> Sorter<'a> {
         self.spill()?;
         (self.arena, self.entries) = Default::default();
         let mut merged = 0;
-        while self.runs.len() - merged > MOST_RUNS_AT_ONCE {
-            self.merge = Some(Merge::new(&self.runs[merged..][..MOST_RUNS_AT_ONCE], self.spans.len(), self.by)?);
+        while self.runs.len() - merged > MAX_RUNS_AT_ONCE {
+            self.merge = Some(Merge::new(&self.runs[merged..][..MAX_RUNS_AT_ONCE], self.spans.len(), self.by)?);
             self.write_run()?;
-            merged += MOST_RUNS_AT_ONCE;
+            merged += MAX_RUNS_AT_ONCE;
         }
-        traffic.sorted_runs += self.runs.len() as u64;
-        traffic.spill_bytes += self.runs.iter().flat_map(|run| run.partition_bytes()).sum::<u64>();
+        io.sorted_runs += self.runs.len() as u64;
+        io.spill_bytes += self.runs.iter().flat_map(|run| run.partition_bytes()).sum::<u64>();
         self.merge = Some(Merge::new(&std::mem::take(&mut self.runs)[merged..], self.spans.len(), self.by)?);
         Ok(())
     }
@@ -162,7 +162,7 @@ impl<'a> Sorter<'a> {
     /// Writes whatever `next` gives as one more run.
     fn write_run(&mut self) -> Result<()> {
         // A merge holds a frame of each run.
-        let writer = ShuffleWriter::create(self.temp, 1, self.budget.divide(MOST_RUNS_AT_ONCE))?;
+        let writer = ShuffleWriter::create(self.temp, 1, self.budget.divide(MAX_RUNS_AT_ONCE))?;
         let mut partitioner = writer.partitioner();
         while let Some(record) = self.next()? {
             partitioner.push(0, record)?;
@@ -176,12 +176,12 @@ impl<'a> Sorter<'a> {
 
 struct Merge {
     /// By their current records. Those that have ended are gone.
-    cursors: Vec<Cursor>,
+    cursors: Vec<RunCursor>,
     by: usize,
     started: bool,
 }
 
-struct Cursor {
+struct RunCursor {
     frames: StoredFrames,
     frame: Buffer,
     spans: Vec<Span>,
@@ -190,7 +190,7 @@ struct Cursor {
     at: usize,
 }
 
-impl Cursor {
+impl RunCursor {
     fn record(&self) -> Record<'_> {
         Record { bytes: self.frame.padded(), spans: &self.spans[self.at..][..self.fields] }
     }
@@ -215,7 +215,7 @@ impl Merge {
     fn new(runs: &[Arc<ShuffleFile>], fields: usize, by: usize) -> Result<Merge> {
         let mut cursors = Vec::new();
         for run in runs {
-            let mut cursor = Cursor {
+            let mut cursor = RunCursor {
                 frames: StoredFrames::of_partition([run.clone()], 0),
                 frame: Buffer::default(),
                 spans: Vec::new(),
@@ -242,6 +242,6 @@ impl Merge {
                 self.cursors.remove(0);
             }
         }
-        Ok(self.cursors.first().map(Cursor::record))
+        Ok(self.cursors.first().map(RunCursor::record))
     }
 }

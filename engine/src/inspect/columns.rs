@@ -5,7 +5,7 @@ use std::fmt;
 
 use tenon_model::{counted, quoted};
 
-const MOST_NAMES_LISTED: usize = 20;
+const MAX_NAMES_LISTED: usize = 20;
 
 /// A column as a user wrote it.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +79,7 @@ fn nearest_first(names: &[String], wanted: &str) -> String {
 }
 
 pub fn list(names: &[&String]) -> String {
-    let shown: Vec<String> = names.iter().take(MOST_NAMES_LISTED).map(|name| quoted(name)).collect();
+    let shown: Vec<String> = names.iter().take(MAX_NAMES_LISTED).map(|name| quoted(name)).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

@@ -9,7 +9,7 @@ use tenon_model::{
 
 use super::columns::{align, columns_named};
 use super::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
-use super::layout::Detective;
+use super::layout::DialectSniffer;
 use super::options::Options;
 use super::{ColumnRef, Columns, Inspected, Inspection, TableFormat, escapes, partitions};
 use crate::format::text::find_packing;
@@ -25,7 +25,7 @@ struct Finding {
     /// The field counts of its first rows, each with how often it occurs.
     field_counts: Vec<(usize, usize)>,
     first_line: u64,
-    escapes: escapes::Evidence,
+    escapes: escapes::EscapeUsage,
     /// Its spare delimiters are not in its header, and it has too few rows to tell them from stray ones.
     has_doubtful_spares: bool,
 }
@@ -38,7 +38,7 @@ struct Inspector<'a> {
 }
 
 pub fn inspect(asked: Inspection, options: Options) -> Result<Inspected> {
-    let Inspection { store, files: stored, given, keys, crew, .. } = asked;
+    let Inspection { store, files: stored, given, keys, pool, .. } = asked;
     let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
     let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
     let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
@@ -59,7 +59,7 @@ pub fn inspect(asked: Inspection, options: Options) -> Result<Inspected> {
         return if needs_header { Err(asked.empty_failure()) } else { Ok(inspector.empty_side(&stored[0], keys)) };
     };
     let dialect = first.dialect.clone();
-    findings.extend(crew.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
+    findings.extend(pool.map(rest, |file| inspector.examine(file, Some(&dialect.delimiter)))?.into_iter().flatten());
 
     reconcile_dialects(&mut findings, &inspector.options)?;
     let first = &findings[0];
@@ -90,7 +90,7 @@ impl Inspector<'_> {
         let packing = find_packing(self.store, stored, self.options.encoding)?;
         let head = Head::read(self.store, stored, &packing, given.skip_lines)?;
         let expected = self.expected_delimiter(stored).or(side_delimiter);
-        let detective = Detective {
+        let sniffer = DialectSniffer {
             head: &head,
             options: &self.options,
             names: &self.names,
@@ -98,9 +98,9 @@ impl Inspector<'_> {
             is_first_file: side_delimiter.is_none(),
             expected,
         };
-        let Some(mut layout) = detective.find_layout()? else { return Ok(None) };
+        let Some(mut layout) = sniffer.find_layout()? else { return Ok(None) };
         if given.header.is_none() && layout.header.is_none() && given.columns.is_empty() && !layout.dialect.hive_nulls {
-            detective.check_first_row_is_data(&layout)?;
+            sniffer.check_first_row_is_data(&layout)?;
         }
 
         let named_width =
@@ -112,7 +112,7 @@ impl Inspector<'_> {
         Ok(Some(Finding {
             field_counts: same_count.map(|rows| (rows[0].fields, rows.len())).collect(),
             first_line: head.line_number(layout.table_start),
-            escapes: escapes::Evidence::of_file(&stored.name, &head, layout.rows_start, &layout.dialect),
+            escapes: escapes::EscapeUsage::of_file(&stored.name, &head, layout.rows_start, &layout.dialect),
             has_doubtful_spares: layout.rows.len() < CONVINCING_ROWS
                 && layout.rows.iter().any(|row| row.fields > layout.header_fields),
             header: layout.header,
@@ -166,7 +166,7 @@ fn reconcile_dialects(findings: &mut [Finding], options: &Options) -> Result<()>
     let escapes = findings
         .iter()
         .map(|finding| finding.escapes.clone())
-        .fold(escapes::Evidence::default(), escapes::Evidence::merge);
+        .fold(escapes::EscapeUsage::default(), escapes::EscapeUsage::merge);
     let some_have_no_spares = findings
         .iter()
         .any(|finding| !finding.field_counts.is_empty() && finding.dialect.trailing_delimiters == NO_SPARES);

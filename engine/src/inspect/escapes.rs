@@ -11,7 +11,7 @@ use crate::format::text::{Backslashes, Syntax, backslashes_in};
 
 /// What the first rows of some files show about their writer.
 #[derive(Clone, Default)]
-pub struct Evidence {
+pub struct EscapeUsage {
     /// The file and line of the first value with a sequence such as `\n`.
     sequence: Option<(String, u64)>,
     /// The same for a backslash that no dump would write.
@@ -21,10 +21,10 @@ pub struct Evidence {
     has_quotes: bool,
 }
 
-impl Evidence {
+impl EscapeUsage {
     /// From the rows that begin at `start`.
-    pub fn of_file(name: &str, head: &Head, mut start: usize, dialect: &Dialect) -> Evidence {
-        let (syntax, mut found) = (Syntax::new(dialect), Evidence::default());
+    pub fn of_file(name: &str, head: &Head, mut start: usize, dialect: &Dialect) -> EscapeUsage {
+        let (syntax, mut found) = (Syntax::new(dialect), EscapeUsage::default());
         while dialect.escape == Some(b'\\')
             && let Some(end) = syntax.field_end(&head.text, start)
         {
@@ -42,8 +42,8 @@ impl Evidence {
         found
     }
 
-    pub fn merge(self, other: Evidence) -> Evidence {
-        Evidence {
+    pub fn merge(self, other: EscapeUsage) -> EscapeUsage {
+        EscapeUsage {
             sequence: self.sequence.or(other.sequence),
             literal: self.literal.or(other.literal),
             has_nulls: self.has_nulls || other.has_nulls,

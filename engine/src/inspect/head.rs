@@ -15,7 +15,7 @@ pub const SAMPLE_ROWS: usize = 1000;
 const ENOUGH_LINES: u64 = 1100;
 const ENOUGH_BYTES: usize = 4 << 20;
 /// Lines that start with `#` at the top do not count towards either, up to this size.
-const LONGEST_COMMENT_BLOCK: usize = 16 << 20;
+const MAX_COMMENT_BLOCK: usize = 16 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub struct Head {
@@ -99,7 +99,7 @@ impl Head {
 
     fn after_comments(&self) -> usize {
         let mut start = 0;
-        while start < LONGEST_COMMENT_BLOCK
+        while start < MAX_COMMENT_BLOCK
             && self.text.get(start) == Some(&b'#')
             && let Some(next) = self.next_line(start)
         {

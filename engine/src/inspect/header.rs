@@ -2,20 +2,20 @@
 //!
 //! The header is a line that holds the key's names, with nothing above it but titles, comments and blank lines. A line
 //! that could be a row or a header of the table is never a title, so no row can vanish above a value that happens to
-//! equal a name. Here line 4 is the header for the key `Account`, because the lines above it leave a column empty and
+//! equal a name. Here line 4 is the header for the key `OperatorCounts`, because the lines above it leave a column empty and
 //! are set off by a blank line:
 //!
 //! ```text
-//! Account,4411,
+//! OperatorCounts,4411,
 //! Period,March,
 //! ,,
-//! Day,Account,Amount
+//! Day,OperatorCounts,Amount
 //! ```
 
 use tenon_model::{Dialect, Failure, Result};
 
 use super::columns::columns_named;
-use super::layout::{Detective, Layout};
+use super::layout::{DialectSniffer, TextLayout};
 use crate::key::is_number;
 
 /// Comments do not count.
@@ -23,7 +23,7 @@ const SEARCHED_LINES: usize = 50;
 /// The share of the rows below a header that must have its width.
 const FITTING_SHARE: f64 = 0.5;
 
-impl Detective<'_> {
+impl DialectSniffer<'_> {
     /// The lines that are not blank and could be the header. Of a block of comments, only the first and the last can.
     pub(super) fn header_candidates(&self, top: usize, dialect: &Dialect) -> impl Iterator<Item = usize> {
         let is_comment = |start: usize| self.head.text.get(start) == Some(&b'#');
@@ -38,8 +38,8 @@ impl Detective<'_> {
     }
 
     /// `None` if no line can be the header in this dialect.
-    pub(super) fn find_header(&self, dialect: &Dialect, top: usize) -> Result<Option<Layout>> {
-        let mut found: Option<Layout> = None;
+    pub(super) fn find_header(&self, dialect: &Dialect, top: usize) -> Result<Option<TextLayout>> {
+        let mut found: Option<TextLayout> = None;
         let mut is_convincing = false;
         let mut expected_start = top;
         for (index, start) in self.header_candidates(top, dialect).enumerate() {
@@ -76,7 +76,7 @@ impl Detective<'_> {
     }
 
     /// `None` if the record at `start` is malformed or lacks one of the names.
-    pub(super) fn read_with_header_at(&self, start: usize, dialect: &Dialect) -> Result<Option<Layout>> {
+    pub(super) fn read_with_header_at(&self, start: usize, dialect: &Dialect) -> Result<Option<TextLayout>> {
         let Some((mut header, rows_start)) = self.head.record(start, dialect)? else { return Ok(None) };
         if self.names.iter().any(|column| columns_named(&header, &column.name).is_empty()) {
             return Ok(None);
@@ -87,7 +87,7 @@ impl Detective<'_> {
         while header.len() > filled && header.last().is_some_and(String::is_empty) {
             header.pop();
         }
-        Ok(Some(Layout {
+        Ok(Some(TextLayout {
             dialect: dialect.clone(),
             header: Some(header),
             header_fields,
@@ -98,7 +98,7 @@ impl Detective<'_> {
         }))
     }
 
-    fn has_only_titles_above(&self, top: usize, table: &Layout) -> Result<bool> {
+    fn has_only_titles_above(&self, top: usize, table: &TextLayout) -> Result<bool> {
         let above: Vec<usize> = self.head.line_starts(top).take_while(|&start| start < table.table_start).collect();
         let last_blank = above.iter().rposition(|&start| self.head.is_blank(start, &table.dialect));
         for (index, &start) in above.iter().enumerate() {
@@ -110,7 +110,7 @@ impl Detective<'_> {
     }
 
     /// `is_set_off` says that a blank line comes between the line at `start` and the header.
-    fn is_title(&self, start: usize, is_set_off: bool, table: &Layout) -> Result<bool> {
+    fn is_title(&self, start: usize, is_set_off: bool, table: &TextLayout) -> Result<bool> {
         let (line, dialect) = (self.head.line(start), &table.dialect);
         let header = table.header.as_deref().unwrap_or_default();
         // A lone `# name,kind` may be the true header. So may the last of several, if the row below has a number in it.

@@ -52,7 +52,7 @@ impl Names {
 }
 
 /// What the top of one file shows.
-struct Finding {
+struct JsonFinding {
     packing: Packing,
     rows_start: u64,
     is_whole: bool,
@@ -76,7 +76,7 @@ fn document_shape(text: &str) -> Option<(&'static str, &'static str)> {
 }
 
 pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
-    let findings = asked.crew.map(asked.files, |stored| {
+    let findings = asked.pool.map(asked.files, |stored| {
         let packing = find_packing(asked.store, stored, options.encoding)?;
         let head = Head::read(asked.store, stored, &packing, asked.given.skip_lines)?;
         let (mut names, text) = (Names::default(), String::from_utf8_lossy(&head.text));
@@ -95,7 +95,7 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
             read_the_rest(asked, stored, &packing, head.offset + head.text.len() as u64, &mut names)?;
         }
         let is_empty = head.is_whole && text.trim_ascii().is_empty();
-        Ok(Finding { packing, rows_start: head.offset, is_whole: head.is_whole, is_empty, names: names.in_order })
+        Ok(JsonFinding { packing, rows_start: head.offset, is_whole: head.is_whole, is_empty, names: names.in_order })
     })?;
 
     let mut all = Names::default();
@@ -126,8 +126,8 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
     }
     let complete = asked.thorough || findings.iter().all(|finding| finding.is_whole);
     let (width, names) = (all.in_order.len(), Arc::new(all.in_order));
-    let files =
-        asked.files.iter().zip(findings).enumerate().map(|(index, (stored, Finding { packing, rows_start, .. }))| {
+    let files = asked.files.iter().zip(findings).enumerate().map(
+        |(index, (stored, JsonFinding { packing, rows_start, .. }))| {
             Arc::new(InputFile {
                 index,
                 stored: stored.clone(),
@@ -137,7 +137,8 @@ pub fn inspect(asked: Inspection, options: &Options) -> Result<Inspected> {
                 field_order: None,
                 constants: Vec::new(),
             })
-        });
+        },
+    );
     Ok(Inspected {
         files: files.collect(),
         columns: Columns { width, names: Some(Vec::clone(&names)) },
@@ -165,7 +166,7 @@ fn read_the_rest(
         bytes.clear();
     }
     loop {
-        asked.crew.control.check()?;
+        asked.pool.control.check()?;
         let more = text.read(CHUNK, &mut bytes) == Ok(true);
         bytes.extend(if more { b"" } else { b"\n" });
         let whole = memchr::memrchr2(b'\n', b'\r', &bytes).map_or(0, |last| last + 1);

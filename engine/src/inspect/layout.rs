@@ -17,7 +17,7 @@ const CONSISTENT: f64 = 0.9;
 const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-"];
 
 /// One way to read a file.
-pub struct Layout {
+pub struct TextLayout {
     pub dialect: Dialect,
     pub header: Option<Vec<String>>,
     /// The header's fields, with any empty ones at its end.
@@ -30,7 +30,7 @@ pub struct Layout {
     pub doubt: Option<Failure>,
 }
 
-impl Layout {
+impl TextLayout {
     pub fn width(&self) -> Option<usize> {
         self.header.as_ref().map(Vec::len).or_else(|| commonest(self.rows.iter().map(|row| row.fields)))
     }
@@ -62,7 +62,7 @@ impl Layout {
     }
 }
 
-pub struct Detective<'a> {
+pub struct DialectSniffer<'a> {
     pub head: &'a Head,
     pub options: &'a Options<'a>,
     /// The key columns that are given by name and must be in the header.
@@ -73,9 +73,9 @@ pub struct Detective<'a> {
     pub expected: Option<&'a str>,
 }
 
-impl Detective<'_> {
+impl DialectSniffer<'_> {
     /// `None` if the file holds nothing but blank lines.
-    pub fn find_layout(&self) -> Result<Option<Layout>> {
+    pub fn find_layout(&self) -> Result<Option<TextLayout>> {
         let layout = self.likeliest_layout()?;
         layout.as_ref().and_then(|layout| layout.doubt.clone()).map_or(Ok(layout), Err)
     }
@@ -85,7 +85,7 @@ impl Detective<'_> {
         self.options.delimiter.as_deref().or(self.expected) == Some(delimiter)
     }
 
-    fn likeliest_layout(&self) -> Result<Option<Layout>> {
+    fn likeliest_layout(&self) -> Result<Option<TextLayout>> {
         let (announced, top) = self.announced_delimiter();
         let delimiters: Vec<&str> = match self.options.delimiter.as_deref().or(announced) {
             Some(given) => vec![given],
@@ -135,7 +135,7 @@ impl Detective<'_> {
     }
 
     /// `None` if the header cannot be found with this delimiter.
-    fn read_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
+    fn read_as(&self, dialect: Dialect, top: usize) -> Result<Option<TextLayout>> {
         let exact = self.read_exactly_as(dialect.clone(), top);
         let header_start = match &exact {
             Ok(Some(layout)) if layout.header.is_some() => layout.table_start,
@@ -147,12 +147,12 @@ impl Detective<'_> {
         }
     }
 
-    fn read_exactly_as(&self, dialect: Dialect, top: usize) -> Result<Option<Layout>> {
+    fn read_exactly_as(&self, dialect: Dialect, top: usize) -> Result<Option<TextLayout>> {
         if self.has_header {
             return self.find_header(&dialect, top);
         }
         let rows = self.head.lines(top, &dialect);
-        Ok(Some(Layout {
+        Ok(Some(TextLayout {
             dialect,
             header: None,
             header_fields: 0,
@@ -165,7 +165,7 @@ impl Detective<'_> {
 
     /// The layout of a file that is typed with a space after each delimiter, if it is one. `-d` keeps such spaces.
     /// Lines that start after `last` are known to be rows, and cannot show it.
-    fn read_as_typed(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<Layout>> {
+    fn read_as_typed(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<TextLayout>> {
         let (delimiter, head) = (&dialect.delimiter, self.head);
         let [spaced, padded] = [format!("{delimiter} "), format!(" {delimiter} ")];
         let count = |start: usize, text: &str| memmem::find_iter(head.line(start), text.as_bytes()).count();
@@ -202,22 +202,22 @@ impl Detective<'_> {
         Ok((is_typed && (spaced_rows > 0 || layout.rows.is_empty())).then_some(layout))
     }
 
-    fn choose(&self, mut layouts: Vec<Layout>) -> Result<Layout> {
-        let is_expected = |layout: &Layout| Some(layout.dialect.delimiter.as_str()) == self.expected;
+    fn choose(&self, mut layouts: Vec<TextLayout>) -> Result<TextLayout> {
+        let is_expected = |layout: &TextLayout| Some(layout.dialect.delimiter.as_str()) == self.expected;
         if !self.names.is_empty() {
             // The names alone on a line, with no delimiter, say less than a header that is split to give them.
             let earliest =
                 layouts.iter().filter(|layout| layout.width() > Some(1)).map(|layout| layout.table_start).min();
             layouts.retain(|layout| earliest.is_none() || layout.width() > Some(1));
         }
-        let best = layouts.iter().map(Layout::steadiness).fold(0.0, f64::max);
+        let best = layouts.iter().map(TextLayout::steadiness).fold(0.0, f64::max);
         if let Some(index) =
             layouts.iter().position(|layout| is_expected(layout) && layout.steadiness() >= best.min(STEADY))
         {
             return Ok(layouts.swap_remove(index));
         }
         if best == 0.0 {
-            let fit = |layout: &Layout| layout.share_that_fits(layout.width().unwrap_or(1));
+            let fit = |layout: &TextLayout| layout.share_that_fits(layout.width().unwrap_or(1));
             layouts.sort_by(|a, b| fit(b).total_cmp(&fit(a)));
             return Ok(layouts.swap_remove(0));
         }
@@ -279,7 +279,7 @@ impl Detective<'_> {
     }
 
     /// Refuses to read as data a first row that has a word above a column of numbers.
-    pub fn check_first_row_is_data(&self, layout: &Layout) -> Result<()> {
+    pub fn check_first_row_is_data(&self, layout: &TextLayout) -> Result<()> {
         let Some(first_start) = self.first_record_start(layout.rows_start, &layout.dialect) else { return Ok(()) };
         let Some((first, mut next)) = self.head.record(first_start, &layout.dialect)? else { return Ok(()) };
         let is_null = |value: &String| {

@@ -23,7 +23,7 @@ use crate::buffer::Buffer;
 use crate::format::json::mask_non_finite;
 use crate::format::parquet::ColumnType;
 use crate::format::text::{Text, find_packing};
-use crate::pipeline::Crew;
+use crate::pipeline::ThreadPool;
 use crate::store::Store;
 
 /// A table, ready to be planned.
@@ -66,7 +66,7 @@ pub struct Inspection<'a> {
     pub keys: &'a [ColumnRef],
     /// Read all of JSON Lines for their fields, and all INT96 times for their precision.
     pub thorough: bool,
-    pub crew: Crew<'a>,
+    pub pool: ThreadPool<'a>,
 }
 
 impl Inspection<'_> {

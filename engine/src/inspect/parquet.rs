@@ -21,7 +21,7 @@ pub fn inspect(asked: Inspection) -> Result<Inspected> {
         )));
     };
     let (schemas, without_nulls): (Vec<Fields>, Vec<Fields>) =
-        asked.crew.map(&stored, |file| examine(asked, file))?.into_iter().unzip();
+        asked.pool.map(&stored, |file| examine(asked, file))?.into_iter().unzip();
     // Writers give a column of only nulls an arbitrary type, as pandas does a float, so that type may give way.
     let mut table = merge(&stored, &schemas).or_else(|_| {
         let mut table = merge(&stored, &without_nulls)?;

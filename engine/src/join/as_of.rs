@@ -3,16 +3,16 @@
 //! A key's right records stand in order of time, then of position. Of equal times, looking backward finds
 //! the last and looking forward the first. When both are equally near, backward wins.
 
-use tenon_model::{AsOf, Direction, Result, Side, Sides, Tally};
+use tenon_model::{AsOf, Direction, Result, Side, Sides, TaskMetrics};
 
-use super::probe::{Joiner, Lane};
+use super::probe::{Joiner, ThreadState};
 use crate::buffer::Buffer;
 use crate::group::Sorter;
+use crate::hash_table::{JoinHashTable, Slot};
 use crate::key::read_instant;
 use crate::memory::prefetch;
-use crate::pipeline::{Crew, Ticket, Turnstile};
-use crate::record::{Block, Record, Span, hash_key, locate_fields};
-use crate::table::{Slot, Table};
+use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
+use crate::record::{Batch, Record, Span, hash_key, locate_fields};
 
 /// Whether a right record lies behind a left one, rather than ahead of it.
 #[inline]
@@ -34,7 +34,13 @@ fn choose<T>(as_of: AsOf, left: u128, behind: Option<(u128, T)>, ahead: Option<(
 
 /// Where in the table the partner of a record with this instant starts.
 #[inline]
-pub fn nearest_in_table(as_of: AsOf, table: &Table, slot: Slot, instant: &[u8], spans: &mut [Span]) -> Option<usize> {
+pub fn nearest_in_table(
+    as_of: AsOf,
+    table: &JoinHashTable,
+    slot: Slot,
+    instant: &[u8],
+    spans: &mut [Span],
+) -> Option<usize> {
     let left = read_instant(instant);
     let only;
     let (times, rows) = match table.timeline(slot) {
@@ -57,13 +63,13 @@ fn pick(as_of: AsOf, times: &[u128], first_ahead: usize, left: u128) -> Option<u
 
 /// Has each candidate that leads to many rows lead to the nearest instead. Every step of a binary search waits
 /// for memory, so a batch of searches goes in step and waits once.
-pub fn narrow_candidates(as_of: AsOf, table: &Table, block: &Block, field: usize, candidates: &mut [Slot]) {
+pub fn narrow_candidates(as_of: AsOf, table: &JoinHashTable, batch: &Batch, field: usize, candidates: &mut [Slot]) {
     const BATCH: usize = 64;
     let mut searches = Vec::with_capacity(BATCH);
-    for (first, batch) in (0..).step_by(BATCH).zip(candidates.chunks_mut(BATCH)) {
-        for (index, slot) in (first..).zip(batch) {
+    for (first, chunk) in (0..).step_by(BATCH).zip(candidates.chunks_mut(BATCH)) {
+        for (index, slot) in (first..).zip(chunk) {
             if let Some((times, rows)) = table.timeline(*slot) {
-                searches.push((slot, times, rows, read_instant(block.record(index).field(field)), 0));
+                searches.push((slot, times, rows, read_instant(batch.record(index).field(field)), 0));
             }
         }
         let longest = searches.iter().map(|(_, times, ..)| times.len()).max().unwrap_or(1);
@@ -108,24 +114,24 @@ impl Joiner<'_> {
         &self,
         as_of: AsOf,
         sorted: Sides<Sorter>,
-        crew: Crew,
-        tally: &mut Tally,
+        pool: ThreadPool,
+        metrics: &mut TaskMetrics,
     ) -> Result<()> {
-        let (turns, sorted) = (Turnstile::default(), parking_lot::Mutex::new(sorted));
-        let lanes = crew.for_each(
+        let (sequencer, sorted) = (Sequencer::default(), parking_lot::Mutex::new(sorted));
+        let threads = pool.for_each(
             &[()],
-            || self.lane(None, &turns),
-            |lane, (), ticket| self.walk(as_of, &mut sorted.lock(), lane, ticket),
+            || self.thread(None, &sequencer),
+            |thread, (), batch_number| self.walk(as_of, &mut sorted.lock(), thread, batch_number),
         )?;
-        lanes.into_iter().try_for_each(|lane| lane.finish_into(tally, &mut Vec::new()))
+        threads.into_iter().try_for_each(|thread| thread.finish_into(metrics, &mut Vec::new()))
     }
 
     fn walk(
         &self,
         as_of: AsOf,
         Sides { left, right }: &mut Sides<Sorter>,
-        lane: &mut Lane,
-        ticket: &Ticket,
+        thread: &mut ThreadState,
+        batch_number: &BatchNumber,
     ) -> Result<()> {
         let instant_field = Sides::from_fn(|side| self.join.scans[side].instant_field().unwrap_or_default());
         let mut next_right = || Ok(right.next()?.map(|record| Held::new(record, instant_field.right)));
@@ -138,32 +144,32 @@ impl Joiner<'_> {
                 time.is_none_or(|time| is_behind(as_of, held.time, time))
             }) {
                 let passed = std::mem::replace(&mut behind, std::mem::replace(&mut ahead, next_right()?));
-                passed.map_or(Ok(()), |held| self.release(&held, lane, ticket))?;
+                passed.map_or(Ok(()), |held| self.release(&held, thread, batch_number))?;
             }
-            let (Some(record), Some(time)) = (record, time) else { return self.end_block(lane, ticket) };
+            let (Some(record), Some(time)) = (record, time) else { return self.end_batch(thread, batch_number) };
             match choose(
                 as_of,
                 time,
                 behind.as_mut().map(|held| (held.time, held)),
                 ahead.as_mut().map(|held| (held.time, held)),
             ) {
-                None => self.note_unmatched(Side::Left, hash_key(record.field(0)), record, lane, ticket)?,
+                None => self.note_unmatched(Side::Left, hash_key(record.field(0)), record, thread, batch_number)?,
                 Some(partner) => {
                     partner.matched = true;
-                    self.account(lane).counts.left.matched += 1;
+                    self.operator(thread).counts.left.matched += 1;
                     let records = Sides { left: record, right: partner.record() };
                     self.pair
                         .iter()
                         .chain(&self.matched.left)
-                        .try_for_each(|layout| self.emit(layout, &records, lane, ticket))?;
+                        .try_for_each(|layout| self.emit(layout, &records, thread, batch_number))?;
                 }
             }
         }
     }
 
-    fn release(&self, held: &Held, lane: &mut Lane, ticket: &Ticket) -> Result<()> {
-        ticket.check()?;
-        self.account(lane).counts.right.matched += u64::from(held.matched);
-        if held.matched { Ok(()) } else { self.note_unmatched(Side::Right, 0, held.record(), lane, ticket) }
+    fn release(&self, held: &Held, thread: &mut ThreadState, batch_number: &BatchNumber) -> Result<()> {
+        batch_number.check()?;
+        self.operator(thread).counts.right.matched += u64::from(held.matched);
+        if held.matched { Ok(()) } else { self.note_unmatched(Side::Right, 0, held.record(), thread, batch_number) }
     }
 }

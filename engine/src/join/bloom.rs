@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::hash_table::{LOOKAHEAD, home};
 use crate::memory::prefetch;
 use crate::record::hash_key;
-use crate::table::{LOOKAHEAD, home};
 
 /// Lets through about 1% of the keys that are not in the filter.
 const BITS_PER_KEY: u64 = 12;

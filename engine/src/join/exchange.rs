@@ -1,7 +1,7 @@
 //! The map side of a shuffle.
 //!
 //! Where a record goes is a pure function of the row and the plan. It must not depend on how the input is cut into
-//! blocks, which varies with a worker's memory and threads: a task that runs again on another worker has to fill each
+//! batches, which varies with a worker's memory and threads: a task that runs again on another worker has to fill each
 //! partition with the same rows, since some reducers have read its first attempt and others will read its second.
 
 use std::sync::atomic::AtomicU64;
@@ -12,7 +12,7 @@ use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
 use super::bloom;
 use super::probe::Joiner;
 use crate::fault_point;
-use crate::pipeline::{Source, Turnstile};
+use crate::pipeline::{Sequencer, Source};
 use crate::record::hash_key;
 use crate::run::Context;
 use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
@@ -36,25 +36,25 @@ pub fn exchange(
         Filter::Apply(words) => (Vec::new(), words),
     };
     let writer = ShuffleWriter::create(context.temp, partitions + hot_partitions, context.budget)?;
-    let turns = Turnstile::default();
+    let sequencer = Sequencer::default();
     let filtering = !to_apply.is_empty();
     let hot_level = u32::from(fault_point::is_armed("misroute-hot-keys"));
     let new_state =
-        || (joiner.lane(None, &turns), writer.partitioner(), vec![0; hot_keys.len()], RoutingDigest::default());
-    let states = context.crew().for_each_block(source, new_state, |state, block, ticket| {
-        let (lane, partitioner, hot_rows, digest) = state;
-        joiner.begin_block(plan.side, block, lane);
-        bloom::insert(&to_build, &block.hashes);
+        || (joiner.thread(None, &sequencer), writer.partitioner(), vec![0; hot_keys.len()], RoutingDigest::default());
+    let states = context.pool().for_each_batch(source, new_state, |state, batch, batch_number| {
+        let (thread, partitioner, hot_rows, digest) = state;
+        joiner.begin_batch(plan.side, batch, thread);
+        bloom::insert(&to_build, &batch.hashes);
 
-        for (index, (hash, record)) in block.records().enumerate() {
+        for (index, (hash, record)) in batch.records().enumerate() {
             if filtering {
-                bloom::prefetch_ahead(to_apply, &block.hashes, index);
+                bloom::prefetch_ahead(to_apply, &batch.hashes, index);
             }
             let Some(key) = record.key().filter(|_| !filtering || bloom::may_hold(to_apply, hash)) else {
-                joiner.note_unmatched(plan.side, hash, record, lane, ticket)?;
+                joiner.note_unmatched(plan.side, hash, record, thread, batch_number)?;
                 continue;
             };
-            let row_id = block.row_ids[index];
+            let row_id = batch.row_ids[index];
             let partition = match hot.find(hash, |&index| hot_keys[index] == key) {
                 None => partition_of(hash, 0, partitions),
                 Some(&index) => {
@@ -65,13 +65,13 @@ pub fn exchange(
             digest.add(partition, row_id, hash);
             partitioner.push(partition, record)?;
         }
-        joiner.end_block(lane, ticket)
+        joiner.end_batch(thread, batch_number)
     })?;
 
     outcome.hot_rows = vec![0; hot_keys.len()];
-    for (lane, partitioner, hot_rows, digest) in states {
+    for (thread, partitioner, hot_rows, digest) in states {
         digest.add_to(&mut outcome.routing_digest);
-        lane.finish_into(&mut outcome.tally, &mut Vec::new())?;
+        thread.finish_into(&mut outcome.metrics, &mut Vec::new())?;
         partitioner.finish()?;
         outcome.hot_rows.iter_mut().zip(hot_rows).for_each(|(all, rows)| *all += rows);
     }

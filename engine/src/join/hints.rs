@@ -8,10 +8,10 @@ use tenon_model::{InputFile, KeySample, PART_SEPARATOR, Result, Rule, Scan, key_
 
 use crate::key::RuleChain;
 use crate::record::hash_key;
-use crate::sample::{Effort, sample};
+use crate::sample::{SampleSize, sample};
 use crate::store::Store;
 
-const RIGHT_SAMPLE: Effort = Effort { stretches: 32, bytes_each: 256 << 10 };
+const RIGHT_SAMPLE: SampleSize = SampleSize { stretches: 32, bytes_each: 256 << 10 };
 
 /// What a user can ask for to loosen a comparison. A set of these is a bit mask.
 const LOOSENINGS: [(&str, Rule); 4] = [

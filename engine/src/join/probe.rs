@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use tenon_model::{Account, Join, Marks, Repeats, Result, Side, Sides, Tally};
+use tenon_model::{DuplicateKeys, Join, MatchBitmap, OperatorCounts, Result, Side, Sides, TaskMetrics};
 
 use super::as_of::{narrow_candidates, nearest_in_table};
 use crate::buffer::Buffer;
-use crate::output::{Layout, OpenSinks, Writer};
-use crate::pipeline::{Crew, Source, Ticket, Turnstile};
-use crate::record::{Block, Record, Span};
-use crate::table::{LOOKAHEAD, RUN_LOOKAHEAD, Slot, Table};
+use crate::hash_table::{JoinHashTable, LOOKAHEAD, RUN_LOOKAHEAD, Slot};
+use crate::output::{CompiledTemplate, OpenSinks, Writer};
+use crate::pipeline::{BatchNumber, Sequencer, Source, ThreadPool};
+use crate::record::{Batch, Record, Span};
 
-/// Records go on to the next link in blocks of about this size.
+/// Records go on to the next link in batches of about this size.
 const FORWARDED_BYTES: usize = 256 << 10;
 /// A copy of a longer record would take memory and save no time.
-const LONGEST_STENCIL: usize = 4 << 10;
+const MAX_PRERENDERED_BYTES: usize = 4 << 10;
 
 /// A join and the sinks of one attempt at it.
 pub struct Joiner<'a> {
@@ -22,40 +22,40 @@ pub struct Joiner<'a> {
     sinks: &'a OpenSinks<'a>,
     /// Write rows in the order of the records that give them.
     ordered: bool,
-    pub(super) pair: Option<Layout>,
-    pub(super) matched: Sides<Option<Layout>>,
-    pub(super) unmatched: Sides<Vec<Layout>>,
+    pub(super) pair: Option<CompiledTemplate>,
+    pub(super) matched: Sides<Option<CompiledTemplate>>,
+    pub(super) unmatched: Sides<Vec<CompiledTemplate>>,
     pub(super) position_field: Sides<Option<usize>>,
     /// Its place in the chain.
     depth: usize,
-    next: Option<Box<(Joiner<'a>, Arc<Table>)>>,
+    next: Option<Box<(Joiner<'a>, Arc<JoinHashTable>)>>,
 }
 
 /// What one thread has written and counted.
-pub struct Lane<'a> {
+pub struct ThreadState<'a> {
     pub writer: Writer<'a>,
-    pub tally: Tally,
+    pub metrics: TaskMetrics,
     links: Vec<LinkState>,
-    stencil: Buffer,
+    prerendered: Buffer,
 }
 
 #[derive(Default)]
 struct LinkState {
-    marks: Marks,
+    matches: MatchBitmap,
     candidates: Vec<Slot>,
     spans: Vec<Span>,
     /// Records from the link before.
-    arriving: Block,
+    arriving: Batch,
 }
 
-impl Lane<'_> {
-    /// Adds what it has counted to `tally`, and its marks to those of each link.
-    pub fn finish_into(mut self, tally: &mut Tally, marks: &mut Vec<Marks>) -> Result<()> {
+impl ThreadState<'_> {
+    /// Adds what it has counted to `metrics`, and its matches to those of each link.
+    pub fn finish_into(mut self, metrics: &mut TaskMetrics, matches: &mut Vec<MatchBitmap>) -> Result<()> {
         self.writer.flush()?;
-        self.tally.rows_written += self.writer.rows_written;
-        tally.merge(self.tally);
-        marks.resize_with(self.links.len(), Marks::default);
-        marks.iter_mut().zip(self.links).for_each(|(marks, link)| marks.merge(link.marks));
+        self.metrics.rows_written += self.writer.rows_written;
+        metrics.merge(self.metrics);
+        matches.resize_with(self.links.len(), MatchBitmap::default);
+        matches.iter_mut().zip(self.links).for_each(|(matches, link)| matches.merge(link.matches));
         Ok(())
     }
 }
@@ -70,7 +70,7 @@ pub enum Pass {
 
 impl<'a> Joiner<'a> {
     pub fn new(join: &'a Join, sinks: &'a OpenSinks<'a>, ordered: bool) -> Self {
-        let layout = |template| Layout::new(template, sinks);
+        let layout = |template| CompiledTemplate::new(template, sinks);
         Joiner {
             join,
             sinks,
@@ -85,7 +85,7 @@ impl<'a> Joiner<'a> {
     }
 
     /// Has its rows go on to these links, in order.
-    pub fn followed_by(mut self, later: &[(&'a Join, Arc<Table>)]) -> Self {
+    pub fn followed_by(mut self, later: &[(&'a Join, Arc<JoinHashTable>)]) -> Self {
         if let [(join, table), rest @ ..] = later {
             let next = Joiner { depth: self.depth + 1, ..Joiner::new(join, self.sinks, self.ordered) };
             self.next = Some(Box::new((next.followed_by(rest), table.clone())));
@@ -93,32 +93,32 @@ impl<'a> Joiner<'a> {
         self
     }
 
-    /// `table` is this link's own, if the lane will probe it.
-    pub fn lane<'l>(&'l self, table: Option<&Table>, turns: &'l Turnstile) -> Lane<'l> {
+    /// `table` is this link's own, if the thread will probe it.
+    pub fn thread<'l>(&'l self, table: Option<&JoinHashTable>, sequencer: &'l Sequencer) -> ThreadState<'l> {
         let chain = std::iter::successors(Some((self, table)), |(joiner, _)| {
             joiner.next.as_deref().map(|(next, table)| (next, Some(&**table)))
         });
         let links = chain.map(|(joiner, table)| {
             table.map_or_else(LinkState::default, |table| LinkState {
-                marks: Marks::new(table.rows, joiner.join.count_hits),
+                matches: MatchBitmap::new(table.rows, joiner.join.count_hits),
                 spans: vec![Span::NULL; table.fields],
                 ..LinkState::default()
             })
         });
-        Lane {
-            writer: Writer::new(self.sinks, self.ordered.then_some(turns)),
-            tally: Tally::default(),
+        ThreadState {
+            writer: Writer::new(self.sinks, self.ordered.then_some(sequencer)),
+            metrics: TaskMetrics::default(),
             links: links.collect(),
-            stencil: Buffer::default(),
+            prerendered: Buffer::default(),
         }
     }
 
     /// About how many times its own size a streamed row gives, if it has partners in `table` and in the later ones.
-    pub fn growth(&self, table: &Table) -> u64 {
+    pub fn growth(&self, table: &JoinHashTable) -> u64 {
         let chain = std::iter::successors(Some((self, table)), |(joiner, _)| {
             joiner.next.as_deref().map(|(next, table)| (next, &**table))
         });
-        let row_bytes = self.join.streamed_row_bytes.max(1) as f64;
+        let row_bytes = self.join.probe_row_bytes.max(1) as f64;
         let (mut rows, mut bytes_each) = (1.0, row_bytes);
         for (_, table) in chain.filter(|(joiner, _)| joiner.pair.is_some()) {
             (rows, bytes_each) = (rows * table.partners_per_key, bytes_each + table.row_bytes as f64);
@@ -129,60 +129,67 @@ impl<'a> Joiner<'a> {
     /// Streams `source` past `table`, and returns which keys it matched, there and in each later link's table.
     pub fn probe(
         &self,
-        table: &Table,
+        table: &JoinHashTable,
         source: &dyn Source,
-        crew: Crew,
+        pool: ThreadPool,
         pass: Pass,
-        tally: &mut Tally,
-    ) -> Result<Vec<Marks>> {
-        let turns = Turnstile::default();
-        let lanes = crew.for_each_block(
+        metrics: &mut TaskMetrics,
+    ) -> Result<Vec<MatchBitmap>> {
+        let sequencer = Sequencer::default();
+        let threads = pool.for_each_batch(
             source,
-            || self.lane(Some(table), &turns),
-            |lane, block, ticket| {
-                self.probe_block(table, lane, block, pass, ticket)?;
-                self.end_block(lane, ticket)
+            || self.thread(Some(table), &sequencer),
+            |thread, batch, batch_number| {
+                self.probe_batch(table, thread, batch, pass, batch_number)?;
+                self.end_batch(thread, batch_number)
             },
         )?;
-        let mut marks = Vec::new();
-        lanes.into_iter().try_for_each(|lane| lane.finish_into(tally, &mut marks)).map(|()| marks)
+        let mut matches = Vec::new();
+        threads.into_iter().try_for_each(|thread| thread.finish_into(metrics, &mut matches)).map(|()| matches)
     }
 
-    /// Takes note of what reading found in a block of `side`.
-    pub(super) fn begin_block(&self, side: Side, block: &Block, lane: &mut Lane) {
-        self.account(lane).counts[side] += block.counts;
-        lane.writer.begin_block(self.join.scans[side].table, block);
+    /// Takes note of what reading found in a batch of `side`.
+    pub(super) fn begin_batch(&self, side: Side, batch: &Batch, thread: &mut ThreadState) {
+        self.operator(thread).counts[side] += batch.counts;
+        thread.writer.begin_batch(self.join.scans[side].table, batch);
     }
 
-    pub(super) fn end_block(&self, lane: &mut Lane, ticket: &Ticket) -> Result<()> {
+    pub(super) fn end_batch(&self, thread: &mut ThreadState, batch_number: &BatchNumber) -> Result<()> {
         match self.next.as_deref() {
-            Some((next, _)) => self.forward(lane, ticket).and_then(|()| next.end_block(lane, ticket)),
-            None => lane.writer.end_block(ticket),
+            Some((next, _)) => self.forward(thread, batch_number).and_then(|()| next.end_batch(thread, batch_number)),
+            None => thread.writer.end_batch(batch_number),
         }
     }
 
     #[inline(always)]
-    pub(super) fn account<'l>(&self, lane: &'l mut Lane) -> &'l mut Account {
-        lane.tally.account(self.join.account)
+    pub(super) fn operator<'l>(&self, thread: &'l mut ThreadState) -> &'l mut OperatorCounts {
+        thread.metrics.operator(self.join.id)
     }
 
-    fn probe_block(&self, table: &Table, lane: &mut Lane, block: &Block, pass: Pass, ticket: &Ticket) -> Result<()> {
-        let mut state = std::mem::take(&mut lane.links[self.depth]);
-        let LinkState { marks, candidates, spans, .. } = &mut state;
-        let side = self.join.table_side.other();
+    fn probe_batch(
+        &self,
+        table: &JoinHashTable,
+        thread: &mut ThreadState,
+        batch: &Batch,
+        pass: Pass,
+        batch_number: &BatchNumber,
+    ) -> Result<()> {
+        let mut state = std::mem::take(&mut thread.links[self.depth]);
+        let LinkState { matches, candidates, spans, .. } = &mut state;
+        let side = self.join.build_side.other();
         let alone = self.matched[side].as_ref().filter(|_| pass == Pass::First);
-        let as_of = if let Repeats::Nearest(as_of) = self.join.repeats {
+        let as_of = if let DuplicateKeys::Nearest(as_of) = self.join.duplicates {
             self.join.scans[side].instant_field().map(|field| (as_of, field))
         } else {
             None
         };
         let mut matched = 0;
-        self.begin_block(side, block, lane);
-        table.find_candidates(&block.hashes, candidates);
+        self.begin_batch(side, batch, thread);
+        table.find_candidates(&batch.hashes, candidates);
         if let Some((as_of, field)) = as_of {
-            narrow_candidates(as_of, table, block, field, candidates);
+            narrow_candidates(as_of, table, batch, field, candidates);
         }
-        for (index, (hash, record)) in block.records().enumerate() {
+        for (index, (hash, record)) in batch.records().enumerate() {
             if let Some(&ahead) = candidates.get(index + LOOKAHEAD) {
                 table.prefetch_candidate(ahead);
                 table.prefetch_run(candidates[index + LOOKAHEAD / 4]);
@@ -195,105 +202,111 @@ impl<'a> Joiner<'a> {
                     .map(|row| (row, &[][..])),
             };
             let Some((first, later)) = partners else {
-                self.note_unmatched(side, hash, record, lane, ticket)?;
+                self.note_unmatched(side, hash, record, thread, batch_number)?;
                 continue;
             };
             matched += 1;
             let first = table.entry(first, spans);
-            marks.mark(first.number);
+            matches.mark(first.number);
             if let Some(layout) = &self.pair {
-                self.emit(layout, &arrange(side, record, first.record), lane, ticket)?;
+                self.emit(layout, &arrange(side, record, first.record), thread, batch_number)?;
                 if !later.is_empty() {
                     if side == Side::Left && pass == Pass::First {
-                        self.note_multiplied(hash, record, lane);
+                        self.note_multiplied(hash, record, thread);
                     }
-                    self.emit_later_pairs(layout, (table, later), record, spans, lane, ticket)?;
+                    self.emit_later_pairs(layout, (table, later), record, spans, thread, batch_number)?;
                 }
             } else if let Some(layout) = alone {
-                self.emit_alone(layout, record, lane, ticket)?;
+                self.emit_alone(layout, record, thread, batch_number)?;
             }
         }
         if pass == Pass::First {
-            self.account(lane).counts[side].matched += matched;
+            self.operator(thread).counts[side].matched += matched;
         }
-        lane.links[self.depth] = state;
+        thread.links[self.depth] = state;
         Ok(())
     }
 
     #[inline(never)]
     fn emit_later_pairs(
         &self,
-        layout: &Layout,
-        (table, offsets): (&Table, &[u64]),
+        layout: &CompiledTemplate,
+        (table, offsets): (&JoinHashTable, &[u64]),
         record: Record,
         spans: &mut [Span],
-        lane: &mut Lane,
-        ticket: &Ticket,
+        thread: &mut ThreadState,
+        batch_number: &BatchNumber,
     ) -> Result<()> {
         if !layout.has_sink() && self.next.is_none() {
-            lane.writer.rows_written += offsets.len() as u64;
+            thread.writer.rows_written += offsets.len() as u64;
             return Ok(());
         }
-        let side = self.join.table_side.other();
+        let side = self.join.build_side.other();
         let mut partners = offsets.iter().enumerate().map(|(index, &offset)| {
             offsets.get(index + RUN_LOOKAHEAD).inspect(|&&ahead| table.prefetch_row(ahead as usize));
             offset as usize
         });
         if self.next.is_none()
             && offsets.len() > 2
-            && record.stored_len() <= LONGEST_STENCIL
-            && let Some(stencil) = layout.stencil(side, record, &mut lane.stencil)
+            && record.stored_len() <= MAX_PRERENDERED_BYTES
+            && let Some(prerendered) = layout.prerendered(side, record, &mut thread.prerendered)
         {
             for offset in partners {
                 let partner = table.entry(offset, spans).record;
-                lane.writer.write_with(layout, ticket, |out| stencil.fill(partner, out))?;
+                thread.writer.write_with(layout, batch_number, |out| prerendered.fill(partner, out))?;
             }
             return Ok(());
         }
         partners.try_for_each(|offset| {
-            self.emit(layout, &arrange(side, record, table.entry(offset, spans).record), lane, ticket)
+            self.emit(layout, &arrange(side, record, table.entry(offset, spans).record), thread, batch_number)
         })
     }
 
     #[inline(always)]
     pub(super) fn emit(
         &self,
-        layout: &Layout,
+        layout: &CompiledTemplate,
         records: &Sides<Record>,
-        lane: &mut Lane,
-        ticket: &Ticket,
+        thread: &mut ThreadState,
+        batch_number: &BatchNumber,
     ) -> Result<()> {
         if self.next.is_none() || !layout.is_result {
-            return lane.writer.write(layout, records, ticket);
+            return thread.writer.write(layout, records, batch_number);
         }
-        let arriving = &mut lane.links[self.depth + 1].arriving;
+        let arriving = &mut thread.links[self.depth + 1].arriving;
         layout.add_record(records, arriving);
         if arriving.bytes.len() + 8 * arriving.spans.len() < FORWARDED_BYTES {
             Ok(())
         } else {
-            self.forward(lane, ticket)
+            self.forward(thread, batch_number)
         }
     }
 
     #[inline(always)]
-    pub(super) fn emit_alone(&self, layout: &Layout, record: Record, lane: &mut Lane, ticket: &Ticket) -> Result<()> {
-        self.emit(layout, &Sides { left: record, right: record }, lane, ticket)
+    pub(super) fn emit_alone(
+        &self,
+        layout: &CompiledTemplate,
+        record: Record,
+        thread: &mut ThreadState,
+        batch_number: &BatchNumber,
+    ) -> Result<()> {
+        self.emit(layout, &Sides { left: record, right: record }, thread, batch_number)
     }
 
     #[inline(never)]
-    fn forward(&self, lane: &mut Lane, ticket: &Ticket) -> Result<()> {
+    fn forward(&self, thread: &mut ThreadState, batch_number: &BatchNumber) -> Result<()> {
         let Some((next, table)) =
-            self.next.as_deref().filter(|(next, _)| !lane.links[next.depth].arriving.spans.is_empty())
+            self.next.as_deref().filter(|(next, _)| !thread.links[next.depth].arriving.spans.is_empty())
         else {
             return Ok(());
         };
-        ticket.check()?;
-        let mut block = std::mem::take(&mut lane.links[next.depth].arriving);
-        block.hash_keys();
-        block.counts.read = block.hashes.len() as u64;
-        next.probe_block(table, lane, &block, Pass::First, ticket)?;
-        block.reset();
-        lane.links[next.depth].arriving = block;
+        batch_number.check()?;
+        let mut batch = std::mem::take(&mut thread.links[next.depth].arriving);
+        batch.hash_keys();
+        batch.counts.read = batch.hashes.len() as u64;
+        next.probe_batch(table, thread, &batch, Pass::First, batch_number)?;
+        batch.reset();
+        thread.links[next.depth].arriving = batch;
         Ok(())
     }
 
@@ -303,29 +316,29 @@ impl<'a> Joiner<'a> {
         side: Side,
         hash: u64,
         record: Record,
-        lane: &mut Lane,
-        ticket: &Ticket,
+        thread: &mut ThreadState,
+        batch_number: &BatchNumber,
     ) -> Result<()> {
-        let Account { counts, evidence } = self.account(lane);
+        let OperatorCounts { counts, diagnostics } = self.operator(thread);
         match record.key() {
             None => counts[side].null_key += 1,
             Some(key) => {
                 counts[side].unmatched += 1;
                 if side == Side::Left {
-                    evidence.misses.add(hash, key, 1);
+                    diagnostics.misses.add(hash, key, 1);
                 }
             }
         }
         if let Some(field) = self.position_field[side] {
-            evidence.note_unmatched(side, record.position(field), record.key());
+            diagnostics.note_unmatched(side, record.position(field), record.key());
         }
-        self.unmatched[side].iter().try_for_each(|layout| self.emit_alone(layout, record, lane, ticket))
+        self.unmatched[side].iter().try_for_each(|layout| self.emit_alone(layout, record, thread, batch_number))
     }
 
-    pub(super) fn note_multiplied(&self, hash: u64, record: Record, lane: &mut Lane) {
-        let evidence = &mut self.account(lane).evidence;
-        evidence.multiplied_rows += 1;
-        evidence.multiplied.add(hash, record.key().unwrap_or_default(), 1);
+    pub(super) fn note_multiplied(&self, hash: u64, record: Record, thread: &mut ThreadState) {
+        let diagnostics = &mut self.operator(thread).diagnostics;
+        diagnostics.multiplied_rows += 1;
+        diagnostics.multiplied.add(hash, record.key().unwrap_or_default(), 1);
     }
 }
 

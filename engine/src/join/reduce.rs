@@ -5,17 +5,17 @@
 
 use std::sync::Arc;
 
-use tenon_model::{Marks, Multiple, Pairing, Repeats, Result, Share, Side, Sides, Tally};
+use tenon_model::{DuplicateKeys, MatchBitmap, Multiple, Pairing, Result, Share, Side, Sides, TaskMetrics};
 
 use super::probe::{Joiner, Pass};
 use crate::budget::Budget;
 use crate::group::Sorter;
-use crate::pipeline::Crew;
+use crate::hash_table::{Built, JoinHashTable, Limit};
+use crate::pipeline::ThreadPool;
 use crate::record::Span;
 use crate::run::Context;
 use crate::scratch::TempFolder;
 use crate::shuffle::{Frame, FrameSource, Frames, Partitions, ShuffleFile, ShuffleWriter, StoredFrames, partition_of};
-use crate::table::{Built, Limit, Table};
 
 const SPILL_FANOUT: usize = 32;
 
@@ -24,21 +24,22 @@ pub fn reduce(
     joiner: &Joiner,
     pairings: &[Pairing],
     input: &dyn Partitions,
-    tally: &mut Tally,
+    metrics: &mut TaskMetrics,
 ) -> Result<()> {
-    let lanes = budget.threads.min(pairings.len()).max(1);
-    let budget = budget.divide(lanes);
-    let reducer = Reducer { joiner, budget, crew: Crew { threads: budget.threads, control }, temp };
-    let tallies = Crew { threads: lanes, control }
-        .for_each(pairings, Tally::default, |tally, pairing, _| reducer.join(input, pairing, 0, tally))?;
-    tallies.into_iter().for_each(|lane| tally.merge(lane));
+    let threads = budget.threads.min(pairings.len()).max(1);
+    let budget = budget.divide(threads);
+    let reducer = Reducer { joiner, budget, pool: ThreadPool { threads: budget.threads, control }, temp };
+    let thread_metrics =
+        ThreadPool { threads: threads, control }
+            .for_each(pairings, TaskMetrics::default, |metrics, pairing, _| reducer.join(input, pairing, 0, metrics))?;
+    thread_metrics.into_iter().for_each(|thread| metrics.merge(thread));
     Ok(())
 }
 
 struct Reducer<'a> {
     joiner: &'a Joiner<'a>,
     budget: Budget,
-    crew: Crew<'a>,
+    pool: ThreadPool<'a>,
     temp: &'a TempFolder,
 }
 
@@ -52,38 +53,38 @@ impl Partitions for Spill {
 }
 
 impl Reducer<'_> {
-    fn join(&self, input: &dyn Partitions, pairing: &Pairing, level: u32, tally: &mut Tally) -> Result<()> {
+    fn join(&self, input: &dyn Partitions, pairing: &Pairing, level: u32, metrics: &mut TaskMetrics) -> Result<()> {
         let join = self.joiner.join;
         let source = |side: Side| {
-            let partition = if side == join.table_side { pairing.table } else { pairing.stream };
-            let progress = (level == 0).then_some(self.crew.control);
+            let partition = if side == join.build_side { pairing.table } else { pairing.stream };
+            let progress = (level == 0).then_some(self.pool.control);
             input
                 .open(side as usize, partition)
                 .map(|frames| FrameSource::new(frames, join.scans[side].fields(), progress))
         };
-        let built = Table::build(join, &source(join.table_side)?, self.crew, Limit::Bytes(self.budget.bytes))?;
+        let built = JoinHashTable::build(join, &source(join.build_side)?, self.pool, Limit::Bytes(self.budget.bytes))?;
         let set_apart = match built {
             Built::Table(table) => {
-                let marks = self
+                let matches = self
                     .joiner
-                    .probe(&table, &source(join.table_side.other())?, self.crew, Pass::First, tally)?
+                    .probe(&table, &source(join.build_side.other())?, self.pool, Pass::First, metrics)?
                     .remove(0);
-                return self.settle(&table, marks, &pairing.share, tally);
+                return self.settle(&table, matches, &pairing.share, metrics);
             }
             Built::Refused { likely_hot_key } => likely_hot_key,
         };
 
-        let fanout = SPILL_FANOUT.min(self.budget.most_partitions());
+        let fanout = SPILL_FANOUT.min(self.budget.max_partitions());
         let spill =
             Spill(Sides::try_from_fn(|side| self.split(&source(side)?, fanout, set_apart.as_deref(), level + 1))?);
         let bytes = Sides::from_fn(|side| spill.0[side].partition_bytes());
-        tally.traffic.spilled_partitions += 1;
-        tally.traffic.spill_bytes += bytes.left.iter().chain(&bytes.right).sum::<u64>();
+        metrics.io.spilled_partitions += 1;
+        metrics.io.spill_bytes += bytes.left.iter().chain(&bytes.right).sum::<u64>();
         for partition in (0..fanout).filter(|&partition| bytes.left[partition] + bytes.right[partition] > 0) {
             let pairing = Pairing { table: partition, stream: partition, share: pairing.share.clone() };
-            self.join(&spill, &pairing, level + 1, tally)?;
+            self.join(&spill, &pairing, level + 1, metrics)?;
         }
-        self.join_one_key(&spill, fanout, &pairing.share, tally)
+        self.join_one_key(&spill, fanout, &pairing.share, metrics)
     }
 
     /// Hashes records over `fanout` partitions, and puts those with the key `set_apart` in one more.
@@ -95,11 +96,11 @@ impl Reducer<'_> {
         level: u32,
     ) -> Result<Arc<ShuffleFile>> {
         let writer = ShuffleWriter::create(self.temp, fanout + 1, self.budget)?;
-        let partitioners = self.crew.for_each_block(
+        let partitioners = self.pool.for_each_batch(
             source,
             || writer.partitioner(),
-            |partitioner, block, _| {
-                block.records().try_for_each(|(hash, record)| {
+            |partitioner, batch, _| {
+                batch.records().try_for_each(|(hash, record)| {
                     let partition = if record.key() == set_apart { fanout } else { partition_of(hash, level, fanout) };
                     partitioner.push(partition, record)
                 })
@@ -110,34 +111,34 @@ impl Reducer<'_> {
     }
 
     /// Joins a partition in which every record has the same key, one table-sized piece at a time.
-    fn join_one_key(&self, spill: &Spill, partition: usize, share: &Share, tally: &mut Tally) -> Result<()> {
+    fn join_one_key(&self, spill: &Spill, partition: usize, share: &Share, metrics: &mut TaskMetrics) -> Result<()> {
         let join = self.joiner.join;
-        let (table_side, stream_side) = (join.table_side, join.table_side.other());
+        let (build_side, probe_side) = (join.build_side, join.build_side.other());
         let build = |piece: &[Frame]| {
-            let frames = StoredFrames::new(vec![(spill.0[table_side].clone(), piece.to_vec())]);
-            let source = FrameSource::new(Box::new(frames), join.scans[table_side].fields(), None);
-            match Table::build(
+            let frames = StoredFrames::new(vec![(spill.0[build_side].clone(), piece.to_vec())]);
+            let source = FrameSource::new(Box::new(frames), join.scans[build_side].fields(), None);
+            match JoinHashTable::build(
                 join,
                 &source,
-                self.crew,
+                self.pool,
                 Limit::Fits(piece.iter().map(|frame| u64::from(frame.len)).sum()),
             )? {
                 Built::Table(table) => Ok(table),
                 Built::Refused { .. } => unreachable!("a piece is chosen to fit"),
             }
         };
-        let mut pieces = self.pieces(spill.0[table_side].frames(partition));
-        tally.traffic.oversized_keys += u64::from(pieces.len() > 1);
-        if let Repeats::Nearest(as_of) = join.repeats {
+        let mut pieces = self.pieces(spill.0[build_side].frames(partition));
+        metrics.io.oversized_keys += u64::from(pieces.len() > 1);
+        if let DuplicateKeys::Nearest(as_of) = join.duplicates {
             let sorted = Sides::try_from_fn(|side| {
                 let (fields, by) = (join.scans[side].fields(), join.scans[side].instant_field().unwrap_or_default());
-                let mut sorter = Sorter::new(fields, by, self.budget.divide(2), self.temp, self.crew.control);
+                let mut sorter = Sorter::new(fields, by, self.budget.divide(2), self.temp, self.pool.control);
                 sorter.add_all(&FrameSource::new(spill.open(side as usize, partition)?, fields, None))?;
-                sorter.sort(&mut tally.traffic).map(|()| sorter)
+                sorter.sort(&mut metrics.io).map(|()| sorter)
             })?;
-            return self.joiner.merge_in_time(as_of, sorted, self.crew, tally);
+            return self.joiner.merge_in_time(as_of, sorted, self.pool, metrics);
         }
-        if let Repeats::Keep(pick @ (Multiple::First | Multiple::Last)) = join.repeats
+        if let DuplicateKeys::Keep(pick @ (Multiple::First | Multiple::Last)) = join.duplicates
             && pieces.len() > 1
         {
             let winners = pieces.iter().map(|piece| build(piece).map(|table| self.sole_position(&table)));
@@ -145,7 +146,7 @@ impl Reducer<'_> {
             let (_, best) = if pick == Multiple::First { winners.min() } else { winners.max() }.unwrap_or_default();
             let best = pieces.swap_remove(best);
             if *share != Share::Part {
-                tally.account(join.account).counts[table_side].superseded +=
+                metrics.operator(join.id).counts[build_side].superseded +=
                     pieces.iter().copied().map(rows_in).sum::<u64>();
             }
             pieces = vec![best];
@@ -153,21 +154,21 @@ impl Reducer<'_> {
 
         for (index, piece) in pieces.into_iter().enumerate() {
             let table = build(piece)?;
-            let marks = if index == 0 || join.pair.is_some() {
+            let matches = if index == 0 || join.pair.is_some() {
                 let source = FrameSource::new(
-                    spill.open(stream_side as usize, partition)?,
-                    join.scans[stream_side].fields(),
+                    spill.open(probe_side as usize, partition)?,
+                    join.scans[probe_side].fields(),
                     None,
                 );
                 self.joiner
-                    .probe(&table, &source, self.crew, if index == 0 { Pass::First } else { Pass::Again }, tally)?
+                    .probe(&table, &source, self.pool, if index == 0 { Pass::First } else { Pass::Again }, metrics)?
                     .remove(0)
             } else {
-                let mut marks = Marks::new(table.rows, join.count_hits);
-                marks.set_hits(0, rows_in(spill.0[stream_side].frames(partition)));
-                marks
+                let mut matches = MatchBitmap::new(table.rows, join.count_hits);
+                matches.set_hits(0, rows_in(spill.0[probe_side].frames(partition)));
+                matches
             };
-            self.settle(&table, marks, share, tally)?;
+            self.settle(&table, matches, share, metrics)?;
         }
         Ok(())
     }
@@ -178,7 +179,7 @@ impl Reducer<'_> {
         while !frames.is_empty() {
             let mut bytes = 0;
             let fitting = frames.iter().take_while(|frame| {
-                bytes += Table::estimate_bytes_of_one_key(frame.rows.into(), frame.len.into());
+                bytes += JoinHashTable::estimate_bytes_of_one_key(frame.rows.into(), frame.len.into());
                 bytes <= self.budget.bytes
             });
             let count = fitting.count().max(if pieces.is_empty() { 2 } else { 1 }).min(frames.len());
@@ -188,25 +189,31 @@ impl Reducer<'_> {
     }
 
     /// The position of the row that `--multiple` kept in a table of one key.
-    fn sole_position(&self, table: &Table) -> u64 {
+    fn sole_position(&self, table: &JoinHashTable) -> u64 {
         let join = self.joiner.join;
-        let field = join.scans[join.table_side].position_field().expect("a shuffle that picks rows carries positions");
+        let field = join.scans[join.build_side].position_field().expect("a shuffle that picks rows carries positions");
         let mut spans = vec![Span::NULL; table.fields];
         let key = table.entry(0, &mut spans).record.key().unwrap_or_default().to_vec();
         table.find(&key).map_or(0, |slot| table.entry(table.first_row(slot), &mut spans).record.position(field).0)
     }
 
-    fn settle(&self, table: &Table, mut marks: Marks, share: &Share, tally: &mut Tally) -> Result<()> {
+    fn settle(
+        &self,
+        table: &JoinHashTable,
+        mut matches: MatchBitmap,
+        share: &Share,
+        metrics: &mut TaskMetrics,
+    ) -> Result<()> {
         match share {
             Share::Whole => {}
             Share::Part => return Ok(()),
             Share::PartWithTotals(totals) => {
                 for (slot, partners) in totals.iter().filter_map(|(key, partners)| Some((table.find(key)?, partners))) {
-                    marks.set_hits(table.number_at(table.first_row(slot)), *partners);
+                    matches.set_hits(table.number_at(table.first_row(slot)), *partners);
                 }
             }
         }
-        self.joiner.settle(table, marks, self.crew, tally).map(drop)
+        self.joiner.settle(table, matches, self.pool, metrics).map(drop)
     }
 }
 

@@ -1,26 +1,32 @@
 //! Accounts for a table's own rows, once all the records that could match them have been past.
 
-use tenon_model::{Marks, Result, Side, Tally};
+use tenon_model::{MatchBitmap, Result, Side, TaskMetrics};
 
-use super::probe::{Joiner, Lane};
-use crate::pipeline::{Crew, Ticket, Turnstile};
+use super::probe::{Joiner, ThreadState};
+use crate::hash_table::JoinHashTable;
+use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
 use crate::record::hash_key;
-use crate::table::Table;
 
 /// How other programs spell null. When these match, someone has probably forgotten `--null`.
 const NULL_LOOKALIKES: [&[u8]; 3] = [b"\\N", b"NULL", b"null"];
 
 impl Joiner<'_> {
-    /// Returns the marks that the rows it writes have made in later links' tables.
-    pub fn settle(&self, table: &Table, mut marks: Marks, crew: Crew, tally: &mut Tally) -> Result<Vec<Marks>> {
-        let (side, account) = (self.join.table_side, tally.account(self.join.account));
+    /// Returns the matches that the rows it writes have made in later links' tables.
+    pub fn settle(
+        &self,
+        table: &JoinHashTable,
+        mut matches: MatchBitmap,
+        pool: ThreadPool,
+        metrics: &mut TaskMetrics,
+    ) -> Result<Vec<MatchBitmap>> {
+        let (side, account) = (self.join.build_side, metrics.operator(self.join.id));
         for key in NULL_LOOKALIKES {
-            if table.find(key).is_some_and(|slot| marks.matched(table.number_at(table.first_row(slot)))) {
-                account.evidence.null_lookalike.add(hash_key(key), key, 1);
+            if table.find(key).is_some_and(|slot| matches.matched(table.number_at(table.first_row(slot)))) {
+                account.diagnostics.null_lookalike.add(hash_key(key), key, 1);
             }
         }
         let mut counts = table.counts;
-        counts.matched = table.count_matched(&marks);
+        counts.matched = table.count_matched(&matches);
         let without_partner = table.rows as u64 - counts.matched - counts.superseded;
         let unmatched_matter = !self.unmatched[side].is_empty() || self.position_field[side].is_some();
         let must_visit = side == Side::Left || self.join.count_hits || unmatched_matter && without_partner > 0;
@@ -30,36 +36,36 @@ impl Joiner<'_> {
             return Ok(Vec::new());
         }
 
-        table.spread_marks(&mut marks);
+        table.spread_marks(&mut matches);
         counts.null_key = 0;
         account.counts[side] += counts;
-        let turns = Turnstile::default();
-        let settle_chunk = |lane: &mut Lane, chunk: &_, ticket: &Ticket| {
+        let sequencer = Sequencer::default();
+        let settle_chunk = |thread: &mut ThreadState, chunk: &_, batch_number: &BatchNumber| {
             table.visit(chunk, |entry| {
                 let (record, key) = (entry.record, entry.record.key().unwrap_or_default());
-                if !marks.matched(entry.number) {
-                    return self.note_unmatched(side, hash_key(key), record, lane, ticket);
+                if !matches.matched(entry.number) {
+                    return self.note_unmatched(side, hash_key(key), record, thread, batch_number);
                 }
-                if side == Side::Left && self.pair.is_some() && marks.matched_again(entry.number) {
-                    self.note_multiplied(hash_key(key), record, lane);
+                if side == Side::Left && self.pair.is_some() && matches.matched_again(entry.number) {
+                    self.note_multiplied(hash_key(key), record, thread);
                 }
-                if marks.hits(entry.number) > 0 {
-                    let rows = self.rows_of_key(table, key, marks.hits(entry.number));
-                    self.account(lane).evidence.note_hot(rows, key);
+                if matches.hits(entry.number) > 0 {
+                    let rows = self.rows_of_key(table, key, matches.hits(entry.number));
+                    self.operator(thread).diagnostics.note_hot(rows, key);
                 }
-                self.matched[side].iter().try_for_each(|layout| self.emit_alone(layout, record, lane, ticket))
+                self.matched[side].iter().try_for_each(|layout| self.emit_alone(layout, record, thread, batch_number))
             })?;
-            self.end_block(lane, ticket)
+            self.end_batch(thread, batch_number)
         };
         let mut later_marks = Vec::new();
-        let lanes = crew.for_each(&table.chunks, || self.lane(None, &turns), settle_chunk)?;
-        lanes.into_iter().try_for_each(|lane| lane.finish_into(tally, &mut later_marks)).map(|()| later_marks)
+        let threads = pool.for_each(&table.chunks, || self.thread(None, &sequencer), settle_chunk)?;
+        threads.into_iter().try_for_each(|thread| thread.finish_into(metrics, &mut later_marks)).map(|()| later_marks)
     }
 
     /// How many rows a key gives, or for a join without pairs, how many left rows have it.
-    fn rows_of_key(&self, table: &Table, key: &[u8], hits: u64) -> u64 {
+    fn rows_of_key(&self, table: &JoinHashTable, key: &[u8], hits: u64) -> u64 {
         let own_rows = table.find(key).map_or(1, |slot| 1 + table.later_rows(slot).len() as u64);
-        match self.join.table_side {
+        match self.join.build_side {
             _ if self.pair.is_some() => hits * own_rows,
             Side::Left => own_rows,
             Side::Right => hits,

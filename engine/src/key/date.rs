@@ -18,18 +18,18 @@ const UNMISTAKABLE_DATES: [&str; 9] =
     ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y年%m月%d日"];
 const TIMES: [&str; 3] = ["", " %H:%M:%S%.f", " %H:%M"];
 
-pub struct Reader {
+pub struct DateParser {
     format: Option<String>,
     has_full_year: bool,
     standard: bool,
 }
 
-impl Reader {
+impl DateParser {
     pub fn new(format: Option<String>, standard: bool) -> Result<Self> {
         format.as_deref().map_or(Ok(()), check_format)?;
         let has_full_year =
             format.as_ref().is_some_and(|format| ["Y", "F", "G"].iter().any(|field| has_field(format, field)));
-        Ok(Reader { format, has_full_year, standard })
+        Ok(DateParser { format, has_full_year, standard })
     }
 
     pub fn canonical(&self, text: &str, out: &mut Vec<u8>) -> Result<(), Expected> {
@@ -63,14 +63,14 @@ fn has_field(format: &str, letter: &str) -> bool {
 
 /// Refuses a format that reads a field and then drops it, as `%Y-%W` does: a week without a weekday names no day.
 fn check_format(format: &str) -> Result<()> {
-    let spell = |time: DateTime| strtime::format(format, &time.to_zoned_datetime(TimeZone::UTC).ok()?).ok();
+    let print = |time: DateTime| strtime::format(format, &time.to_zoned_datetime(TimeZone::UTC).ok()?).ok();
     let sample = date(2023, 11, 23).at(17, 38, 49, 123_456_789);
-    let Some(text) = spell(sample).filter(|_| format.contains('%')) else {
+    let Some(text) = print(sample).filter(|_| format.contains('%')) else {
         return Err(Failure::usage(format!("{} is not a date format such as '%d/%m/%Y'", quoted(format))));
     };
     let parsed = strtime::parse(format, &text)
         .map_err(|error| Failure::usage(format!("the format {} cannot read dates: {error}", quoted(format))))?;
-    if to_utc(&parsed).and_then(spell) == Some(text) {
+    if to_utc(&parsed).and_then(print) == Some(text) {
         return Ok(());
     }
     Err(Failure::usage(format!(
@@ -151,14 +151,14 @@ fn write(utc: DateTime, out: &mut Vec<u8>) {
     let _ = if utc.time() == Time::midnight() { write!(out, "{}", utc.date()) } else { write!(out, "{utc}Z") };
 }
 
-pub enum Bucket {
+pub enum DateBucket {
     /// Counted from `origin`.
     Seconds { width: i64, origin: DateTime },
     /// Counted from January 1970.
     Months(i64),
 }
 
-impl Bucket {
+impl DateBucket {
     pub fn new(width: &str) -> Result<Self> {
         Self::parse(width).ok_or_else(|| {
             let units = "seconds, minutes, hours, days, weeks, months, quarters or years";
@@ -169,7 +169,7 @@ impl Bucket {
     fn parse(width: &str) -> Option<Self> {
         let (count, unit) = width.split_at(width.find(|character: char| !character.is_ascii_digit())?);
         let count = i64::from(count.parse::<u32>().ok().filter(|&count| count > 0)?);
-        let seconds = |each: i64, origin: Date| Bucket::Seconds { width: count * each, origin: origin.into() };
+        let seconds = |each: i64, origin: Date| DateBucket::Seconds { width: count * each, origin: origin.into() };
         let (epoch, first_monday) = (date(1970, 1, 1), date(1970, 1, 5));
         Some(match unit.trim() {
             "s" | "second" | "seconds" => seconds(1, epoch),
@@ -177,9 +177,9 @@ impl Bucket {
             "h" | "hour" | "hours" => seconds(3600, epoch),
             "d" | "day" | "days" => seconds(86_400, epoch),
             "w" | "week" | "weeks" => seconds(7 * 86_400, first_monday),
-            "month" | "months" => Bucket::Months(count),
-            "quarter" | "quarters" => Bucket::Months(3 * count),
-            "y" | "year" | "years" => Bucket::Months(12 * count),
+            "month" | "months" => DateBucket::Months(count),
+            "quarter" | "quarters" => DateBucket::Months(3 * count),
+            "y" | "year" | "years" => DateBucket::Months(12 * count),
             _ => return None,
         })
     }
@@ -192,11 +192,11 @@ impl Bucket {
 
     fn start(&self, utc: DateTime) -> Option<DateTime> {
         match *self {
-            Bucket::Seconds { width, origin } => {
+            DateBucket::Seconds { width, origin } => {
                 let seconds = utc.duration_since(origin).as_nanos().div_euclid(1_000_000_000) as i64;
                 origin.checked_add(SignedDuration::from_secs(seconds - seconds.rem_euclid(width))).ok()
             }
-            Bucket::Months(width) => {
+            DateBucket::Months(width) => {
                 let months = (i64::from(utc.year()) - 1970) * 12 + i64::from(utc.month()) - 1;
                 let start = months - months.rem_euclid(width);
                 let year = (1970 + start.div_euclid(12)).try_into().ok()?;

@@ -15,7 +15,7 @@ pub use self::date::write_day;
 pub use self::order::{Collation, instant, instant_bytes, read_instant, tolerance, write_key};
 pub use self::sum::{Sum, TOO_LARGE, write_scaled};
 
-use crate::short::Padded;
+use crate::padded_slice::Padded;
 
 /// Completes "the value is not …".
 pub type Expected = &'static str;
@@ -35,9 +35,9 @@ enum Step {
     Substr { skip: usize, length: usize },
     Regex(Regex, CaptureLocations),
     Number { decimal_mark: u8 },
-    Date(date::Reader),
-    NumberBucket(number::Bucket),
-    DateBucket(date::Bucket),
+    Date(date::DateParser),
+    NumberBucket(number::NumberBucket),
+    DateBucket(date::DateBucket),
 }
 
 impl RuleChain {
@@ -92,9 +92,9 @@ impl Step {
                 Step::Regex(regex, locations)
             }
             Rule::Number { decimal_mark } => Step::Number { decimal_mark: *decimal_mark },
-            Rule::Date { format, standard } => Step::Date(date::Reader::new(format.clone(), *standard)?),
-            Rule::NumberBucket(width) => Step::NumberBucket(number::Bucket::new(width)?),
-            Rule::DateBucket(width) => Step::DateBucket(date::Bucket::new(width)?),
+            Rule::Date { format, standard } => Step::Date(date::DateParser::new(format.clone(), *standard)?),
+            Rule::NumberBucket(width) => Step::NumberBucket(number::NumberBucket::new(width)?),
+            Rule::DateBucket(width) => Step::DateBucket(date::DateBucket::new(width)?),
         })
     }
 

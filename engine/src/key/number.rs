@@ -7,7 +7,7 @@ use tenon_model::{Failure, Result, quoted};
 use super::Expected;
 
 /// Up to this many zeros are written out. Beyond it the exponent stays, so `1e999999999` costs nothing.
-const MOST_ZEROS: i64 = 40;
+const MAX_ZEROS: i64 = 40;
 
 /// `±digits × 10^exponent`. The digits are `whole` then `fraction`, with no zero at either end; zero has none.
 pub struct Decimal<'a> {
@@ -65,7 +65,7 @@ impl<'a> Decimal<'a> {
         out.extend_from_slice(self.fraction);
         let before_point = digits + self.exponent;
         let zeros = |count: i64| std::iter::repeat_n(b'0', count as usize);
-        if self.exponent > MOST_ZEROS || before_point < -MOST_ZEROS {
+        if self.exponent > MAX_ZEROS || before_point < -MAX_ZEROS {
             let _ = write!(out, "e{}", self.exponent);
         } else if self.exponent >= 0 {
             out.extend(zeros(self.exponent));
@@ -97,7 +97,7 @@ impl<'a> Decimal<'a> {
 
 #[inline]
 pub fn canonical(text: &[u8], decimal_mark: u8, out: &mut Vec<u8>) -> Result<(), Expected> {
-    if matches!(text, [b'1'..=b'9', ..]) && text.len() <= MOST_ZEROS as usize && text.iter().all(u8::is_ascii_digit) {
+    if matches!(text, [b'1'..=b'9', ..]) && text.len() <= MAX_ZEROS as usize && text.iter().all(u8::is_ascii_digit) {
         out.extend_from_slice(text);
         return Ok(());
     }
@@ -110,15 +110,17 @@ pub fn canonical(text: &[u8], decimal_mark: u8, out: &mut Vec<u8>) -> Result<(),
     Ok(())
 }
 
-pub struct Bucket {
+pub struct NumberBucket {
     units: i128,
     exponent: i64,
 }
 
-impl Bucket {
+impl NumberBucket {
     pub fn new(width: &str) -> Result<Self> {
         Decimal::parse(width.as_bytes(), b'.')
-            .and_then(|width| Some(Bucket { units: width.floor_in_units(width.exponent)?, exponent: width.exponent }))
+            .and_then(|width| {
+                Some(NumberBucket { units: width.floor_in_units(width.exponent)?, exponent: width.exponent })
+            })
             .filter(|bucket| bucket.units > 0)
             .ok_or_else(|| Failure::usage(format!("the bucket width {} is not a number above zero", quoted(width))))
     }

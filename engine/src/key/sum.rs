@@ -4,7 +4,7 @@ use super::Expected;
 use super::number::Decimal;
 use crate::buffer::Buffer;
 
-const MOST_DECIMALS: u8 = 30;
+const MAX_DECIMALS: u8 = 30;
 /// A mean has this many decimals more than its values, less any zeros at the end.
 const MEAN_EXTRA_DECIMALS: u8 = 12;
 pub const TOO_LARGE: Expected = "a number of at most 38 digits, of which at most 30 are decimals";
@@ -30,8 +30,8 @@ impl Sum {
             .next()
             .filter(|last| last.len() < text.len() && last.iter().all(u8::is_ascii_digit));
         let decimals =
-            written.map_or(0, |decimals| decimals.len() as i64).min(MOST_DECIMALS.into()).max(-number.exponent);
-        let units = number.exactly_in_units(-decimals).filter(|_| decimals <= MOST_DECIMALS.into());
+            written.map_or(0, |decimals| decimals.len() as i64).min(MAX_DECIMALS.into()).max(-number.exponent);
+        let units = number.exactly_in_units(-decimals).filter(|_| decimals <= MAX_DECIMALS.into());
         Ok(Sum { units: units.ok_or(TOO_LARGE)?, decimals: decimals as u8, count: 1 })
     }
 
@@ -131,7 +131,7 @@ pub fn write_scaled(units: i128, decimals: usize, out: &mut Buffer) {
     }
 }
 
-/// A number below 10^8 as text, its first digit in the lowest byte. Each step halves all lanes of the word at once.
+/// A number below 10^8 as text, its first digit in the lowest byte. Each step halves all threads of the word at once.
 #[inline(always)]
 pub fn eight_digits(number: u32) -> u64 {
     let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tenon_model::{Failure, Result, StoredFile, Upload};
 
 use super::objects::{is_stranger, objects_at};
-use crate::store::{Outcome, Reply, Store, wait};
+use crate::store::{CompletionOutcome, Reply, Store, wait};
 
 const MARKER: &str = "_SUCCESS";
 const CALLS_AT_ONCE: usize = 16;
@@ -98,13 +98,13 @@ impl Completion {
             let path = &upload.0.path;
             store.s3().complete(upload, old.get(path), self.must_be_new).map(move |outcome| (path, outcome))
         });
-        let record = |(path, outcome): (&String, Result<Outcome>)| {
+        let record = |(path, outcome): (&String, Result<CompletionOutcome>)| {
             match &outcome {
-                Ok(Outcome::Completed) if !old.contains_key(path) => changes.added.push(path.clone()),
-                Ok(Outcome::Refused(_)) => {}
-                Ok(Outcome::Completed | Outcome::Found) | Err(_) => changes.irreversible = true,
+                Ok(CompletionOutcome::Completed) if !old.contains_key(path) => changes.added.push(path.clone()),
+                Ok(CompletionOutcome::Refused(_)) => {}
+                Ok(CompletionOutcome::Completed | CompletionOutcome::Found) | Err(_) => changes.irreversible = true,
             }
-            if let Ok(Outcome::Refused(failure)) | Err(failure) = outcome {
+            if let Ok(CompletionOutcome::Refused(failure)) | Err(failure) = outcome {
                 has_failed.set(true);
                 first_failure.get_or_insert(failure);
             }

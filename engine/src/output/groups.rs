@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use tenon_model::{Cannot, Failure, Result};
 
 use crate::buffer::Buffer;
-use crate::format::parquet::{Encoded, FileWriter, GroupEncoder, Shape, io_error};
+use crate::format::parquet::{Encoded, FileWriter, GroupEncoder, OutputSchema, io_error};
 use crate::store::PieceWriter;
 
 pub struct ParquetSink<'a> {
-    pub shape: Shape,
+    pub shape: OutputSchema,
     /// The size of the rows that make a row group.
     pub group_bytes: usize,
     name: &'a str,
@@ -42,7 +42,7 @@ impl<'a> ParquetSink<'a> {
     /// `create` is called for the first row group.
     pub fn new(
         name: &'a str,
-        shape: Shape,
+        shape: OutputSchema,
         group_bytes: usize,
         create: impl Fn() -> Result<PieceWriter> + Sync + 'a,
     ) -> Self {

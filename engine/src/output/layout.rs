@@ -4,10 +4,10 @@ use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, SinkFormat, Template};
 
 use super::sinks::OpenSinks;
 use crate::buffer::Buffer;
-use crate::record::{Block, Record, Span, write_cell, write_length};
-use crate::short::{Literal, Padded};
+use crate::padded_slice::{Literal, Padded};
+use crate::record::{Batch, Record, Span, write_cell, write_length};
 
-pub struct Layout {
+pub struct CompiledTemplate {
     /// `None` if the rows are only counted, or go on to another link.
     pub(super) sink: Option<usize>,
     pub is_result: bool,
@@ -25,13 +25,13 @@ struct PaddedPattern {
 
 /// A row with a gap for one field of a partner.
 #[derive(Clone, Copy)]
-pub struct Stencil<'a> {
+pub struct PrerenderedRow<'a> {
     before: Padded<'a>,
     field: usize,
     after: Padded<'a>,
 }
 
-impl Stencil<'_> {
+impl PrerenderedRow<'_> {
     #[inline(always)]
     pub fn fill(self, partner: Record, out: &mut Buffer) {
         out.append(self.before);
@@ -63,8 +63,8 @@ impl PaddedPattern {
     }
 }
 
-impl Layout {
-    pub fn new(template: &Template, sinks: &OpenSinks) -> Layout {
+impl CompiledTemplate {
+    pub fn new(template: &Template, sinks: &OpenSinks) -> CompiledTemplate {
         let sink = sinks.index_of(template.role);
         let format = sink.map(|index| &sinks.plan(index).format);
         let blank_len = match format {
@@ -73,7 +73,7 @@ impl Layout {
             }
             _ => usize::MAX,
         };
-        Layout {
+        CompiledTemplate {
             sink,
             is_result: template.role == Role::Rows,
             as_records: format == Some(&SinkFormat::Records),
@@ -89,7 +89,7 @@ impl Layout {
 
     /// Renders once what all rows of `record` share, if they take just one field from a partner on the other side.
     #[inline]
-    pub fn stencil<'s>(&self, side: Side, record: Record, room: &'s mut Buffer) -> Option<Stencil<'s>> {
+    pub fn prerendered<'s>(&self, side: Side, record: Record, room: &'s mut Buffer) -> Option<PrerenderedRow<'s>> {
         let (pattern, mut gap) = (self.patterns.first().filter(|_| !self.as_records)?, None);
         room.clear();
         room.append_any(&pattern.prefix);
@@ -103,7 +103,7 @@ impl Layout {
         }
         let ((field, at), room) = (gap?, &*room);
         let [before, after] = [Span::new(0, at), Span::new(at, room.len())].map(|span| span.padded_in(room.padded()));
-        Some(Stencil { before, field, after })
+        Some(PrerenderedRow { before, field, after })
     }
 
     #[inline(always)]
@@ -125,13 +125,13 @@ impl Layout {
     }
 
     #[inline]
-    pub fn add_record(&self, records: &Sides<Record>, block: &mut Block) {
-        block.fields = self.patterns.len();
+    pub fn add_record(&self, records: &Sides<Record>, batch: &mut Batch) {
+        batch.fields = self.patterns.len();
         for (field, pattern) in self.patterns.iter().enumerate() {
-            let start = block.bytes.len();
-            pattern.fill(records, &mut block.bytes);
-            let is_null = field == 0 && self.is_null_key(&block.bytes, start);
-            block.spans.push(if is_null { Span::NULL } else { Span::new(start, block.bytes.len()) });
+            let start = batch.bytes.len();
+            pattern.fill(records, &mut batch.bytes);
+            let is_null = field == 0 && self.is_null_key(&batch.bytes, start);
+            batch.spans.push(if is_null { Span::NULL } else { Span::new(start, batch.bytes.len()) });
         }
     }
 

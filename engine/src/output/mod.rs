@@ -17,7 +17,7 @@ mod writer;
 pub use commit::{Publication, commit, resume_commit};
 pub use compress::compress;
 pub use delivery::{Delivery, StagedPiece};
-pub(crate) use layout::Layout;
+pub(crate) use layout::CompiledTemplate;
 pub use objects::ObjectDestination;
 pub use publish::Destination;
 pub(crate) use publish::part_name;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tenon_model::{Cannot, Failure, Piece, Result, Role, Sink, SinkFormat, Target, Task};
 
 use super::groups::ParquetSink;
-use crate::format::parquet::Shape;
+use crate::format::parquet::OutputSchema;
 use crate::run::Context;
 use crate::store::PieceWriter;
 
@@ -33,7 +33,7 @@ impl<'a> OpenSinks<'a> {
         let open = |(index, (&role, plan)): (usize, (&Role, &'a Sink))| {
             let parquet = match &plan.format {
                 SinkFormat::Parquet { codec, borrowed } => {
-                    let shape = Shape::new(&plan.empty, *codec, borrowed).map_err(Failure::io)?;
+                    let shape = OutputSchema::new(&plan.empty, *codec, borrowed).map_err(Failure::io)?;
                     let create = move || context.store.create_piece(plan, task, index, context.control);
                     Some(ParquetSink::new(&plan.name, shape, context.budget.group_bytes, create))
                 }

@@ -7,25 +7,25 @@ use tenon_model::{Failure, Result, Role, Sides, SinkFormat};
 
 use super::compress::compress;
 use super::groups::FullGroup;
-use super::layout::Layout;
+use super::layout::CompiledTemplate;
 use super::rejects;
 use super::sinks::OpenSinks;
 use crate::buffer::Buffer;
 use crate::format::carried;
 use crate::format::parquet::{Encoded, GroupEncoder, RowGroup};
 use crate::format::text::Unwritable;
-use crate::pipeline::{Ticket, Turnstile};
-use crate::record::{Block, Record};
+use crate::pipeline::{BatchNumber, Sequencer};
+use crate::record::{Batch, Record};
 
-/// A block that gives more than this writes it out before going on, so any number of pairs can stream through.
-const MOST_BUFFERED: usize = 1 << 20;
+/// A batch that gives more than this writes it out before going on, so any number of pairs can stream through.
+const MAX_BUFFERED: usize = 1 << 20;
 const WORTH_A_WRITE: usize = 128 << 10;
 
 pub struct Writer<'a> {
     sinks: &'a OpenSinks<'a>,
-    order: Option<&'a Turnstile>,
+    order: Option<&'a Sequencer>,
     outlets: Vec<Outlet<'a>>,
-    most_buffered: usize,
+    max_buffered: usize,
     lender: Option<Arc<RowGroup>>,
     pub rows_written: u64,
 }
@@ -43,31 +43,36 @@ struct Outlet<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// With `order`, what each ticket gives is written in the order of the tickets.
-    pub fn new(sinks: &'a OpenSinks<'a>, order: Option<&'a Turnstile>) -> Self {
+    /// With `order`, what each batch number gives is written in the order of the batch numbers.
+    pub fn new(sinks: &'a OpenSinks<'a>, order: Option<&'a Sequencer>) -> Self {
         let outlets = (0..sinks.count()).map(|_| Outlet::default()).collect();
-        Writer { sinks, order, outlets, most_buffered: MOST_BUFFERED, lender: None, rows_written: 0 }
+        Writer { sinks, order, outlets, max_buffered: MAX_BUFFERED, lender: None, rows_written: 0 }
     }
 
-    /// For tickets that give much, so that a thread seldom has to wait for its turn.
+    /// For batch numbers that give much, so that a thread seldom has to wait for its turn.
     pub fn buffering(self, bytes: usize) -> Self {
-        Writer { most_buffered: bytes.max(MOST_BUFFERED), ..self }
+        Writer { max_buffered: bytes.max(MAX_BUFFERED), ..self }
     }
 
-    pub fn begin_block(&mut self, table: usize, block: &Block) {
-        if block.row_group.is_some() {
-            self.lender.clone_from(&block.row_group);
+    pub fn begin_batch(&mut self, table: usize, batch: &Batch) {
+        if batch.row_group.is_some() {
+            self.lender.clone_from(&batch.row_group);
         }
         if let Some(sink) = self.sinks.index_of(Role::Rejects(Some(table))) {
-            block.rejects.iter().for_each(|reject| rejects::encode(reject, &mut self.outlets[sink].rows));
+            batch.rejects.iter().for_each(|reject| rejects::encode(reject, &mut self.outlets[sink].rows));
         }
     }
 
     #[inline(always)]
-    pub fn write(&mut self, layout: &Layout, records: &Sides<Record>, ticket: &Ticket) -> Result<()> {
+    pub fn write(
+        &mut self,
+        layout: &CompiledTemplate,
+        records: &Sides<Record>,
+        batch_number: &BatchNumber,
+    ) -> Result<()> {
         self.write_with(
             layout,
-            ticket,
+            batch_number,
             #[inline(always)]
             |out| {
                 if layout.as_records { layout.write_record(records, out) } else { layout.write_row(records, out) }
@@ -77,7 +82,12 @@ impl<'a> Writer<'a> {
 
     /// Writes a row of `layout` that `render` appends.
     #[inline(always)]
-    pub fn write_with(&mut self, layout: &Layout, ticket: &Ticket, render: impl FnOnce(&mut Buffer)) -> Result<()> {
+    pub fn write_with(
+        &mut self,
+        layout: &CompiledTemplate,
+        batch_number: &BatchNumber,
+        render: impl FnOnce(&mut Buffer),
+    ) -> Result<()> {
         self.rows_written += u64::from(layout.is_result);
         let Some(sink) = layout.sink else { return Ok(()) };
         let out = &mut self.outlets[sink].rows;
@@ -87,21 +97,21 @@ impl<'a> Writer<'a> {
         if end - start == layout.blank_len {
             self.quote_blank_row(sink, start)?;
         }
-        if end > self.most_buffered { self.make_room(sink, ticket) } else { Ok(()) }
+        if end > self.max_buffered { self.make_room(sink, batch_number) } else { Ok(()) }
     }
 
     /// Writes whole lines that a program has printed.
-    pub fn write_lines(&mut self, lines: &[u8], ticket: &Ticket) -> Result<()> {
+    pub fn write_lines(&mut self, lines: &[u8], batch_number: &BatchNumber) -> Result<()> {
         self.rows_written += memchr::memchr_iter(b'\n', lines).count() as u64;
         let Some(sink) = self.sinks.index_of(Role::Rows) else { return Ok(()) };
         self.outlets[sink].rows.extend(lines);
-        if self.outlets[sink].rows.len() > self.most_buffered { self.make_room(sink, ticket) } else { Ok(()) }
+        if self.outlets[sink].rows.len() > self.max_buffered { self.make_room(sink, batch_number) } else { Ok(()) }
     }
 
-    pub fn end_block(&mut self, ticket: &Ticket) -> Result<()> {
+    pub fn end_batch(&mut self, batch_number: &BatchNumber) -> Result<()> {
         match self.order {
-            _ if ticket.continues => Ok(()),
-            Some(turns) => self.drain(0..self.outlets.len(), |append| turns.in_turn(ticket, append)),
+            _ if batch_number.continues => Ok(()),
+            Some(sequencer) => self.drain(0..self.outlets.len(), |append| sequencer.in_turn(batch_number, append)),
             None if self.outlets.iter().any(|outlet| outlet.rows.len() >= WORTH_A_WRITE) => self.flush(),
             None => Ok(()),
         }
@@ -112,13 +122,15 @@ impl<'a> Writer<'a> {
     }
 
     #[cold]
-    fn make_room(&mut self, sink: usize, ticket: &Ticket) -> Result<()> {
-        ticket.check()?;
+    fn make_room(&mut self, sink: usize, batch_number: &BatchNumber) -> Result<()> {
+        batch_number.check()?;
         if self.encode_borrowing(sink)? {
             return Ok(());
         }
         let order = self.order;
-        self.drain(sink..sink + 1, |append| order.map_or(Ok(()), |turns| turns.wait(ticket)).and_then(|()| append()))
+        self.drain(sink..sink + 1, |append| {
+            order.map_or(Ok(()), |sequencer| sequencer.wait(batch_number)).and_then(|()| append())
+        })
     }
 
     /// `in_turn` is given the part that must happen in order.
@@ -168,7 +180,7 @@ impl<'a> Writer<'a> {
                 None => self.sinks.write(sink, bytes)?,
             }
             bytes.clear();
-            bytes.release_above(4 * self.most_buffered);
+            bytes.release_above(4 * self.max_buffered);
         }
         Ok(())
     }

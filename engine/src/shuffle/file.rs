@@ -11,7 +11,7 @@ use tempfile::{NamedTempFile, TempPath};
 use tenon_model::{Failure, FailureKind, Result};
 use twox_hash::XxHash3_64;
 
-use super::source::Maker;
+use super::source::FrameProducer;
 use crate::budget::Budget;
 use crate::buffer::Buffer;
 use crate::memory::{CACHE_LINE, prefetch};
@@ -30,7 +30,7 @@ pub struct Frame {
 
 /// A finished file. It is deleted when dropped.
 pub struct ShuffleFile {
-    pub(super) maker: Maker,
+    pub(super) producer: FrameProducer,
     pub(super) path: TempPath,
     partitions: Vec<Vec<Frame>>,
     pub(super) bypasses_cache: bool,
@@ -48,9 +48,9 @@ impl ShuffleFile {
     }
 }
 
-/// What to report when frames made by `maker` cannot be read.
-pub fn lost(maker: Maker, cause: impl std::fmt::Display) -> Failure {
-    match maker {
+/// What to report when frames made by `producer` cannot be read.
+pub fn lost(producer: FrameProducer, cause: impl std::fmt::Display) -> Failure {
+    match producer {
         Some(attempt) => {
             Failure::new(FailureKind::ShuffleLost(vec![attempt]), format!("a shuffle file is lost: {cause}"))
         }
@@ -100,11 +100,11 @@ impl<'a> ShuffleWriter<'a> {
         Partitioner { writer: self, buffers }
     }
 
-    pub fn finish(self, maker: Maker) -> Result<ShuffleFile> {
+    pub fn finish(self, producer: FrameProducer) -> Result<ShuffleFile> {
         let ShuffleWriter { folder, path, bypasses_cache, frame_bytes, written } = self;
         let Written { file, partitions, .. } = written.into_inner();
         file.finish().map_err(|error| temp_failure(folder, &error))?;
-        Ok(ShuffleFile { maker, path, partitions, bypasses_cache, frame_bytes })
+        Ok(ShuffleFile { producer, path, partitions, bypasses_cache, frame_bytes })
     }
 }
 

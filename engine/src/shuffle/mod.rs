@@ -8,11 +8,11 @@ mod stored;
 pub(crate) use digest::RoutingDigest;
 pub use file::ShuffleFile;
 pub(crate) use file::{Frame, ShuffleWriter, lost, seal};
+pub use source::{FrameProducer, Frames, Partitions};
 pub(crate) use source::{FrameSource, decode};
-pub use source::{Frames, Maker, Partitions};
 pub use stored::StoredFrames;
 
-use crate::table::home;
+use crate::hash_table::home;
 
 /// The partition of a hash. Each `level` of splitting mixes it anew, and none correlates with a table's slots.
 #[inline(always)]

@@ -1,20 +1,20 @@
-//! Turns frames back into blocks.
+//! Turns frames back into batches.
 
 use parking_lot::Mutex;
 use tenon_model::{AttemptId, Result};
 
 use super::file::{lost, verify};
 use crate::buffer::Buffer;
-use crate::pipeline::{Control, Reader, Source, Ticket};
-use crate::record::{Block, Span, locate_fields};
+use crate::pipeline::{BatchNumber, Control, Reader, Source};
+use crate::record::{Batch, Span, locate_fields};
 
 /// The attempt that can make a frame again. A spill has none.
-pub type Maker = Option<AttemptId>;
+pub type FrameProducer = Option<AttemptId>;
 
 /// The frames of one partition, from this machine or from others.
 pub trait Frames: Send {
     /// Appends the next frame to `out`, and says who made it. `None` at the end.
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>>;
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<FrameProducer>>;
 }
 
 /// Where a task finds the shuffle files of each of its inputs.
@@ -35,7 +35,7 @@ impl<'a> FrameSource<'a> {
         FrameSource { frames: Mutex::new(frames), fields, progress, counts_rows: false }
     }
 
-    /// Has blocks count and identify their rows. Those of a shuffle file have been counted on their way in.
+    /// Has batches count and identify their rows. Those of a shuffle file have been counted on their way in.
     pub fn counting_rows(self) -> Self {
         FrameSource { counts_rows: true, ..self }
     }
@@ -43,32 +43,32 @@ impl<'a> FrameSource<'a> {
 
 impl Source for FrameSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
-        Ok(Box::new(FrameReader { source: self, maker: None }))
+        Ok(Box::new(FrameReader { source: self, producer: None }))
     }
 }
 
 struct FrameReader<'a, 'b> {
     source: &'a FrameSource<'b>,
-    maker: Maker,
+    producer: FrameProducer,
 }
 
 impl Reader for FrameReader<'_, '_> {
-    fn claim(&mut self, block: &mut Block) -> Result<bool> {
-        let Some(maker) = self.source.frames.lock().next(&mut block.bytes)? else { return Ok(false) };
-        self.maker = maker;
-        self.source.progress.inspect(|control| control.add_bytes_read(block.bytes.len() as u64));
+    fn claim(&mut self, batch: &mut Batch) -> Result<bool> {
+        let Some(producer) = self.source.frames.lock().next(&mut batch.bytes)? else { return Ok(false) };
+        self.producer = producer;
+        self.source.progress.inspect(|control| control.add_bytes_read(batch.bytes.len() as u64));
         Ok(true)
     }
 
-    fn fill(&mut self, block: &mut Block, _: &Ticket) -> Result<()> {
-        block.fields = self.source.fields;
-        decode(&block.bytes, block.fields, &mut block.spans).ok_or_else(|| lost(self.maker, "it is damaged"))?;
-        block.hash_keys();
+    fn fill(&mut self, batch: &mut Batch, _: &BatchNumber) -> Result<()> {
+        batch.fields = self.source.fields;
+        decode(&batch.bytes, batch.fields, &mut batch.spans).ok_or_else(|| lost(self.producer, "it is damaged"))?;
+        batch.hash_keys();
         if self.source.counts_rows {
-            block.counts.read = block.hashes.len() as u64;
+            batch.counts.read = batch.hashes.len() as u64;
             // A frame ends in its checksum, which identifies it wherever it is read.
-            let frame_id = block.bytes.last_chunk().map_or(0, |checksum| u64::from_le_bytes(*checksum));
-            block.row_ids.extend((0..block.counts.read).map(|index| frame_id.wrapping_add(index)));
+            let frame_id = batch.bytes.last_chunk().map_or(0, |checksum| u64::from_le_bytes(*checksum));
+            batch.row_ids.extend((0..batch.counts.read).map(|index| frame_id.wrapping_add(index)));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::{io, vec};
 use tenon_model::Result;
 
 use super::file::{Frame, ShuffleFile, lost};
-use super::source::{Frames, Maker};
+use super::source::{FrameProducer, Frames};
 use crate::buffer::Buffer;
 use crate::store::read_ahead;
 
@@ -47,7 +47,7 @@ impl StoredFrames {
 }
 
 impl Frames for StoredFrames {
-    fn next(&mut self, out: &mut Buffer) -> Result<Option<Maker>> {
+    fn next(&mut self, out: &mut Buffer) -> Result<Option<FrameProducer>> {
         while self.current.as_ref().is_none_or(|(_, frames)| frames.len() == 0) {
             let Some((file, frames)) = self.waiting.next() else { return Ok(None) };
             (self.current, self.open) = (Some((file, frames.into_iter())), None);
@@ -72,7 +72,7 @@ impl Frames for StoredFrames {
             Opened::OnDemand(open) => open.read_exact_at(out.append_room(frame.len as usize), frame.offset),
             Opened::Ahead(rest) => rest.next().expect("each frame was asked for").map(|bytes| out.extend(&bytes)),
         });
-        read.map(|()| Some(file.maker)).map_err(|error| lost(file.maker, error))
+        read.map(|()| Some(file.producer)).map_err(|error| lost(file.producer, error))
     }
 }
 

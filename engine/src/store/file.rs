@@ -8,43 +8,44 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tenon_model::{Cannot, Piece, Result, StoredFile};
 
-use super::far::{FarFile, FarWriter};
+use super::remote::{RemoteFile, RemoteWriter};
 use super::{Appender, changed};
 
 pub fn modified(metadata: &Metadata) -> i128 {
     i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec())
 }
 
-pub(super) enum Place<Near, Far> {
-    Near(Near),
-    Far(Far),
+pub(super) enum Backend<Local, Remote> {
+    Local(Local),
+    Remote(Remote),
 }
 
 pub struct OpenFile {
-    place: Place<File, FarFile>,
+    backend: Backend<File, RemoteFile>,
     pinned: StoredFile,
     streamed: AtomicU64,
 }
 
 impl OpenFile {
-    pub(super) fn new(place: Place<File, FarFile>, pinned: &StoredFile) -> Result<Self> {
-        let open = OpenFile { place, pinned: pinned.clone(), streamed: AtomicU64::new(0) };
+    pub(super) fn new(backend: Backend<File, RemoteFile>, pinned: &StoredFile) -> Result<Self> {
+        let open = OpenFile { backend, pinned: pinned.clone(), streamed: AtomicU64::new(0) };
         open.check_unchanged().map(|()| open)
     }
 
     pub fn read_exact_at(&self, out: &mut [u8], offset: u64) -> Result<()> {
-        match &self.place {
-            Place::Near(file) => file
+        match &self.backend {
+            Backend::Local(file) => file
                 .read_exact_at(out, offset)
                 .cannot("read", &self.pinned.name)
                 .or_else(|failure| self.check_unchanged().and(Err(failure))),
-            Place::Far(file) => file.read_exact_at(&self.pinned, out, offset),
+            Backend::Remote(file) => file.read_exact_at(&self.pinned, out, offset),
         }
     }
 
-    /// A far store checks this with every read.
+    /// A remote store checks this with every read.
     pub fn check_unchanged(&self) -> Result<()> {
-        let (StoredFile { name, size, modified: pinned_time, .. }, Place::Near(file)) = (&self.pinned, &self.place)
+        let (StoredFile { name, size, modified: pinned_time, .. }, Backend::Local(file)) =
+            (&self.pinned, &self.backend)
         else {
             return Ok(());
         };
@@ -81,7 +82,7 @@ impl Read for Sequential {
 }
 
 pub struct PieceWriter {
-    pub(super) place: Place<Appender, FarWriter>,
+    pub(super) backend: Backend<Appender, RemoteWriter>,
     pub(super) name: String,
     pub(super) written: u64,
     /// Another machine may publish it, and could neither sync it nor hear of a delayed write error.
@@ -95,12 +96,12 @@ impl PieceWriter {
 
     /// `output` is what an error calls it.
     pub fn finish(self, output: &str) -> Result<Piece> {
-        let upload = match self.place {
-            Place::Near(file) => {
+        let upload = match self.backend {
+            Backend::Local(file) => {
                 let synced = file.finish().and_then(|file| if self.must_sync { file.sync_data() } else { Ok(()) });
                 synced.map(|()| None).cannot("write", output)?
             }
-            Place::Far(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
+            Backend::Remote(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
         };
         Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload })
     }
@@ -108,9 +109,9 @@ impl PieceWriter {
 
 impl Write for PieceWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = match &mut self.place {
-            Place::Near(file) => file.write(bytes)?,
-            Place::Far(writer) => writer.write(bytes).map_err(io::Error::other)?,
+        let count = match &mut self.backend {
+            Backend::Local(file) => file.write(bytes)?,
+            Backend::Remote(writer) => writer.write(bytes).map_err(io::Error::other)?,
         };
         self.written += count as u64;
         Ok(count)

@@ -16,7 +16,7 @@ impl Store {
         let mut files = if given.starts_with(S3_PREFIX) {
             self.claim(given).and_then(|_| self.list_objects(given))?
         } else {
-            self.list_near(given)?
+            self.list_local(given)?
         };
         files.sort_by(|a, b| Path::new(&a.name).cmp(Path::new(&b.name)));
         files.dedup_by(|a, b| a.name == b.name);
@@ -26,7 +26,7 @@ impl Store {
         Ok(files)
     }
 
-    fn list_near(&self, given: &str) -> Result<Vec<StoredFile>> {
+    fn list_local(&self, given: &str) -> Result<Vec<StoredFile>> {
         let path = self.resolve(given)?;
         let mut walk = Walk { store: self, ancestors: Vec::new(), files: Vec::new() };
         if given.contains(GLOB_MARKS) && !path.exists() {

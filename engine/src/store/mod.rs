@@ -4,11 +4,11 @@
 //! coordinator was started with.
 
 mod direct;
-mod far;
 mod file;
 mod listing;
 mod managed;
 mod relay;
+mod remote;
 mod s3;
 
 use std::fs::{self, File};
@@ -19,12 +19,12 @@ use std::sync::Arc;
 use tenon_model::{Cannot, Failure, FailureKind, Result, Sink, Split, StoredFile, Target, Task, Upload};
 
 pub use self::direct::{Appender, read_ahead};
-use self::far::{FarFile, FarWriter, abort_briefly};
-pub use self::far::{FarStore, Reply, wait};
-use self::file::Place;
+use self::file::Backend;
 pub use self::file::{OpenFile, PieceWriter};
+use self::remote::{RemoteFile, RemoteWriter, abort_briefly};
+pub use self::remote::{RemoteStore, Reply, wait};
 use self::s3::S3;
-pub use self::s3::{Outcome, S3_PREFIX};
+pub use self::s3::{CompletionOutcome, S3_PREFIX};
 use crate::output::part_name;
 use crate::pipeline::Control;
 use crate::scratch::Scratch;
@@ -48,7 +48,7 @@ pub struct Store {
     s3_prefixes: Vec<String>,
     s3: Arc<S3>,
     /// Stands in for the root, or for the files in it that this process's user may not touch.
-    relay: Option<Arc<dyn FarStore>>,
+    relay: Option<Arc<dyn RemoteStore>>,
 }
 
 impl Store {
@@ -66,7 +66,7 @@ impl Store {
         Ok(Store { root: Some(root), s3_prefixes: s3_prefixes.to_vec(), ..Store::default() })
     }
 
-    pub fn with_relay(self, relay: Arc<dyn FarStore>) -> Self {
+    pub fn with_relay(self, relay: Arc<dyn RemoteStore>) -> Self {
         Store { relay: Some(relay), ..self }
     }
 
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// The store of a path from a plan, unless it is on this machine.
-    fn far(&self, planned: &str) -> Option<Arc<dyn FarStore>> {
+    fn remote(&self, planned: &str) -> Option<Arc<dyn RemoteStore>> {
         if planned.starts_with(S3_PREFIX) {
             Some(self.s3.clone())
         } else {
@@ -88,14 +88,16 @@ impl Store {
         &self,
         planned: &str,
         open: impl Fn(&Path) -> io::Result<File>,
-    ) -> io::Result<Place<File, Arc<dyn FarStore>>> {
-        if let Some(store) = self.far(planned) {
-            return Ok(Place::Far(store));
+    ) -> io::Result<Backend<File, Arc<dyn RemoteStore>>> {
+        if let Some(store) = self.remote(planned) {
+            return Ok(Backend::Remote(store));
         }
         match (open(&self.path(planned)), &self.relay) {
             // A job's folders are private to the coordinator's user, which need not be this worker's.
-            (Err(error), Some(relay)) if error.kind() == ErrorKind::PermissionDenied => Ok(Place::Far(relay.clone())),
-            (opened, _) => opened.map(Place::Near),
+            (Err(error), Some(relay)) if error.kind() == ErrorKind::PermissionDenied => {
+                Ok(Backend::Remote(relay.clone()))
+            }
+            (opened, _) => opened.map(Backend::Local),
         }
     }
 
@@ -159,19 +161,19 @@ impl Store {
             }
             Target::Stream => unreachable!("a stream has no pieces"),
         };
-        let place = match self.reach(&path, |path| File::create_new(path)).cannot("write", &sink.name)? {
-            Place::Far(relay) => Place::Far(FarWriter::begin(relay, path, 0)?.0),
-            Place::Near(file) => {
-                Place::Near(Appender::new(file, if is_final { CACHED_OUTPUT_BYTES } else { u64::MAX }))
+        let backend = match self.reach(&path, |path| File::create_new(path)).cannot("write", &sink.name)? {
+            Backend::Remote(relay) => Backend::Remote(RemoteWriter::begin(relay, path, 0)?.0),
+            Backend::Local(file) => {
+                Backend::Local(Appender::new(file, if is_final { CACHED_OUTPUT_BYTES } else { u64::MAX }))
             }
         };
-        Ok(PieceWriter { place, name, written: 0, must_sync: self.root.is_some() })
+        Ok(PieceWriter { backend, name, written: 0, must_sync: self.root.is_some() })
     }
 
     pub(crate) fn create_object(&self, url: String, expected_bytes: u64, control: &Control) -> Result<PieceWriter> {
-        let (writer, upload) = FarWriter::begin(self.s3.clone(), url.clone(), expected_bytes)?;
+        let (writer, upload) = RemoteWriter::begin(self.s3.clone(), url.clone(), expected_bytes)?;
         control.announce(upload);
-        Ok(PieceWriter { place: Place::Far(writer), name: url, written: 0, must_sync: false })
+        Ok(PieceWriter { backend: Backend::Remote(writer), name: url, written: 0, must_sync: false })
     }
 
     pub fn abort(&self, upload: &Upload) {
@@ -179,11 +181,11 @@ impl Store {
     }
 
     pub fn open(&self, file: &StoredFile) -> Result<OpenFile> {
-        let place = match self.reach(&file.path, |path| File::open(path)).cannot("read", &file.name)? {
-            Place::Far(store) => Place::Far(FarFile::new(store)),
-            Place::Near(open) => Place::Near(open),
+        let backend = match self.reach(&file.path, |path| File::open(path)).cannot("read", &file.name)? {
+            Backend::Remote(store) => Backend::Remote(RemoteFile::new(store)),
+            Backend::Local(open) => Backend::Local(open),
         };
-        OpenFile::new(place, file)
+        OpenFile::new(backend, file)
     }
 
     /// The BLAKE3 hash of a file's content, in hex.

@@ -12,8 +12,8 @@ use crate::scratch::Scratch;
 impl Store {
     /// The path is checked as a user's would be.
     pub fn relay_read(&self, file: &StoredFile, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
-        const LONGEST_READ: u64 = 256 << 20;
-        if range.is_empty() || range.end > file.size || range.end - range.start > LONGEST_READ {
+        const MAX_READ: u64 = 256 << 20;
+        if range.is_empty() || range.end > file.size || range.end - range.start > MAX_READ {
             return Err(Failure::usage("the range is empty, too long or past the end of the file"));
         }
         let open = self.open(&StoredFile { path: self.planned(&self.within_root(&file.path)?)?, ..file.clone() })?;

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use tenon_model::{
-    Action, Allowance, AsOfOptions, Checks, ColumnOptions, CopiedFile, Failure, GroupOptions, Input, JobSpec,
-    JoinOptions, KeyOptions, LinkSpec, Mode, Output, ReadOptions, Result, Role, Side, Sides, TableSpec, Tuning,
+    Allowance, AsOfOptions, Checks, ColumnOptions, CopiedFile, Failure, GroupOptions, Input, JobSpec, JoinOptions,
+    JoinSpec, KeyOptions, Mode, Operation, Output, ReadOptions, Result, Role, Side, Sides, TableSpec, Tuning,
     WriteOptions,
 };
 
@@ -12,9 +12,9 @@ use crate::v1::submit_job_request::Job;
 
 impl v1::SubmitJobRequest {
     pub fn new(spec: &JobSpec, request_id: String) -> Self {
-        let job = match &spec.action {
-            Action::Join(options) => Job::Join(wire_join(spec, options)),
-            Action::Group(options) => Job::Group(wire_group(spec, options)),
+        let job = match &spec.operation {
+            Operation::Join(options) => Job::Join(wire_join(spec, options)),
+            Operation::Group(options) => Job::Group(wire_group(spec, options)),
         };
         v1::SubmitJobRequest { request_id, job: Some(job) }
     }
@@ -266,7 +266,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
         let as_of = further.as_of.map(|v1::AsOf { on, direction, tolerance }| {
             WireEnum::from_wire(direction).map(|direction| AsOfOptions { on, direction, tolerance })
         });
-        links.push(LinkSpec {
+        links.push(JoinSpec {
             keys: KeyOptions { on, ignore_case, trim, numeric, nulls_equal },
             how: WireEnum::from_wire(further.how)?,
             multiple: WireEnum::from_wire(further.multiple)?,
@@ -281,7 +281,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
     }
     Ok(JobSpec {
         tables,
-        action: Action::Join(JoinOptions {
+        operation: Operation::Join(JoinOptions {
             links,
             columns: ColumnOptions { select, replace, fill, indicator },
             keep_order: wire.keep_order,
@@ -319,7 +319,7 @@ fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
     }
     Ok(JobSpec {
         tables,
-        action: Action::Group(GroupOptions {
+        operation: Operation::Group(GroupOptions {
             keys: KeyOptions { on, ignore_case, trim, numeric, nulls_equal: true },
             sort_by,
             head,

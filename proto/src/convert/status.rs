@@ -1,6 +1,6 @@
 use tenon_model::{
-    Counts, Failure, FailureKind, HotKey, JobId, JobStatus, Place, Progress, Report, Result, Sides, TableCounts,
-    Traffic, WorkerStatus,
+    Counts, Failure, FailureKind, HotKey, IoMetrics, JobId, JobStatus, Place, Progress, Report, Result, Sides,
+    TableCounts, WorkerStatus,
 };
 
 use super::WireEnum;
@@ -39,8 +39,8 @@ impl TryFrom<v1::Job> for JobStatus {
 
 impl From<Report> for v1::Report {
     fn from(report: Report) -> Self {
-        let Traffic { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys, sorted_runs } =
-            report.traffic;
+        let IoMetrics { broadcast_bytes, shuffle_bytes, spill_bytes, spilled_partitions, oversized_keys, sorted_runs } =
+            report.io;
         let counts = |Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered }| {
             Some(v1::Counts { read, matched, unmatched, null_key, superseded, rejected, blank, filtered })
         };
@@ -111,7 +111,7 @@ impl TryFrom<v1::Report> for Report {
                 })
                 .collect(),
             counters: report.counters.into_iter().collect(),
-            traffic: Traffic {
+            io: IoMetrics {
                 broadcast_bytes,
                 shuffle_bytes,
                 spill_bytes,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use tenon_coordinator::scheduler::Policy;
-use tenon_coordinator::{Dispatcher, JobHandle, Site, SiteKind};
+use tenon_coordinator::{Deployment, Dispatcher, JobHandle, JobRunner};
 use tenon_engine::{Store, TempFolder};
 use tenon_model::{JobSpec, JobStatus, Report, Result};
 use tenon_worker::{Resources, Worker};
@@ -35,9 +35,13 @@ pub fn run_in_process(
         })
         .collect();
     let handle = JobHandle::new(JobStatus::default());
-    let result =
-        Site { store: Store::unconfined(), dispatcher, temp, kind: SiteKind::Local { streams: Default::default() } }
-            .run(spec, &handle);
+    let result = JobRunner {
+        store: Store::unconfined(),
+        dispatcher,
+        temp,
+        kind: Deployment::Local { streams: Default::default() },
+    }
+    .run(spec, &handle);
     running.iter().for_each(|slot| slot.abort());
     result.map(|_| handle.status.borrow().report.clone())
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
-use tenon_model::{Action, GroupOptions, JobSpec, Report};
+use tenon_model::{GroupOptions, JobSpec, Operation, Report};
 
 use super::files::{Kind, Row, Table, kinds, tables};
 use super::{Machine, PLENTY, TINY, check_cases, compare, machines, planned};
@@ -82,7 +82,7 @@ fn check(case: &Case) -> Report {
         }
         Reduction::Pipe => (options.reducer, spec.writing) = (Some("cat".into()), Default::default()),
     }
-    spec.action = Action::Group(options);
+    spec.operation = Operation::Group(options);
     let report = case.machine.run(&folder, &spec);
     assert_eq!(report.counts.left.read, case.table.rows.len() as u64);
 
@@ -150,9 +150,6 @@ fn every_group_equals_one_made_in_memory_in_tiny_memory() {
         250,
         cases(TINY),
         check,
-        &[
-            ("runs", |report| report.traffic.sorted_runs > 0),
-            ("merged twice", |report| report.traffic.sorted_runs > 40),
-        ],
+        &[("runs", |report| report.io.sorted_runs > 0), ("merged twice", |report| report.io.sorted_runs > 40)],
     );
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use tenon_model::{
-    Action, AsOfOptions, Counts, Direction, How, JobSpec, JoinOptions, LinkSpec, Mode, Multiple, Report, Role, Side,
+    AsOfOptions, Counts, Direction, How, JobSpec, JoinOptions, JoinSpec, Mode, Multiple, Operation, Report, Role, Side,
     Sides,
 };
 
@@ -171,7 +171,7 @@ fn spec_of(case: &Case, folder: &Folder, fill: &str) -> JobSpec {
             direction,
             tolerance: most.map(|most| most.to_string()),
         });
-        let mut planned = LinkSpec { how: link.how, multiple: link.multiple, as_of, ..LinkSpec::default() };
+        let mut planned = JoinSpec { how: link.how, multiple: link.multiple, as_of, ..JoinSpec::default() };
         (planned.keys.on, planned.keys.nulls_equal) =
             (["left.k1=k1", "left.k2=k2"][..link.key_parts].join(","), link.nulls_equal);
         spec.tables.push(table);
@@ -181,7 +181,7 @@ fn spec_of(case: &Case, folder: &Folder, fill: &str) -> JobSpec {
         );
     }
     options.columns.fill = Some(fill.to_owned()).filter(|fill| !fill.is_empty());
-    spec.action = Action::Join(options);
+    spec.operation = Operation::Join(options);
     if let Order::ByValue { descending } = case.order {
         spec.order_by = Some(format!("left.v:{}", if descending { "desc" } else { "asc" }));
     }
@@ -270,11 +270,11 @@ fn every_join_equals_a_nested_loop_in_tiny_memory() {
         &[
             ("left broadcast", |report| planned(report, "broadcast the left")),
             ("broadcast given up", |report| planned(report, "turned out too large")),
-            ("spill", |report| report.traffic.spill_bytes > 0),
-            ("spill of a spill", |report| report.traffic.spilled_partitions > 16),
-            ("key in pieces", |report| report.traffic.oversized_keys > 0),
-            ("hot key in pieces", |report| report.traffic.oversized_keys > 0 && planned(report, "hot key")),
-            ("as-of key merged", |report| report.traffic.sorted_runs > 0 && !planned(report, "sort the partitions")),
+            ("spill", |report| report.io.spill_bytes > 0),
+            ("spill of a spill", |report| report.io.spilled_partitions > 16),
+            ("key in pieces", |report| report.io.oversized_keys > 0),
+            ("hot key in pieces", |report| report.io.oversized_keys > 0 && planned(report, "hot key")),
+            ("as-of key merged", |report| report.io.sorted_runs > 0 && !planned(report, "sort the partitions")),
         ],
     );
 }

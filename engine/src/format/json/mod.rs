@@ -1,6 +1,6 @@
 //! JSON Lines: one object on each line, whose fields are columns. Values keep their source text.
 
-mod usual;
+mod fast_path;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -11,12 +11,12 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tenon_model::{Failure, FailureKind, Form, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
 
-use self::usual::UsualLine;
+use self::fast_path::FastPath;
 use super::text::{Origin, record_too_long};
 use super::{Assembler, Assembly, Rows, Value};
 use crate::buffer::Buffer;
-use crate::record::{Block, Reject, Span};
-use crate::short::Padded;
+use crate::padded_slice::Padded;
+use crate::record::{Batch, Reject, Span};
 
 /// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
 pub fn for_each_field<'a>(line: &'a str, mut each: impl FnMut(&str, &'a str)) -> Result<(), String> {
@@ -78,7 +78,7 @@ fn parse_fields<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<()
     })
 }
 
-/// The lines of a block of whole ones, each with its offset.
+/// The lines of a batch of whole ones, each with its offset.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut start = 0;
     memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).filter_map(move |end| {
@@ -88,11 +88,11 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-pub struct JsonMaker<'a> {
+pub struct JsonParser<'a> {
     scan: &'a Scan,
     names: &'a [String],
     columns: HashMap<&'a str, usize>,
-    usual: UsualLine,
+    fast_path: FastPath,
     assembler: Assembler<'a>,
     lines: Vec<Span>,
     /// For each row and column, the source text of the value. Empty if the field is absent.
@@ -100,17 +100,17 @@ pub struct JsonMaker<'a> {
     made: Buffer,
 }
 
-impl<'a> JsonMaker<'a> {
+impl<'a> JsonParser<'a> {
     /// Rows are assembled in batches of about this many values, since sparse rows can have very many columns.
     const BATCH_VALUES: usize = 1 << 16;
 
     pub fn new(scan: &'a Scan, names: &'a [String]) -> Result<Self> {
         let (columns, assembler) = (names.iter().map(String::as_str).zip(0..).collect(), Assembler::new(scan)?);
-        Ok(JsonMaker {
+        Ok(JsonParser {
             scan,
             names,
             columns,
-            usual: UsualLine::new(names),
+            fast_path: FastPath::new(names),
             assembler,
             lines: Vec::new(),
             values: Vec::new(),
@@ -118,8 +118,8 @@ impl<'a> JsonMaker<'a> {
         })
     }
 
-    pub fn make(&mut self, block: &mut Block, origin: Origin) -> Result<()> {
-        let text = origin.checked_text(&block.bytes, self.scan.table)?;
+    pub fn make(&mut self, batch: &mut Batch, origin: Origin) -> Result<()> {
+        let text = origin.checked_text(&batch.bytes, self.scan.table)?;
         self.made.clear();
         let mut lines = lines(text).peekable();
         while lines.peek().is_some() {
@@ -129,18 +129,18 @@ impl<'a> JsonMaker<'a> {
                 && let Some((start, line)) = lines.next()
             {
                 if line.trim_ascii().is_empty() {
-                    block.counts.blank += 1;
+                    batch.counts.blank += 1;
                 } else {
                     self.parse(text, start, line, origin)?;
                 }
             }
             let rows = JsonRows { text, origin, width: self.names.len(), lines: &self.lines, values: &self.values };
-            let out = Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() };
+            let out = Assembly { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
             self.assembler.assemble_with_constants(&rows, rows.width, &origin.file.constants, out);
         }
         drop(lines);
-        block.bytes.extend(&self.made);
-        self.assembler.finish(block)
+        batch.bytes.extend(&self.made);
+        self.assembler.finish(batch)
     }
 
     fn parse(&mut self, text: &str, start: usize, line: &str, origin: Origin) -> Result<()> {
@@ -151,7 +151,7 @@ impl<'a> JsonMaker<'a> {
         let first = self.values.len();
         self.values.resize(first + self.names.len(), Span::default());
         let whole = Span::new(start, start + line.len());
-        if self.usual.locate_values(text.as_bytes(), whole, &mut self.values[first..]).is_some() {
+        if self.fast_path.locate_values(text.as_bytes(), whole, &mut self.values[first..]).is_some() {
             self.lines.push(whole);
             return Ok(());
         }

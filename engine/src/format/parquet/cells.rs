@@ -10,8 +10,8 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType};
 
 use crate::buffer::Buffer;
+use crate::padded_slice::Padded;
 use crate::record::Span;
-use crate::short::Padded;
 
 pub enum Cells {
     Fixed { bytes: ArrowBuffer, width: usize, nulls: Option<NullBuffer> },

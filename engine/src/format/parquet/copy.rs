@@ -14,20 +14,20 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::file::{Chunks, guarded};
+use super::file::{FileBytes, guarded};
 use super::footer::describe_chunk;
 
 /// Finished pages, and what says where they are.
 pub enum RawChunk {
     InMemory(Bytes, ColumnChunkMetaData),
-    InFile(Chunks, ColumnChunkMetaData),
+    InFile(FileBytes, ColumnChunkMetaData),
 }
 
 impl RawChunk {
     /// `chunk` as one of `column`, if its pages are sound and mean the same there. Otherwise it must be decoded, which
     /// also reports any damage. It is read only once if it fits `room`, which it then takes from.
     pub fn copy(
-        file: &Chunks,
+        file: &FileBytes,
         chunk: &ColumnChunkMetaData,
         column: ColumnDescPtr,
         compression: Compression,

@@ -1,4 +1,4 @@
-//! An open Parquet file, and the guard that turns whatever a damaged one causes into an error.
+//! An open Parquet file, and the guard that sequencer whatever a damaged one causes into an error.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -26,19 +26,19 @@ use crate::store::{OpenFile, Store};
 
 pub struct ParquetFile {
     pub name: String,
-    pub bytes: Chunks,
+    pub bytes: FileBytes,
     metadata: ArrowReaderMetadata,
-    pub columns: Columns,
+    pub columns: TypedColumns,
 }
 
 /// Each with its name.
-pub type Columns = Vec<(String, ColumnType)>;
+pub type TypedColumns = Vec<(String, ColumnType)>;
 
-pub type ParquetReading = ParquetRecordBatchReaderBuilder<Chunks>;
+pub type ParquetReading = ParquetRecordBatchReaderBuilder<FileBytes>;
 
 impl ParquetFile {
     pub fn open(store: &Store, stored: &StoredFile) -> Result<ParquetFile> {
-        let bytes = Chunks { file: Arc::new(store.open(stored)?), size: stored.size };
+        let bytes = FileBytes { file: Arc::new(store.open(stored)?), size: stored.size };
         let (name, mut tail) = (&stored.name, [0; 8]);
         if let Some(start) = stored.size.checked_sub(8) {
             bytes.file.read_exact_at(&mut tail, start)?;
@@ -128,7 +128,7 @@ impl ParquetFile {
 }
 
 /// How the library is to read a file, and what its columns are.
-fn describe(stored: ParquetMetaData, footer_start: u64) -> Result<(ArrowReaderMetadata, Columns), ParquetError> {
+fn describe(stored: ParquetMetaData, footer_start: u64) -> Result<(ArrowReaderMetadata, TypedColumns), ParquetError> {
     let stored = Arc::new(stored);
     let readable = for_reading(&stored, footer_start)?.map_or_else(|| stored.clone(), Arc::new);
     let metadata = ArrowReaderMetadata::try_new(readable, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
@@ -137,7 +137,7 @@ fn describe(stored: ParquetMetaData, footer_start: u64) -> Result<(ArrowReaderMe
 }
 
 /// The footer and the columns of what `empty_file` has made.
-pub fn read_schema(empty: &[u8]) -> Result<(FileMetaData, Columns), ParquetError> {
+pub fn read_schema(empty: &[u8]) -> Result<(FileMetaData, TypedColumns), ParquetError> {
     let stored = ParquetMetaDataReader::new().parse_and_finish(&Bytes::copy_from_slice(empty))?;
     Ok((stored.file_metadata().clone(), describe(stored, 0)?.1))
 }
@@ -191,12 +191,12 @@ pub fn guarded<T, E: Error + 'static>(name: &str, decode: impl FnOnce() -> Resul
 
 /// Positioned reads, so that threads can share one file.
 #[derive(Clone)]
-pub struct Chunks {
+pub struct FileBytes {
     pub file: Arc<OpenFile>,
     size: u64,
 }
 
-impl Chunks {
+impl FileBytes {
     fn fill(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
         self.file.read_exact_at(out, offset).map_err(|failure| {
             READ_FAILURE.set(Some(failure.clone()));
@@ -205,17 +205,17 @@ impl Chunks {
     }
 }
 
-impl Length for Chunks {
+impl Length for FileBytes {
     fn len(&self) -> u64 {
         self.size
     }
 }
 
-impl ChunkReader for Chunks {
-    type T = BufReader<Cursor>;
+impl ChunkReader for FileBytes {
+    type T = BufReader<FileCursor>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(Cursor { chunks: self.clone(), offset: start }))
+        Ok(BufReader::new(FileCursor { chunks: self.clone(), offset: start }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
@@ -228,12 +228,12 @@ impl ChunkReader for Chunks {
     }
 }
 
-pub struct Cursor {
-    chunks: Chunks,
+pub struct FileCursor {
+    chunks: FileBytes,
     offset: u64,
 }
 
-impl Read for Cursor {
+impl Read for FileCursor {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let count = self.chunks.size.saturating_sub(self.offset).min(out.len() as u64) as usize;
         self.chunks.fill(&mut out[..count], self.offset)?;

@@ -17,15 +17,15 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::shape::DICTIONARY_BYTES;
 use crate::buffer::Buffer;
+use crate::padded_slice::Padded;
 use crate::record::{Span, hash_key};
-use crate::short::Padded;
 
 const PAGE_BYTES: usize = 256 << 10;
 const PAGE_ROWS: usize = 32 << 10;
 /// A dictionary is given up if, after this many values, hardly any has come twice.
 const TRIAL_VALUES: usize = 2048;
-const MOST_ENTRIES: usize = 12 << 10;
-const LONGEST_BOUND: usize = 256;
+const MAX_ENTRIES: usize = 12 << 10;
+const MAX_BOUND: usize = 256;
 const STRING: usize = 0;
 
 /// One column chunk in the making.
@@ -144,8 +144,7 @@ impl FlatColumn {
         }
         let (values, distinct) = (self.rows + self.page.rows, self.entries.len());
         let is_futile = values >= TRIAL_VALUES && distinct > values - values / 50;
-        if self.numbers.is_some() && (is_futile || distinct > MOST_ENTRIES || self.dictionary.len() > DICTIONARY_BYTES)
-        {
+        if self.numbers.is_some() && (is_futile || distinct > MAX_ENTRIES || self.dictionary.len() > DICTIONARY_BYTES) {
             self.close_page()?;
             self.numbers = None;
         }
@@ -269,7 +268,7 @@ impl FlatColumn {
 
     fn statistics(&self) -> Statistics {
         fn of<T>(column: &FlatColumn, read: impl Fn(&[u8]) -> Option<T>) -> [Option<T>; 2] {
-            let bounds = column.bounds.as_ref().filter(|both| both.iter().all(|bound| bound.1.len() <= LONGEST_BOUND));
+            let bounds = column.bounds.as_ref().filter(|both| both.iter().all(|bound| bound.1.len() <= MAX_BOUND));
             [0, 1].map(|end| read(&bounds?[end].1))
         }
         let nulls = Some(self.nulls as u64);

@@ -23,6 +23,6 @@ pub use file::ParquetFile;
 pub use footer::FileWriter;
 pub use read::{ParquetSource, RowGroup};
 pub use schema::{OutputField, empty_file};
-pub use shape::{Shape, concatenate, io_error};
+pub use shape::{OutputSchema, concatenate, io_error};
 pub use types::ColumnType;
 pub use write::{Encoded, GroupEncoder};

@@ -39,14 +39,14 @@ impl Plain {
             Kind::List(element) => {
                 let list = array.as_list::<i32>();
                 let items = Plain::of(list.values(), element)?;
-                spell(array, Quoted::Never, |row, out| {
+                format_rows(array, Quoted::Never, |row, out| {
                     write_json_items(b"[]", members(list.offsets(), row), out, |item, out| items.write_json(item, out));
                 })
             }
             Kind::Map(entry) => {
                 let map = array.as_map();
                 let (keys, values) = (Plain::of(map.keys(), &entry[0])?, Plain::of(map.values(), &entry[1])?);
-                spell(array, Quoted::Never, |row, out| {
+                format_rows(array, Quoted::Never, |row, out| {
                     write_json_items(b"{}", members(map.offsets(), row), out, |entry, out| {
                         values.write_json_field(keys.get(entry).bytes(), entry, out);
                     });
@@ -56,7 +56,7 @@ impl Plain {
                 let parts =
                     array.as_struct().columns().iter().zip(fields).map(|(part, (_, kind))| Plain::of(part, kind));
                 let parts = parts.collect::<Result<Vec<_>, _>>()?;
-                spell(array, Quoted::Never, |row, out| {
+                format_rows(array, Quoted::Never, |row, out| {
                     write_json_items(b"{}", 0..fields.len(), out, |field, out| {
                         parts[field].write_json_field(fields[field].0.as_bytes(), row, out);
                     });
@@ -72,19 +72,19 @@ impl Plain {
             DataType::Utf8 => Ok(Plain { text: array.as_string::<i32>().clone().into(), quoted: Quoted::Always }),
             DataType::Int32 => {
                 let values = array.as_primitive::<Int32Type>().values();
-                spell(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
+                format_rows(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
             }
             DataType::Int64 | DataType::Duration(_) => {
                 let values = integers()?;
-                spell(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
+                format_rows(array, Quoted::Never, |row, out| write_scaled(values[row].into(), 0, out))
             }
             &DataType::Decimal128(_, decimals @ 0..) => {
                 let values = array.as_primitive::<Decimal128Type>().values();
-                spell(array, Quoted::Never, |row, out| write_scaled(values[row], decimals as usize, out))
+                format_rows(array, Quoted::Never, |row, out| write_scaled(values[row], decimals as usize, out))
             }
             DataType::Date32 => {
                 let values = array.as_primitive::<Date32Type>().values();
-                spell(array, Quoted::Always, |row, out| match values[row] {
+                format_rows(array, Quoted::Always, |row, out| match values[row] {
                     i32::MAX => out.extend(b"infinity"),
                     day if day <= -i32::MAX => out.extend(b"-infinity"),
                     day => write_day(day.into(), out),
@@ -92,23 +92,25 @@ impl Plain {
             }
             DataType::Timestamp(unit, zone) => {
                 let values = integers()?;
-                spell(array, Quoted::Always, |row, out| write_timestamp(values[row], *unit, zone.is_some(), out))
+                format_rows(array, Quoted::Always, |row, out| write_timestamp(values[row], *unit, zone.is_some(), out))
             }
             DataType::Time64(unit) => {
                 let values = integers()?;
-                spell(array, Quoted::Always, |row, out| write_time_of_day(values[row], *unit, out))
+                format_rows(array, Quoted::Always, |row, out| write_time_of_day(values[row], *unit, out))
             }
             DataType::FixedSizeBinary(12) if annotation == Some(Annotation::Interval) => {
-                spell(array, Quoted::Always, |row, out| write_interval(array.as_fixed_size_binary().value(row), out))
+                format_rows(array, Quoted::Always, |row, out| {
+                    write_interval(array.as_fixed_size_binary().value(row), out)
+                })
             }
             DataType::FixedSizeBinary(16) if annotation == Some(Annotation::Uuid) => {
-                spell(array, Quoted::Always, |row, out| write_uuid(array.as_fixed_size_binary().value(row), out))
+                format_rows(array, Quoted::Always, |row, out| write_uuid(array.as_fixed_size_binary().value(row), out))
             }
             DataType::FixedSizeBinary(_) => {
-                spell(array, Quoted::Always, |row, out| write_bytes(array.as_fixed_size_binary().value(row), out))
+                format_rows(array, Quoted::Always, |row, out| write_bytes(array.as_fixed_size_binary().value(row), out))
             }
             DataType::Binary => {
-                spell(array, Quoted::Always, |row, out| write_bytes(array.as_binary::<i32>().value(row), out))
+                format_rows(array, Quoted::Always, |row, out| write_bytes(array.as_binary::<i32>().value(row), out))
             }
             kind => {
                 let quoted = match kind {
@@ -118,7 +120,7 @@ impl Plain {
                 };
                 let (formatter, mut written) =
                     (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, Ok(()));
-                let plain = spell(array, quoted, |row, out| {
+                let plain = format_rows(array, quoted, |row, out| {
                     if written.is_ok() {
                         written = formatter.value(row).write(out);
                     }
@@ -165,7 +167,11 @@ fn write_json_items(brackets: &[u8; 2], items: Range<usize>, out: &mut Buffer, w
 }
 
 #[inline(always)]
-fn spell(array: &ArrayRef, quoted: Quoted, mut write: impl FnMut(usize, &mut Buffer)) -> Result<Plain, ArrowError> {
+fn format_rows(
+    array: &ArrayRef,
+    quoted: Quoted,
+    mut write: impl FnMut(usize, &mut Buffer),
+) -> Result<Plain, ArrowError> {
     let (mut text, mut ends, nulls) = (Buffer::default(), Vec::with_capacity(array.len() + 1), array.logical_nulls());
     text.append_room(10 * array.len());
     text.clear();

@@ -13,27 +13,27 @@ use tenon_model::{Cast, Condition, Failure, FileFormat, Form, InputFile, Part, P
 
 use super::cells::Cells;
 use super::convert::convert;
-use super::file::{Columns, ParquetFile, read_schema};
+use super::file::{ParquetFile, TypedColumns, read_schema};
 use super::plain::Plain;
 use crate::format::{Assembler, Assembly, Reading, Rows, SplitSource, Value};
-use crate::pipeline::{Reader, Source, Ticket};
-use crate::record::Block;
-use crate::short::Padded;
+use crate::padded_slice::Padded;
+use crate::pipeline::{BatchNumber, Reader, Source};
+use crate::record::Batch;
 
 /// Decoded, spelled and assembled together, while they are in the processor's cache.
 const BATCH_ROWS: usize = 2048;
-/// What a row costs a block besides its values: spans, a hash, a probe's candidate.
+/// What a row costs a batch besides its values: spans, a hash, a probe's candidate.
 const ROW_OVERHEAD: u64 = 40;
-/// Where rows hold only their number, no turn is needed until the row group ends, so blocks can be small.
-const BLOCK_OF_ROW_NUMBERS: usize = 256 << 10;
+/// Where rows hold only their number, no turn is needed until the row group ends, so batches can be small.
+const BATCH_OF_ROW_NUMBERS: usize = 256 << 10;
 
-/// The row group that a block comes from.
+/// The row group that a batch comes from.
 pub struct RowGroup {
     pub file: Arc<ParquetFile>,
     pub input: Arc<InputFile>,
     pub index: usize,
     /// The table's columns, if the file's must be converted to them.
-    table: Option<Arc<Columns>>,
+    table: Option<Arc<TypedColumns>>,
     /// The number in the file of its first row.
     first_row: u64,
 }
@@ -112,11 +112,11 @@ impl<'a> ParquetSource<'a> {
                 .iter()
                 .filter_map(|&leaf| about.columns().get(leaf))
                 .map(|chunk| chunk.uncompressed_size().max(8 * chunk.num_values()));
-            let block_bytes = value_bytes.fold(0i64, i64::saturating_add).max(0) as u64 + ROW_OVERHEAD * rows as u64;
+            let batch_bytes = value_bytes.fold(0i64, i64::saturating_add).max(0) as u64 + ROW_OVERHEAD * rows as u64;
             let count = if self.whole_groups {
                 1
             } else {
-                block_bytes.div_ceil(self.reading.block_bytes as u64).clamp(1, 1024) as usize
+                batch_bytes.div_ceil(self.reading.batch_bytes as u64).clamp(1, 1024) as usize
             };
             let stored_bytes_per_row = stored_bytes as f64 / rows as f64;
             let step = rows.div_ceil(count);
@@ -176,7 +176,7 @@ struct ParquetReader<'a, 'b> {
 }
 
 impl Reader for ParquetReader<'_, '_> {
-    fn claim(&mut self, _: &mut Block) -> Result<bool> {
+    fn claim(&mut self, _: &mut Batch) -> Result<bool> {
         let (splits, slices) = &mut *self.source.cursor.lock();
         while slices.is_empty()
             && let Some(split) = splits.split_off_first()
@@ -187,15 +187,15 @@ impl Reader for ParquetReader<'_, '_> {
         Ok(self.slice.is_some())
     }
 
-    fn fill(&mut self, block: &mut Block, _: &Ticket) -> Result<()> {
+    fn fill(&mut self, batch: &mut Batch, _: &BatchNumber) -> Result<()> {
         let (source, Some(Slice { group, rows, stored_bytes_per_row })) = (self.source, &mut self.slice) else {
             return Ok(());
         };
         let (file, fields) = (&group.file, source.fields_in(&group.input, &group.file));
-        let most_bytes = if source.whole_groups {
-            BLOCK_OF_ROW_NUMBERS.min(source.reading.block_bytes)
+        let max_bytes = if source.whole_groups {
+            BATCH_OF_ROW_NUMBERS.min(source.reading.batch_bytes)
         } else {
-            2 * source.reading.block_bytes
+            2 * source.reading.batch_bytes
         };
         let batches = match &mut self.batches {
             Some(batches) => batches,
@@ -210,23 +210,23 @@ impl Reader for ParquetReader<'_, '_> {
             }
         };
         let first = rows.start;
-        while rows.start < rows.end && block.bytes.len() + 8 * block.spans.len() < most_bytes {
+        while rows.start < rows.end && batch.bytes.len() + 8 * batch.spans.len() < max_bytes {
             let decoded = file.decode(|| {
                 let batch = batches.next().unwrap_or_else(|| {
                     Err(ArrowError::ParquetError("a row group has fewer rows than it says".into()))
                 })?;
                 Decoded::new(&batch, &fields, source, group, rows.start)
             })?;
-            self.assembler.assemble(&decoded, Assembly { spans: &mut block.spans, made: &mut block.bytes, base: 0 });
+            self.assembler.assemble(&decoded, Assembly { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 });
             rows.start += decoded.count;
         }
         source.reading.control.add_bytes_read(((rows.start - first) as f64 * *stored_bytes_per_row).ceil() as u64);
-        block.continues = rows.start < rows.end;
-        block.row_group = source.whole_groups.then(|| group.clone());
-        if !block.continues {
+        batch.continues = rows.start < rows.end;
+        batch.row_group = source.whole_groups.then(|| group.clone());
+        if !batch.continues {
             file.bytes.file.check_unchanged()?;
         }
-        self.assembler.finish(block)
+        self.assembler.finish(batch)
     }
 }
 

@@ -23,7 +23,7 @@ use super::types::ColumnType;
 pub const DICTIONARY_BYTES: usize = 256 << 10;
 
 /// What all threads share of one Parquet output.
-pub struct Shape {
+pub struct OutputSchema {
     pub(super) parquet_schema: SchemaDescPtr,
     pub(super) types: Vec<ColumnType>,
     schema: SchemaRef,
@@ -35,9 +35,9 @@ pub struct Shape {
     first_leaves: Vec<usize>,
 }
 
-impl Shape {
+impl OutputSchema {
     /// `empty` is the output with no rows.
-    pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<Shape> {
+    pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<OutputSchema> {
         let (about, columns) = read_schema(empty)?;
         let arrow_schema =
             Arc::new(Schema::new(columns.iter().map(|(name, kind)| kind.field(name)).collect::<Vec<_>>()));
@@ -64,7 +64,15 @@ impl Shape {
         let first_leaves = (0..=width).map(|column| roots.partition_point(|&root| root < column)).collect();
         let borrowed = (0..width).map(|column| borrowed.get(column).copied().flatten()).collect();
         let types = columns.into_iter().map(|(_, kind)| kind).collect();
-        Ok(Shape { parquet_schema: schema, types, schema: arrow_schema, properties, factory, borrowed, first_leaves })
+        Ok(OutputSchema {
+            parquet_schema: schema,
+            types,
+            schema: arrow_schema,
+            properties,
+            factory,
+            borrowed,
+            first_leaves,
+        })
     }
 
     pub fn borrows(&self) -> bool {
@@ -90,7 +98,7 @@ pub fn concatenate(
     pieces: impl Iterator<Item = std::io::Result<File>>,
     out: impl Write + Send,
 ) -> Result<()> {
-    let mut whole = Shape::new(empty, Codec::None, &[])?.open(out)?;
+    let mut whole = OutputSchema::new(empty, Codec::None, &[])?.open(out)?;
     for piece in pieces {
         let piece = piece?;
         for about in ParquetMetaDataReader::new().parse_and_finish(&piece)?.row_groups() {

@@ -13,7 +13,7 @@ use super::convert::Calendar;
 use super::footer::value_of;
 use super::hints::{ArrowHint, ColumnNotes};
 
-/// The type of a column of any format, or of a part of one. Columns that are not Parquet are text.
+/// The type of a column of any format, or of a part of one. TypedColumns that are not Parquet are text.
 #[derive(Clone, Debug)]
 pub struct ColumnType {
     pub(super) kind: Kind,

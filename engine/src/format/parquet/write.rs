@@ -18,13 +18,13 @@ use super::copy::RawChunk;
 use super::flat::FlatColumn;
 use super::footer::FileWriter;
 use super::read::RowGroup;
-use super::shape::Shape;
+use super::shape::OutputSchema;
 use crate::record::{Span, locate_fields};
 
 const BATCH_ROWS: usize = 4096;
 /// A row group in the making.
 pub struct GroupEncoder<'a> {
-    shape: &'a Shape,
+    shape: &'a OutputSchema,
     writers: Vec<ArrowColumnWriter>,
     /// For each leaf, what takes the place of its writer.
     flat: Vec<Option<FlatColumn>>,
@@ -36,17 +36,17 @@ pub struct GroupEncoder<'a> {
 
 /// A row group, ready to be appended to a file.
 pub struct Encoded {
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
     rows: u64,
 }
 
-enum Chunk {
+enum ColumnChunk {
     Made(Box<ArrowColumnChunk>),
     Raw(Box<RawChunk>),
 }
 
 impl<'a> GroupEncoder<'a> {
-    pub fn new(shape: &'a Shape) -> Result<Self> {
+    pub fn new(shape: &'a OutputSchema) -> Result<Self> {
         let leaves = &shape.parquet_schema;
         let flat = leaves.columns().iter().enumerate().map(|(index, leaf)| {
             let column = Some(leaves.get_column_root_idx(index)).filter(|&column| shape.borrowed[column].is_none())?;
@@ -125,11 +125,11 @@ impl<'a> GroupEncoder<'a> {
             }
         }
         let chunks = self.writers.into_iter().zip(self.flat).zip(copied).map(|choices| match choices {
-            (_, Some(copied)) => Ok(Chunk::Raw(Box::new(copied))),
+            (_, Some(copied)) => Ok(ColumnChunk::Raw(Box::new(copied))),
             ((_, Some(flat)), None) => {
-                flat.close().map(|(bytes, about)| Chunk::Raw(Box::new(RawChunk::InMemory(bytes, about))))
+                flat.close().map(|(bytes, about)| ColumnChunk::Raw(Box::new(RawChunk::InMemory(bytes, about))))
             }
-            ((writer, None), None) => writer.close().map(Box::new).map(Chunk::Made),
+            ((writer, None), None) => writer.close().map(Box::new).map(ColumnChunk::Made),
         });
         Ok(Encoded { chunks: chunks.collect::<Result<_>>().map_err(tenon_model::Failure::io)?, rows: self.rows as u64 })
     }
@@ -193,8 +193,8 @@ impl Encoded {
         let mut group = file.next_row_group()?;
         for chunk in self.chunks {
             match chunk {
-                Chunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
-                Chunk::Raw(chunk) => chunk.append_to(&mut group, self.rows)?,
+                ColumnChunk::Made(chunk) => chunk.append_to_row_group(&mut group)?,
+                ColumnChunk::Raw(chunk) => chunk.append_to(&mut group, self.rows)?,
             }
         }
         group.close().map(drop)

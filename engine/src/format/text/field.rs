@@ -5,7 +5,7 @@ use tenon_model::{Dialect, Failure, HIVE_NULL, Position, Quoting};
 
 use super::syntax::Syntax;
 use crate::buffer::Buffer;
-use crate::short::Padded;
+use crate::padded_slice::Padded;
 
 /// The value of a well-formed field: a part of `field` where possible, otherwise built in `scratch`.
 #[inline(always)]
@@ -115,14 +115,14 @@ pub fn write_value(value: Option<Padded>, dialect: &Dialect, out: &mut Buffer) -
     }
     let (first, quote_or_first) = (delimiter[0], quote.unwrap_or(delimiter[0]));
     if value.holds(|byte| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r')) {
-        return write_awkward_value(&value, dialect, out);
+        return write_with_quoting(&value, dialect, out);
     }
     out.append(value);
     !(dialect.hive_nulls && *value == *HIVE_NULL)
 }
 
 #[inline(never)]
-fn write_awkward_value(value: &[u8], dialect: &Dialect, out: &mut Buffer) -> bool {
+fn write_with_quoting(value: &[u8], dialect: &Dialect, out: &mut Buffer) -> bool {
     let delimiter = dialect.delimiter.as_bytes();
     let breaks_line = memchr::memchr2(b'\n', b'\r', value).is_some();
     // The end of a value and the front of the delimiter after it must not form a delimiter either.

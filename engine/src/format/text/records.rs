@@ -1,6 +1,6 @@
-//! Turns a block of delimited text into records.
+//! Turns a batch of delimited text into records.
 //!
-//! Where the output can take a row's bytes as they are, a segment is just a span of the block.
+//! Where the output can take a row's bytes as they are, a segment is just a span of the batch.
 
 use std::cmp::Ordering;
 
@@ -15,14 +15,14 @@ use super::syntax::{Syntax, after_spaces, is_line_end};
 use super::unpack::not_valid;
 use crate::buffer::Buffer;
 use crate::format::{Assembler, Assembly, Rows, Value};
-use crate::record::{Block, Reject, Span};
-use crate::short::Padded;
+use crate::padded_slice::Padded;
+use crate::record::{Batch, Reject, Span};
 
-/// Where a block's text comes from.
+/// Where a batch's text comes from.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
     pub file: &'a InputFile,
-    /// Where the text starts in the block's bytes.
+    /// Where the text starts in the batch's bytes.
     pub start: usize,
     /// Where it starts in the file.
     pub offset: u64,
@@ -34,13 +34,13 @@ impl Origin<'_> {
         Position::new(self.file.index, self.offset + offset as u64)
     }
 
-    pub fn checked_text<'b>(&self, block: &'b [u8], table: usize) -> Result<&'b str> {
-        simdutf8::compat::from_utf8(&block[self.start..])
+    pub fn checked_text<'b>(&self, batch: &'b [u8], table: usize) -> Result<&'b str> {
+        simdutf8::compat::from_utf8(&batch[self.start..])
             .map_err(|error| not_valid("UTF-8").at(table, self.position(error.valid_up_to())))
     }
 }
 
-pub struct RecordMaker<'a> {
+pub struct DelimitedParser<'a> {
     scan: &'a Scan,
     assembler: Assembler<'a>,
     fields: Fields,
@@ -48,7 +48,7 @@ pub struct RecordMaker<'a> {
     made: Buffer,
 }
 
-/// A scanned block of text.
+/// A scanned batch of text.
 #[derive(Clone, Copy)]
 struct Grid<'a> {
     text: &'a [u8],
@@ -57,7 +57,7 @@ struct Grid<'a> {
     syntax: &'a Syntax<'a>,
     origin: Origin<'a>,
     /// A stretch of fields with either of these bytes in it may mean something else where it is copied to.
-    awkward: Option<[u8; 2]>,
+    special_bytes: Option<[u8; 2]>,
     is_padded: bool,
 }
 
@@ -142,7 +142,7 @@ impl<'a> Grid<'a> {
     fn copies(&self, row: Row, first: usize, last: usize) -> bool {
         let stretch = || &self.text[self.start_of(row, first)..self.end_of(row, last)];
         self.field(row, last).is_some()
-            && self.awkward.is_none_or(|[one, other]| memchr::memchr2(one, other, stretch()).is_none())
+            && self.special_bytes.is_none_or(|[one, other]| memchr::memchr2(one, other, stretch()).is_none())
     }
 
     fn line(&self, row: Row) -> &'a [u8] {
@@ -197,7 +197,7 @@ impl Rows for Grid<'_> {
     fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
         let (field, last) = (self.field_of(first), self.field_of(first) + count - 1);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
-        let (grid, all_copy) = (*self, self.awkward.is_none() && !self.is_padded);
+        let (grid, all_copy) = (*self, self.special_bytes.is_none() && !self.is_padded);
         (in_order && self.syntax.copies_to(dialect)).then_some(
             #[inline(always)]
             move |row: usize| {
@@ -210,8 +210,9 @@ impl Rows for Grid<'_> {
 
     #[inline(always)]
     fn raw(&self, row: usize, column: usize) -> Option<Padded<'_>> {
-        self.field(self.rows[row], self.field_of(column))
-            .filter(|raw| self.awkward.is_none() || !self.syntax.has_escapes(raw) && !has_stray_quote(raw, self.syntax))
+        self.field(self.rows[row], self.field_of(column)).filter(|raw| {
+            self.special_bytes.is_none() || !self.syntax.has_escapes(raw) && !has_stray_quote(raw, self.syntax)
+        })
     }
 
     fn has_form(&self, form: &Form) -> bool {
@@ -231,9 +232,9 @@ impl Syntax<'_> {
     }
 }
 
-impl<'a> RecordMaker<'a> {
+impl<'a> DelimitedParser<'a> {
     pub fn new(scan: &'a Scan) -> Result<Self> {
-        Ok(RecordMaker {
+        Ok(DelimitedParser {
             scan,
             assembler: Assembler::new(scan)?,
             fields: Default::default(),
@@ -242,15 +243,15 @@ impl<'a> RecordMaker<'a> {
         })
     }
 
-    pub fn make(&mut self, block: &mut Block, origin: Origin, dialect: &Dialect) -> Result<()> {
-        let (text, syntax) = (origin.checked_text(&block.bytes, self.scan.table)?.as_bytes(), &Syntax::new(dialect));
+    pub fn make(&mut self, batch: &mut Batch, origin: Origin, dialect: &Dialect) -> Result<()> {
+        let (text, syntax) = (origin.checked_text(&batch.bytes, self.scan.table)?.as_bytes(), &Syntax::new(dialect));
         let mut fields = std::mem::take(&mut self.fields);
         fields.scan(text, syntax);
         let stray_quote =
             dialect.quoting.quote().filter(|_| !fields.regular && !matches!(dialect.quoting, Quoting::Strict(_)));
-        let awkward = fields.escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
+        let special_bytes = fields.escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
         let mut is_padded = false;
-        let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, awkward, is_padded };
+        let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, special_bytes, is_padded };
         let width = self.scan.width - origin.file.constants.len();
         let (blank, fatal) = self.sort_out_rows(&fields, &unsorted, width);
         if self.scan.bad_rows == BadRows::Pad {
@@ -261,13 +262,13 @@ impl<'a> RecordMaker<'a> {
         }
 
         self.made.clear();
-        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, awkward, is_padded };
-        let out = Assembly { spans: &mut block.spans, made: &mut self.made, base: block.bytes.len() };
+        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, special_bytes, is_padded };
+        let out = Assembly { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
         self.assembler.assemble_with_constants(&grid, width, &origin.file.constants, out);
-        block.bytes.extend(&self.made);
-        block.counts.blank = blank;
+        batch.bytes.extend(&self.made);
+        batch.counts.blank = blank;
         self.fields = fields;
-        self.assembler.finish(block)?;
+        self.assembler.finish(batch)?;
         fatal.map_or(Ok(()), |(offset, failure)| Err(failure.at(self.scan.table, origin.position(offset))))
     }
 

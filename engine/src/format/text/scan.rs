@@ -1,7 +1,7 @@
-//! Finds where every field of a block ends.
+//! Finds where every field of a batch ends.
 //!
 //! The vector path takes 64 bytes at a time and handles text whose quotes all stand where RFC 4180 puts them.
-//! Any other block goes through the plain path, field by field.
+//! Any other batch goes through the plain path, field by field.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, mask8x64, u8x64};
@@ -11,7 +11,7 @@ use super::syntax::{Syntax, after_line_end, is_line_end};
 
 const LANES: usize = 64;
 
-/// The fields of a block of whole records.
+/// The fields of a batch of whole records.
 #[derive(Default)]
 pub struct Fields {
     /// The offset of the delimiter or line end after each field. Only the first `count` are meaningful.
@@ -21,7 +21,7 @@ pub struct Fields {
     pub faults: Vec<Fault>,
     /// Every quote opens a field, closes one, is doubled inside one or is escaped.
     pub regular: bool,
-    /// The escape character, if the block holds one.
+    /// The escape character, if the batch holds one.
     pub escape: Option<u8>,
 }
 
@@ -33,7 +33,7 @@ pub struct Fault {
     pub end: Option<usize>,
 }
 
-/// A record: where it starts in the text, and which of the block's fields are its own.
+/// A record: where it starts in the text, and which of the batch's fields are its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Row {
     pub start: u32,
@@ -189,8 +189,8 @@ fn prefix_xor(mut bits: u64) -> u64 {
 fn write_offsets<S: Simd>(simd: S, mut bits: u64, base: u32, room: &mut [u32; LANES]) -> usize {
     let count = bits.count_ones() as usize;
     if has_byte_compress(simd) {
-        let lanes = u8x64::from_fn(simd, |lane| lane as u8);
-        let offsets = simd.compress_u8x64(lanes, mask8x64::from_bitmask(simd, bits));
+        let threads = u8x64::from_fn(simd, |thread| thread as u8);
+        let offsets = simd.compress_u8x64(threads, mask8x64::from_bitmask(simd, bits));
         let (low, high) = simd.widen_u8x64(offsets);
         let (first, second) = simd.widen_u16x32(low);
         (first + base).store_slice(&mut room[..16]);

@@ -1,8 +1,8 @@
-//! Cuts splits into blocks of whole records.
+//! Cuts splits into batches of whole records.
 //!
 //! Threads read fixed-size chunks side by side. Then, in turn, each puts the previous chunk's unfinished
 //! record in front of its own and leaves its unfinished record for the next. That step looks at only a few
-//! bytes, and it is exact, so no block is ever read twice.
+//! bytes, and it is exact, so no batch is ever read twice.
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,21 +12,21 @@ use tenon_model::{
 };
 
 use super::boundary::{last_boundary, unclosed_quote};
-use super::records::{Origin, RecordMaker, record_too_long};
+use super::records::{DelimitedParser, Origin, record_too_long};
 use super::syntax::{Syntax, is_line_end};
 use super::unpack::Text;
 use crate::buffer::Buffer;
-use crate::format::json::JsonMaker;
+use crate::format::json::JsonParser;
 use crate::format::{Reading, SplitSource};
-use crate::pipeline::{Control, Reader, Source, Ticket, Turnstile};
-use crate::record::Block;
+use crate::pipeline::{BatchNumber, Control, Reader, Sequencer, Source};
+use crate::record::Batch;
 use crate::store::{OpenFile, Store};
 
 const CHUNK: usize = 256 << 10;
-const SMALLEST_CHUNK: u64 = 2 << 10;
+const MIN_CHUNK: u64 = 2 << 10;
 /// Room in front of a chunk for the unfinished record before it.
 const HEADROOM: usize = 8 << 10;
-const USUAL_MOST_BYTES: usize = 8 << 20;
+const MAX_RETAINED_BYTES: usize = 8 << 20;
 
 pub struct TextSource<'a> {
     scan: &'a Scan,
@@ -36,7 +36,7 @@ pub struct TextSource<'a> {
     control: &'a Control,
     chunk_bytes: u64,
     cursor: Mutex<Cursor>,
-    turns: Turnstile,
+    sequencer: Sequencer,
     carry: Mutex<Carry>,
     bounds: Mutex<Bounds>,
 }
@@ -71,16 +71,16 @@ struct Chunk {
 }
 
 impl<'a> TextSource<'a> {
-    pub fn new(Reading { scan, splits, proven_start, store, control, block_bytes, growth }: Reading<'a>) -> Self {
+    pub fn new(Reading { scan, splits, proven_start, store, control, batch_bytes, growth }: Reading<'a>) -> Self {
         TextSource {
             scan,
             splits,
             proven_start,
             store,
             control,
-            chunk_bytes: (2 * CHUNK as u64 / growth).clamp(SMALLEST_CHUNK, CHUNK as u64).min(block_bytes as u64),
+            chunk_bytes: (2 * CHUNK as u64 / growth).clamp(MIN_CHUNK, CHUNK as u64).min(batch_bytes as u64),
             cursor: Default::default(),
-            turns: Default::default(),
+            sequencer: Default::default(),
             carry: Default::default(),
             bounds: Default::default(),
         }
@@ -193,38 +193,38 @@ impl SplitSource for TextSource<'_> {
 
 impl Source for TextSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
-        let maker = match self.splits.first().map(|split| &split.file.format) {
-            Some(FileFormat::JsonLines(names)) => Maker::Json(JsonMaker::new(self.scan, names)?),
-            _ => Maker::Delimited(RecordMaker::new(self.scan)?),
+        let parser = match self.splits.first().map(|split| &split.file.format) {
+            Some(FileFormat::JsonLines(names)) => BatchParser::Json(JsonParser::new(self.scan, names)?),
+            _ => BatchParser::Delimited(DelimitedParser::new(self.scan)?),
         };
-        Ok(Box::new(TextReader { source: self, chunk: Chunk::default(), maker }))
+        Ok(Box::new(TextReader { source: self, chunk: Chunk::default(), parser }))
     }
 }
 
 struct TextReader<'a> {
     source: &'a TextSource<'a>,
     chunk: Chunk,
-    maker: Maker<'a>,
+    parser: BatchParser<'a>,
 }
 
-enum Maker<'a> {
-    Delimited(RecordMaker<'a>),
-    Json(JsonMaker<'a>),
+enum BatchParser<'a> {
+    Delimited(DelimitedParser<'a>),
+    Json(JsonParser<'a>),
 }
 
 impl Reader for TextReader<'_> {
-    fn claim(&mut self, block: &mut Block) -> Result<bool> {
+    fn claim(&mut self, batch: &mut Batch) -> Result<bool> {
         let source = self.source;
         let cursor = &mut *source.cursor.lock();
         let Some(split) = source.splits.get(cursor.split) else { return Ok(false) };
         let mut open = cursor.open.take().map_or_else(|| source.open(split), Ok)?;
-        block.bytes.release_above(USUAL_MOST_BYTES);
-        block.bytes.append_room(HEADROOM);
+        batch.bytes.release_above(MAX_RETAINED_BYTES);
+        batch.bytes.append_room(HEADROOM);
         self.chunk = match &mut open {
             OpenSplit::Plain { file, offset } => {
                 let split_end = split.end.unwrap_or(split.file.stored.size);
                 let len = (split_end - *offset).min(source.chunk_bytes);
-                block.bytes.append_room(len as usize);
+                batch.bytes.append_room(len as usize);
                 *offset += len;
                 source.control.add_bytes_read(len);
                 Chunk {
@@ -236,7 +236,7 @@ impl Reader for TextReader<'_> {
             }
             OpenSplit::Packed { text } => {
                 let stored_before = text.stored_bytes_read();
-                let more = source.read_packed(split, text, Position::MAX_OFFSET, &mut block.bytes)?;
+                let more = source.read_packed(split, text, Position::MAX_OFFSET, &mut batch.bytes)?;
                 source.control.add_bytes_read(text.stored_bytes_read() - stored_before);
                 if text.offset == Position::MAX_OFFSET {
                     return Err(Failure::data(format!("{} holds more than 16 TiB; split it", split.file.stored.name)));
@@ -252,20 +252,21 @@ impl Reader for TextReader<'_> {
         Ok(true)
     }
 
-    fn fill(&mut self, block: &mut Block, ticket: &Ticket) -> Result<()> {
+    fn fill(&mut self, batch: &mut Batch, batch_number: &BatchNumber) -> Result<()> {
         let (source, chunk) = (self.source, &mut self.chunk);
         if let Some(file) = chunk.unread.take() {
-            let room = &mut block.bytes[HEADROOM..];
+            let room = &mut batch.bytes[HEADROOM..];
             file.read_exact_at(room, chunk.end - room.len() as u64)?;
             if chunk.last_of_split {
                 file.check_unchanged()?;
             }
         }
-        let (start, offset) = source.turns.in_turn(ticket, || source.take_whole_records(chunk, &mut block.bytes))?;
+        let (start, offset) =
+            source.sequencer.in_turn(batch_number, || source.take_whole_records(chunk, &mut batch.bytes))?;
         let origin = Origin { file: &source.splits[chunk.split].file, start, offset };
-        match &mut self.maker {
-            Maker::Delimited(maker) => maker.make(block, origin, dialect_of(origin.file)),
-            Maker::Json(maker) => maker.make(block, origin),
+        match &mut self.parser {
+            BatchParser::Delimited(parser) => parser.make(batch, origin, dialect_of(origin.file)),
+            BatchParser::Json(parser) => parser.make(batch, origin),
         }
     }
 }

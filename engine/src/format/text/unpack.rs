@@ -14,7 +14,7 @@ const READ_AHEAD: usize = 128 << 10;
 /// Enough for the magic bytes of every format, of which tar's come last.
 const SNIFFED_BYTES: usize = 512;
 /// What `zstd --long=31` uses.
-const LARGEST_ZSTD_WINDOW_LOG: u32 = 31;
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
 /// Compression is known by its magic bytes, and a byte order mark outranks `encoding`. Fails if it is not text at all.
 pub fn find_packing(store: &Store, file: &StoredFile, encoding: Option<&'static Encoding>) -> Result<Packing> {
@@ -72,7 +72,7 @@ impl Text {
             Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(stored))),
             Some(Compression::Zstd) => {
                 let mut decoder = zstd::Decoder::new(stored).cannot("read", &file.name)?;
-                decoder.window_log_max(LARGEST_ZSTD_WINDOW_LOG).cannot("read", &file.name)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).cannot("read", &file.name)?;
                 Box::new(decoder)
             }
         };

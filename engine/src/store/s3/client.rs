@@ -11,7 +11,7 @@ use object_store::client::{
 use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use tenon_model::{Failure, Result, printable};
 
-const DEFAULT_PATIENCE_SECONDS: u64 = 60;
+const DEFAULT_RETRY_TIMEOUT_SECONDS: u64 = 60;
 /// For a whole request, however large its part and however slow the line.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,8 +40,8 @@ pub fn connect(bucket: &str, purpose: Purpose) -> Result<AmazonS3> {
     let endpoint =
         builder.get_config_value(&Setting::S3Endpoint).or_else(|| builder.get_config_value(&Setting::Endpoint));
     let region = builder.get_config_value(&Setting::Region).unwrap_or_else(|| "us-east-1".to_owned());
-    let patience = std::env::var("TENON_S3_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
-    let retry_timeout = Duration::from_secs(patience.unwrap_or(DEFAULT_PATIENCE_SECONDS));
+    let timeout = std::env::var("TENON_S3_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let retry_timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_RETRY_TIMEOUT_SECONDS));
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
     builder
         .with_retry(RetryConfig { backoff, max_retries: usize::MAX, retry_timeout })

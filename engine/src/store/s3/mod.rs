@@ -19,7 +19,7 @@ use tenon_model::{Failure, FailureKind, MAX_FILES, Result, StoredFile, Upload};
 
 use self::client::{Purpose, connect};
 use super::changed;
-use super::far::{FarStore, Reply, wait};
+use super::remote::{RemoteStore, Reply, wait};
 
 pub const S3_PREFIX: &str = "s3://";
 
@@ -29,7 +29,7 @@ pub struct S3 {
 }
 
 /// What is known to have come of completing an upload. After any other failure, the store may still complete it.
-pub enum Outcome {
+pub enum CompletionOutcome {
     Completed,
     /// The object was there already: an earlier call completed it, or another job wrote the same bytes.
     Found,
@@ -134,7 +134,7 @@ impl S3 {
         (upload, size): &(Upload, u64),
         replaced: Option<&StoredFile>,
         must_be_new: bool,
-    ) -> Reply<Outcome> {
+    ) -> Reply<CompletionOutcome> {
         let general = self.locate(&upload.path, Purpose::General);
         let creating = must_be_new.then(|| self.locate(&upload.path, Purpose::Create));
         let (upload, size, old_etag) = (upload.clone(), *size, replaced.and_then(|file| file.etag.clone()));
@@ -147,7 +147,7 @@ impl S3 {
             if must_be_new && completed.as_ref().is_err_and(|error| error.to_string().contains("501 Not Implemented")) {
                 completed = general.complete_multipart(&key, &upload.id, parts()).await;
             }
-            let Err(error) = completed else { return Ok(Outcome::Completed) };
+            let Err(error) = completed else { return Ok(CompletionOutcome::Completed) };
             let unknown = |cause| explain("publish", &upload.path, cause);
             let object = match general.head(&key).await {
                 Err(Error::NotFound { .. }) => None,
@@ -159,7 +159,7 @@ impl S3 {
                 is_made_from(object.e_tag.as_deref(), &upload)
                     || is_gone && object.size == size && object.e_tag != old_etag
             }) {
-                return Ok(Outcome::Found);
+                return Ok(CompletionOutcome::Found);
             }
             let cause = match error {
                 Error::NotFound { .. } => "the store has lost the upload; run the job again".to_owned(),
@@ -169,7 +169,7 @@ impl S3 {
                 Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => error.to_string(),
                 other => return Err(unknown(other)),
             };
-            Ok(Outcome::Refused(explain("publish", &upload.path, cause)))
+            Ok(CompletionOutcome::Refused(explain("publish", &upload.path, cause)))
         }
         .boxed()
     }
@@ -191,7 +191,7 @@ fn pin(url: &str, object: ObjectMeta) -> Result<StoredFile> {
     Ok(StoredFile { path: name.clone(), name, size: object.size, etag: object.e_tag, ..StoredFile::default() })
 }
 
-impl FarStore for S3 {
+impl RemoteStore for S3 {
     fn read(&self, file: &StoredFile, range: Range<u64>) -> Reply<Bytes> {
         let options = GetOptions { if_match: file.etag.clone(), range: Some(range.into()), ..GetOptions::default() };
         self.call("read", &file.path, async |bucket, key| bucket.get_opts(&key, options).await?.bytes().await)

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// How often each row of a table was matched: never, once, or again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct MatchBitmap {
     /// Two bits a row: the lower says matched, the upper matched again.
     words: Vec<u64>,
     /// Exact counts, kept only for a dry run.
@@ -11,9 +11,9 @@ pub struct Marks {
 
 const MATCHED_BITS: u64 = 0x5555_5555_5555_5555;
 
-impl Marks {
+impl MatchBitmap {
     pub fn new(rows: usize, count_hits: bool) -> Self {
-        Marks { words: vec![0; rows.div_ceil(32)], hits: vec![0; if count_hits { rows } else { 0 }] }
+        MatchBitmap { words: vec![0; rows.div_ceil(32)], hits: vec![0; if count_hits { rows } else { 0 }] }
     }
 
     #[inline]
@@ -33,7 +33,7 @@ impl Marks {
         }
     }
 
-    /// Gives row `to` the marks of row `from`, which has the same key.
+    /// Gives row `to` the matches of row `from`, which has the same key.
     pub fn share(&mut self, from: usize, to: usize) {
         self.set(to, self.get(from));
     }
@@ -56,7 +56,7 @@ impl Marks {
         self.words.iter().map(|word| u64::from((word & MATCHED_BITS).count_ones())).sum()
     }
 
-    pub fn merge(&mut self, other: Marks) {
+    pub fn merge(&mut self, other: MatchBitmap) {
         if self.words.is_empty() {
             *self = other;
             return;
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn one_match_in_each_of_two_tasks_is_a_repeated_match() {
-        let (mut first, mut second) = (Marks::new(40, true), Marks::new(40, true));
+        let (mut first, mut second) = (MatchBitmap::new(40, true), MatchBitmap::new(40, true));
         first.mark(33);
         first.mark(2);
         second.mark(33);

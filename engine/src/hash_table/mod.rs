@@ -5,18 +5,18 @@
 //! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
 
 mod build;
-mod repeats;
+mod duplicates;
 
 use std::ops::Range;
 
 use memmap2::MmapMut;
-use tenon_model::{Counts, Marks};
+use tenon_model::{Counts, MatchBitmap};
 
 pub use self::build::{Built, Limit};
 use crate::key::read_instant;
 use crate::memory::{CACHE_LINE, prefetch};
+use crate::padded_slice::Padded;
 use crate::record::{Record, Span, hash_key, locate_fields};
-use crate::short::Padded;
 
 const ROW_NUMBER_BYTES: usize = 4;
 /// How many records ahead a probe asks for memory: enough to keep the memory system busy.
@@ -24,7 +24,7 @@ pub const LOOKAHEAD: usize = 24;
 /// The same among the rows of one key.
 pub const RUN_LOOKAHEAD: usize = 12;
 
-pub struct Table {
+pub struct JoinHashTable {
     arena: MmapMut,
     slots: MmapMut,
     /// For each key that repeats: the number of its rows, then where each starts in the arena.
@@ -32,7 +32,7 @@ pub struct Table {
     /// For an as-of join, the time of each row in `runs`, which are then in that order.
     instants: Vec<u128>,
     instant_field: usize,
-    /// The stretches of the arena that were filled from one block each.
+    /// The stretches of the arena that were filled from one batch each.
     pub chunks: Vec<Range<usize>>,
     /// One bit for each row that `--multiple` passed over. Empty if there is none.
     superseded: Vec<u64>,
@@ -53,7 +53,7 @@ pub struct Slot(u64);
 impl Slot {
     const RUN: u64 = 1 << 40;
     const TAG_SHIFT: u32 = 41;
-    pub const MOST_BYTES: u64 = Self::RUN;
+    pub const MAX_BYTES: u64 = Self::RUN;
 
     #[inline(always)]
     fn tag(hash: u64) -> u64 {
@@ -98,7 +98,7 @@ pub fn next_index(index: usize, slots: usize) -> usize {
 
 /// A row of the arena.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct BuildRow<'a> {
     pub number: usize,
     pub record: Record<'a>,
     /// Where the next row starts.
@@ -106,11 +106,11 @@ pub struct Entry<'a> {
 }
 
 #[inline(always)]
-fn entry_at<'a>(arena: &'a [u8], offset: usize, spans: &'a mut [Span]) -> Entry<'a> {
+fn entry_at<'a>(arena: &'a [u8], offset: usize, spans: &'a mut [Span]) -> BuildRow<'a> {
     let (number, bytes) = arena[offset..].split_first_chunk().expect("a row starts with its number");
     let len = locate_fields(bytes, 0, spans).expect("the arena holds whole records");
     let record = Record { bytes, spans };
-    Entry { number: u32::from_le_bytes(*number) as usize, record, end: offset + ROW_NUMBER_BYTES + len }
+    BuildRow { number: u32::from_le_bytes(*number) as usize, record, end: offset + ROW_NUMBER_BYTES + len }
 }
 
 #[inline(always)]
@@ -120,7 +120,7 @@ fn has_key(arena: &[u8], offset: usize, key: Padded) -> bool {
     !record.spans[0].is_null() && record.padded(0) == key
 }
 
-impl Table {
+impl JoinHashTable {
     /// The memory that the table holds.
     pub fn bytes(&self) -> u64 {
         let arena = self.chunks.last().map_or(0, |chunk| chunk.end);
@@ -202,7 +202,7 @@ impl Table {
         }
     }
 
-    /// Where the earliest row of a key starts. Its number stands for the key in [`Marks`].
+    /// Where the earliest row of a key starts. Its number stands for the key in [`MatchBitmap`].
     #[inline(always)]
     pub fn first_row(&self, slot: Slot) -> usize {
         if slot.is_run() { self.runs[slot.offset() + 1] as usize } else { slot.offset() }
@@ -215,7 +215,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn entry<'a>(&'a self, offset: usize, spans: &'a mut [Span]) -> Entry<'a> {
+    pub fn entry<'a>(&'a self, offset: usize, spans: &'a mut [Span]) -> BuildRow<'a> {
         entry_at(&self.arena, offset, spans)
     }
 
@@ -235,7 +235,7 @@ impl Table {
     }
 
     /// Visits the rows of a chunk in order, apart from superseded ones.
-    pub fn visit<E>(&self, chunk: &Range<usize>, mut each: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+    pub fn visit<E>(&self, chunk: &Range<usize>, mut each: impl FnMut(BuildRow) -> Result<(), E>) -> Result<(), E> {
         let mut spans = vec![Span::NULL; self.fields];
         let mut offset = chunk.start;
         while offset < chunk.end {
@@ -249,22 +249,22 @@ impl Table {
     }
 
     /// How many rows have a key that is marked.
-    pub fn count_matched(&self, marks: &Marks) -> u64 {
-        let matched = self.each_run().filter(|run| marks.matched(self.number_at(run[0] as usize)));
-        marks.count_matched() + matched.map(|run| run.len() as u64 - 1).sum::<u64>()
+    pub fn count_matched(&self, matches: &MatchBitmap) -> u64 {
+        let matched = self.each_run().filter(|run| matches.matched(self.number_at(run[0] as usize)));
+        matches.count_matched() + matched.map(|run| run.len() as u64 - 1).sum::<u64>()
     }
 
-    /// Extends the marks of each key from its earliest row to all of its rows.
-    pub fn spread_marks(&self, marks: &mut Marks) {
+    /// Extends the matches of each key from its earliest row to all of its rows.
+    pub fn spread_marks(&self, matches: &mut MatchBitmap) {
         for run in self.each_run() {
             let first = self.number_at(run[0] as usize);
-            if marks.matched(first) {
-                run[1..].iter().for_each(|&offset| marks.share(first, self.number_at(offset as usize)));
+            if matches.matched(first) {
+                run[1..].iter().for_each(|&offset| matches.share(first, self.number_at(offset as usize)));
             }
         }
     }
 
-    /// The runs whose earliest row stands for them all. An as-of join marks each row by itself.
+    /// The runs whose earliest row stands for them all. An as-of join matches each row by itself.
     fn each_run(&self) -> impl Iterator<Item = &[u64]> {
         let mut rest = if self.instants.is_empty() { self.runs.as_slice() } else { &[] };
         std::iter::from_fn(move || {

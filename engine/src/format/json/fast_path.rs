@@ -2,16 +2,16 @@
 //!
 //! It accepts only valid JSON. Any line that it declines goes to the full parser, which has the last word.
 
+use crate::padded_slice::{Literal, Padded};
 use crate::record::Span;
-use crate::short::{Literal, Padded};
 
 /// For each field, its name in quotes and a colon.
-pub struct UsualLine(Vec<Literal>);
+pub struct FastPath(Vec<Literal>);
 
-impl UsualLine {
+impl FastPath {
     pub fn new(names: &[String]) -> Self {
         let label = |name: &String| Literal::new(format!("{}:", serde_json::Value::from(name.as_str())).as_bytes());
-        UsualLine(names.iter().map(label).collect())
+        FastPath(names.iter().map(label).collect())
     }
 
     /// Finds the source text of each value. `line` and `values` are spans of `text`.
@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn what_it_accepts_the_full_parser_reads_alike() {
         let names = ["a", "b", "c", "d", "e"].map(String::from);
-        let (usual, line) = (UsualLine::new(&names), r#"{"a":-10.05, "b": "x,}","c":null,"d":0,"e":false}"#);
+        let (usual, line) = (FastPath::new(&names), r#"{"a":-10.05, "b": "x,}","c":null,"d":0,"e":false}"#);
         let mut accepted = 0;
         for (at, removed) in (0..line.len()).flat_map(|at| [(at, 0), (at, 1)]) {
             for inserted in ["", " ", "\t", "\"", "\\", ",", ":", "{", "}", "0", "1", "-", "+", ".", "e", "a", "é"] {

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tenon_model::{Counts, Failure, FailureKind, Join, Multiple, Repeats, Result};
+use tenon_model::{Counts, DuplicateKeys, Failure, FailureKind, Join, Multiple, Result};
 
-use super::repeats::sort_together;
-use super::{ROW_NUMBER_BYTES, Slot, Table, entry_at, has_key, home, next_index};
+use super::duplicates::sort_together;
+use super::{JoinHashTable, ROW_NUMBER_BYTES, Slot, entry_at, has_key, home, next_index};
 use crate::memory::{as_atomic, prefetch, reserve};
-use crate::pipeline::{Crew, Source, Turnstile};
-use crate::record::{Block, Span, hash_key, stored_len};
+use crate::pipeline::{Sequencer, Source, ThreadPool};
+use crate::record::{Batch, Span, hash_key, stored_len};
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;
@@ -18,8 +18,8 @@ const SLOTS_PER_ROW: usize = 2;
 const BYTES_PER_REPEAT: u64 = 32;
 /// Its time is kept beside its run, and sorted first.
 const BYTES_PER_INSTANT: u64 = 48;
-/// Address space for a first block that is larger than the limit. Taking it lets any input make progress.
-const LARGEST_BLOCK: u64 = 1 << 30;
+/// Address space for a first batch that is larger than the limit. Taking it lets any input make progress.
+const MAX_BATCH: u64 = 1 << 30;
 const INSERT_BATCH: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub enum Limit {
 }
 
 pub enum Built {
-    Table(Box<Table>),
+    Table(Box<JoinHashTable>),
     /// The records do not fit. If most of them share a key, it is this one.
     Refused {
         likely_hot_key: Option<Vec<u8>>,
@@ -45,7 +45,7 @@ struct Vacancy<'a> {
     counts: Counts,
 }
 
-impl Table {
+impl JoinHashTable {
     /// Roughly the memory that `rows` records of `stored_bytes` in all take as a table.
     pub fn estimate_bytes(rows: u64, stored_bytes: u64) -> u64 {
         stored_bytes + rows * (ROW_NUMBER_BYTES + 8 * SLOTS_PER_ROW) as u64
@@ -56,38 +56,38 @@ impl Table {
         Self::estimate_bytes(rows, stored_bytes) + rows * BYTES_PER_REPEAT
     }
 
-    pub(crate) fn build(join: &Join, source: &dyn Source, crew: Crew, limit: Limit) -> Result<Built> {
-        let scan = &join.scans[join.table_side];
-        let (most_bytes, address_space) = match limit {
-            Limit::Bytes(bytes) => (bytes.min(Slot::MOST_BYTES), bytes.clamp(LARGEST_BLOCK, Slot::MOST_BYTES)),
+    pub(crate) fn build(join: &Join, source: &dyn Source, pool: ThreadPool, limit: Limit) -> Result<Built> {
+        let scan = &join.scans[join.build_side];
+        let (max_bytes, address_space) = match limit {
+            Limit::Bytes(bytes) => (bytes.min(Slot::MAX_BYTES), bytes.clamp(MAX_BATCH, Slot::MAX_BYTES)),
             Limit::Fits(stored) => (u64::MAX, stored * (1 + ROW_NUMBER_BYTES as u64)),
         };
-        // Each thread of a probe keeps marks for every row.
-        let marks_per_row = (crew.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
+        // Each thread of a probe keeps matches for every row.
+        let marks_per_row = (pool.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
         let needed = |arena: usize, rows: usize| (arena + rows * (8 * SLOTS_PER_ROW + marks_per_row)) as u64;
-        let fits = |bytes: u64, rows: usize| rows <= 1 || bytes <= most_bytes && rows <= u32::MAX as usize;
+        let fits = |bytes: u64, rows: usize| rows <= 1 || bytes <= max_bytes && rows <= u32::MAX as usize;
 
         let mut arena = reserve(address_space as usize)?;
         let vacancy = Mutex::new(Vacancy { room: &mut arena, chunks: Vec::new(), rows: 0, counts: Counts::default() });
-        let turns = Turnstile::default();
-        let filled = crew.for_each_block(
+        let sequencer = Sequencer::default();
+        let filled = pool.for_each_batch(
             source,
             || (),
-            |(), block, ticket| {
-                let len = stored_len(&block.spans) + ROW_NUMBER_BYTES * block.hashes.len();
-                let (room, first_row) = turns.in_turn(ticket, || {
+            |(), batch, batch_number| {
+                let len = stored_len(&batch.spans) + ROW_NUMBER_BYTES * batch.hashes.len();
+                let (room, first_row) = sequencer.in_turn(batch_number, || {
                     let vacancy = &mut *vacancy.lock();
                     let (start, first_row) = (vacancy.chunks.last().map_or(0, |chunk| chunk.end), vacancy.rows);
-                    let rows = first_row + block.hashes.len();
+                    let rows = first_row + batch.hashes.len();
                     if first_row > 0 && !fits(needed(start + len, rows), rows) {
                         return Err(Failure::new(FailureKind::TableTooLarge, ""));
                     }
                     vacancy.rows = rows;
-                    vacancy.counts += block.counts;
+                    vacancy.counts += batch.counts;
                     vacancy.chunks.push(start..start + len);
                     Ok((vacancy.room.split_off_mut(..len).expect("the limit is within the address space"), first_row))
                 })?;
-                store_rows(block, first_row, room);
+                store_rows(batch, first_row, room);
                 Ok(())
             },
         );
@@ -104,9 +104,9 @@ impl Table {
         let mut slots = reserve(8 * (SLOTS_PER_ROW * rows + 1))?;
         let shared_slots = as_atomic(bytemuck::cast_slice_mut(&mut slots));
         let bytes_per_repeat =
-            BYTES_PER_REPEAT + if matches!(join.repeats, Repeats::Nearest(_)) { BYTES_PER_INSTANT } else { 0 };
+            BYTES_PER_REPEAT + if matches!(join.duplicates, DuplicateKeys::Nearest(_)) { BYTES_PER_INSTANT } else { 0 };
         let (null_keys, repeat_count) = (AtomicU64::new(0), AtomicU64::new(0));
-        let indexed = crew.for_each(&chunks, Vec::new, |repeats, chunk, _| {
+        let indexed = pool.for_each(&chunks, Vec::new, |repeats, chunk, _| {
             let before = repeats.len();
             null_keys.fetch_add(insert_rows(&arena, chunk, scan.fields(), shared_slots, repeats), Relaxed);
             let added = (repeats.len() - before) as u64;
@@ -115,13 +115,13 @@ impl Table {
         });
         let repeats = match indexed {
             Err(failure) if failure.kind == FailureKind::TableTooLarge => return refusal(),
-            indexed => sort_together(indexed?, crew)?,
+            indexed => sort_together(indexed?, pool)?,
         };
 
         counts.null_key = null_keys.into_inner();
         let keys = rows - counts.null_key as usize - repeats.len();
-        let gives_all = join.repeats == Repeats::Keep(Multiple::All);
-        let mut table = Table {
+        let gives_all = join.duplicates == DuplicateKeys::Keep(Multiple::All);
+        let mut table = JoinHashTable {
             arena,
             slots,
             runs: Vec::new(),
@@ -135,13 +135,13 @@ impl Table {
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
         };
-        table.resolve_repeats(&repeats, join.repeats, scan)?;
+        table.resolve_repeats(&repeats, join.duplicates, scan)?;
         Ok(Built::Table(Box::new(table)))
     }
 }
 
-fn store_rows(block: &Block, first_row: usize, mut room: &mut [u8]) {
-    for (number, (_, record)) in (first_row as u32..).zip(block.records()) {
+fn store_rows(batch: &Batch, first_row: usize, mut room: &mut [u8]) {
+    for (number, (_, record)) in (first_row as u32..).zip(batch.records()) {
         room[..ROW_NUMBER_BYTES].copy_from_slice(&number.to_le_bytes());
         let len = record.store(&mut room[ROW_NUMBER_BYTES..]);
         room = &mut room[ROW_NUMBER_BYTES + len..];

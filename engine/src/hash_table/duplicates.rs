@@ -1,27 +1,32 @@
 //! What becomes of the rows whose key a table already has: a run, a choice among them, or a failure.
 
-use super::{Slot, Table};
+use super::{JoinHashTable, Slot};
 use crate::key::read_instant;
 use crate::memory::huge_vec;
-use crate::pipeline::Crew;
+use crate::pipeline::ThreadPool;
 use crate::record::Span;
 use parking_lot::Mutex;
-use tenon_model::{Failure, Multiple, Repeats, Result, Scan, show_key};
+use tenon_model::{DuplicateKeys, Failure, Multiple, Result, Scan, show_key};
 
-impl Table {
+impl JoinHashTable {
     /// `repeats` are the rows that found their key's slot taken, sorted by slot and then by offset.
-    pub(super) fn resolve_repeats(&mut self, repeats: &[(usize, u64)], policy: Repeats, scan: &Scan) -> Result<()> {
+    pub(super) fn resolve_repeats(
+        &mut self,
+        repeats: &[(usize, u64)],
+        policy: DuplicateKeys,
+        scan: &Scan,
+    ) -> Result<()> {
         let mut spans = vec![Span::NULL; self.fields];
         // A shuffle file does not keep the order of its input, so its records carry their positions.
-        let mut rank = |table: &Table, offset: u64| match scan.position_field() {
+        let mut rank = |table: &JoinHashTable, offset: u64| match scan.position_field() {
             Some(field) => table.entry(offset as usize, &mut spans).record.position(field).0,
             None => offset,
         };
         let (mut timeline, mut instant_spans) = (Vec::new(), vec![Span::NULL; self.fields]);
         let words = repeats.len() + 2 * repeats.chunk_by(|a, b| a.0 == b.0).count();
         match policy {
-            Repeats::Keep(Multiple::All) => self.runs = huge_vec(words),
-            Repeats::Nearest(_) => (self.runs, self.instants) = (huge_vec(words), huge_vec(words)),
+            DuplicateKeys::Keep(Multiple::All) => self.runs = huge_vec(words),
+            DuplicateKeys::Nearest(_) => (self.runs, self.instants) = (huge_vec(words), huge_vec(words)),
             _ => {}
         }
         let mut earliest_repeat: Option<[(u64, u64); 2]> = None;
@@ -32,13 +37,13 @@ impl Table {
             let (before, after) = group.split_at(group.partition_point(|(_, offset)| *offset < holder));
             let rows = before.iter().map(|row| row.1).chain([holder]).chain(after.iter().map(|row| row.1));
             let place = match policy {
-                Repeats::Keep(Multiple::All) => {
+                DuplicateKeys::Keep(Multiple::All) => {
                     let start = self.runs.len() as u64;
                     self.runs.push(group.len() as u64 + 1);
                     self.runs.extend(rows);
                     Slot::RUN | start
                 }
-                Repeats::Nearest(_) => {
+                DuplicateKeys::Nearest(_) => {
                     let start = self.runs.len() as u64;
                     timeline.extend(rows.map(|offset| {
                         // The field holds the instant, then the position.
@@ -57,14 +62,14 @@ impl Table {
                     }
                     Slot::RUN | start
                 }
-                Repeats::Keep(pick) => {
+                DuplicateKeys::Keep(pick) => {
                     let ranked = rows.clone().map(|offset| (rank(self, offset), offset));
                     let winner = if pick == Multiple::First { ranked.min() } else { ranked.max() };
                     let winner = winner.map_or(holder, |(_, offset)| offset);
                     rows.filter(|&offset| offset != winner).for_each(|offset| self.supersede(offset));
                     winner
                 }
-                Repeats::Refuse => {
+                DuplicateKeys::Refuse => {
                     let mut ranked: Vec<_> = rows.map(|offset| (rank(self, offset), offset)).collect();
                     ranked.select_nth_unstable(1);
                     if earliest_repeat.is_none_or(|[_, second]| ranked[1] < second) {
@@ -97,11 +102,11 @@ impl Table {
 }
 
 /// Each thread sorts a list, and the stable sort then has only to merge them.
-pub(super) fn sort_together(lists: Vec<Vec<(usize, u64)>>, crew: Crew) -> Result<Vec<(usize, u64)>> {
+pub(super) fn sort_together(lists: Vec<Vec<(usize, u64)>>, pool: ThreadPool) -> Result<Vec<(usize, u64)>> {
     // One number is compared without a branch, and a pair is not.
     let order = |&(slot, offset): &(usize, u64)| (slot as u128) << 64 | u128::from(offset);
     let lists: Vec<_> = lists.into_iter().filter(|list| !list.is_empty()).map(Mutex::new).collect();
-    crew.map(&lists, |list| {
+    pool.map(&lists, |list| {
         list.lock().sort_unstable_by_key(order);
         Ok(())
     })?;

@@ -11,7 +11,7 @@ use crate::{Position, Side, Sides};
 const HOTTEST_KEYS: usize = 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Evidence {
+pub struct JoinDiagnostics {
     /// The keys of unmatched left rows.
     pub misses: KeySample<2048>,
     /// Left rows that were written more than once, and one of their keys.
@@ -25,7 +25,7 @@ pub struct Evidence {
     pub hottest: Vec<(u64, Vec<u8>)>,
 }
 
-impl Evidence {
+impl JoinDiagnostics {
     pub fn note_unmatched(&mut self, side: Side, position: Position, key: Option<&[u8]>) {
         let first = &mut self.first_unmatched[side];
         if first.as_ref().is_none_or(|(earliest, _)| position < *earliest) {
@@ -45,7 +45,7 @@ impl Evidence {
         }
     }
 
-    pub fn merge(&mut self, other: Evidence) {
+    pub fn merge(&mut self, other: JoinDiagnostics) {
         self.misses.merge(other.misses);
         self.multiplied_rows += other.multiplied_rows;
         self.multiplied.merge(other.multiplied);
@@ -74,11 +74,11 @@ impl<const N: usize> Default for KeySample<N> {
 
 impl<const N: usize> KeySample<N> {
     /// Longer keys are passed over, which bounds the sample's size.
-    const LONGEST_KEY: usize = 1024;
+    const MAX_KEY: usize = 1024;
 
     #[inline]
     pub fn add(&mut self, hash: u64, key: &[u8], rows: u64) {
-        if hash <= self.ceiling && key.len() <= Self::LONGEST_KEY {
+        if hash <= self.ceiling && key.len() <= Self::MAX_KEY {
             self.insert(hash, key, rows);
         }
     }

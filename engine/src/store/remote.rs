@@ -14,8 +14,8 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 const STRETCH_BYTES: u64 = 4 << 20;
-const MOST_STRETCHES: usize = 12;
-const MOST_STRETCHES_AHEAD: u32 = 4;
+const MAX_STRETCHES: usize = 12;
+const MAX_STRETCHES_AHEAD: u32 = 4;
 /// A file that is only glanced at gets just the bytes asked for.
 const EXACT_READS: u32 = 4;
 const MIN_PART_BYTES: u64 = 8 << 20;
@@ -25,7 +25,7 @@ const PARTS_IN_FLIGHT: usize = 3;
 
 pub type Reply<T> = BoxFuture<'static, Result<T>>;
 
-pub trait FarStore: Send + Sync {
+pub trait RemoteStore: Send + Sync {
     /// Fails if the file is no longer what was pinned.
     fn read(&self, file: &StoredFile, range: Range<u64>) -> Reply<Bytes>;
     /// Starts a file, and returns the id of its upload if it has one.
@@ -38,7 +38,7 @@ pub trait FarStore: Send + Sync {
 /// Its own threads, so that signing and encrypting never hold up a heartbeat.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
-        .thread_name("far-store")
+        .thread_name("remote-store")
         .enable_all()
         .build()
         .expect("a few threads can be started")
@@ -52,8 +52,8 @@ async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     task.await.map_err(Failure::io)?
 }
 
-pub struct FarFile {
-    store: Arc<dyn FarStore>,
+pub struct RemoteFile {
+    store: Arc<dyn RemoteStore>,
     cache: Mutex<Cache>,
 }
 
@@ -71,9 +71,9 @@ struct Stretch {
     bytes: Shared<Reply<Bytes>>,
 }
 
-impl FarFile {
-    pub fn new(store: Arc<dyn FarStore>) -> Self {
-        FarFile { store, cache: Mutex::default() }
+impl RemoteFile {
+    pub fn new(store: Arc<dyn RemoteStore>) -> Self {
+        RemoteFile { store, cache: Mutex::default() }
     }
 
     pub fn read_exact_at(&self, file: &StoredFile, mut out: &mut [u8], mut offset: u64) -> Result<()> {
@@ -99,7 +99,7 @@ impl FarFile {
         }
         let streak =
             cache.stretches.iter().find(|stretch| stretch.number + 1 == number).map_or(0, |before| before.streak + 1);
-        let stretches = (number..=number + u64::from(streak.min(MOST_STRETCHES_AHEAD))).rev();
+        let stretches = (number..=number + u64::from(streak.min(MAX_STRETCHES_AHEAD))).rev();
         for number in
             stretches.filter(|number| *number * STRETCH_BYTES <= offset || *number * STRETCH_BYTES < file.size)
         {
@@ -115,15 +115,15 @@ impl FarFile {
             cache.stretches.push_back(Stretch { number, streak, bytes });
         }
         // A long streak is a file being read from end to end, which will not look back.
-        cache.stretches.retain(|stretch| streak <= MOST_STRETCHES_AHEAD || stretch.number + 2 != number);
-        cache.stretches.drain(..cache.stretches.len().saturating_sub(MOST_STRETCHES));
+        cache.stretches.retain(|stretch| streak <= MAX_STRETCHES_AHEAD || stretch.number + 2 != number);
+        cache.stretches.drain(..cache.stretches.len().saturating_sub(MAX_STRETCHES));
         (number * STRETCH_BYTES, cache.stretches[cache.stretches.len() - 1].bytes.clone())
     }
 }
 
 /// A file on its way out. Unless it is finished, its upload is aborted.
-pub struct FarWriter {
-    store: Arc<dyn FarStore>,
+pub struct RemoteWriter {
+    store: Arc<dyn RemoteStore>,
     upload: Option<Upload>,
     part: Vec<u8>,
     equal_part_bytes: usize,
@@ -132,11 +132,11 @@ pub struct FarWriter {
     tags: Vec<String>,
 }
 
-impl FarWriter {
-    pub fn begin(store: Arc<dyn FarStore>, path: String, expected_bytes: u64) -> Result<(Self, Upload)> {
+impl RemoteWriter {
+    pub fn begin(store: Arc<dyn RemoteStore>, path: String, expected_bytes: u64) -> Result<(Self, Upload)> {
         let upload = Upload { id: wait(store.begin(&path))?, path, tags: Vec::new() };
         Ok((
-            FarWriter {
+            RemoteWriter {
                 store,
                 upload: Some(upload.clone()),
                 part: Vec::new(),
@@ -167,17 +167,17 @@ impl FarWriter {
         Ok(Upload { tags: std::mem::take(&mut self.tags), ..self.upload.take().unwrap_or_default() })
     }
 
-    fn send_part(&mut self, most_in_flight: usize) -> Result<()> {
+    fn send_part(&mut self, max_in_flight: usize) -> Result<()> {
         let (part, index) = (Bytes::from(std::mem::take(&mut self.part)), self.tags.len() + self.in_flight.len());
         let offset = self.sent;
         self.sent += part.len() as u64;
         self.in_flight
             .extend(self.upload.as_ref().map(|upload| RUNTIME.spawn(self.store.put(upload, index, offset, part))));
-        self.await_parts(most_in_flight)
+        self.await_parts(max_in_flight)
     }
 
-    fn await_parts(&mut self, most_in_flight: usize) -> Result<()> {
-        while self.in_flight.len() > most_in_flight
+    fn await_parts(&mut self, max_in_flight: usize) -> Result<()> {
+        while self.in_flight.len() > max_in_flight
             && let Some(oldest) = self.in_flight.pop_front()
         {
             self.tags.push(wait(joined(oldest))?);
@@ -186,7 +186,7 @@ impl FarWriter {
     }
 }
 
-impl Drop for FarWriter {
+impl Drop for RemoteWriter {
     fn drop(&mut self) {
         self.in_flight.iter().for_each(JoinHandle::abort);
         if let Some(upload) = &self.upload {

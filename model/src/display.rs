@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-const LONGEST_QUOTED_VALUE: usize = 80;
+const MAX_QUOTED_VALUE: usize = 80;
 
 /// A value from the data, in double quotes and cut to a readable length.
 pub fn quoted(value: &str) -> String {
-    let shown: String = value.chars().take(LONGEST_QUOTED_VALUE).collect();
+    let shown: String = value.chars().take(MAX_QUOTED_VALUE).collect();
     let ellipsis = if shown.len() < value.len() { "…" } else { "" };
     format!("\"{}{ellipsis}\"", printable(&shown))
 }
