@@ -8,7 +8,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::args::{HealthArgs, JobsAction, JobsArgs, ListArgs};
+use crate::args::cluster::{HealthArgs, JobsAction, JobsArgs, ListArgs};
 use crate::client::Client;
 use crate::signals::Interrupts;
 use crate::terminal::{self, ProgressLine};

@@ -11,7 +11,7 @@ use tenon_proto::v1::workers_client::WorkersClient;
 use tenon_proto::{Connection, MAX_MESSAGE_BYTES, failure_of, v1};
 use tonic::{Code, Status};
 
-use crate::args::ClientArgs;
+use crate::args::cluster::ClientArgs;
 
 /// How long a client waits for a coordinator that has gone away to come back.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);

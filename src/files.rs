@@ -7,10 +7,11 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_engine::{
+use tenon_formats::merge_pieces;
+use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
+use tenon_storage::{
     CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, commit, temp_failure, widen_pipe,
 };
-use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
 
 const STANDARD: &str = "-";
 
@@ -116,8 +117,10 @@ impl ClientOutput {
     /// Writes an output that is at hand as a whole.
     pub fn deliver(&self, delivery: &Delivery) -> Result<()> {
         match self {
-            ClientOutput::Stream(stream) => stream.deliver(delivery),
-            ClientOutput::File(destination) => commit(&[destination.assemble(delivery)?], &Store::unconfined()),
+            ClientOutput::Stream(stream) => stream.deliver(delivery, merge_pieces),
+            ClientOutput::File(destination) => {
+                commit(&[destination.assemble(delivery, merge_pieces)?], &Store::unconfined())
+            }
         }
     }
 

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Deployment, Dispatcher, JobHandle, JobRunner};
-use tenon_engine::Stream;
 use tenon_model::{Failure, JobSpec, JobStatus, Result, Role};
+use tenon_storage::Stream;
 use tenon_worker::{Resources, Worker};
 
 use crate::session::Session;

@@ -4,6 +4,7 @@ mod admin;
 mod args;
 mod client;
 mod files;
+mod job_command;
 mod local;
 mod remote;
 mod servers;
@@ -35,8 +36,8 @@ fn run(command: Command) -> Result<()> {
     let runtime = builder.enable_all().build().cannot("start", "the runtime")?;
     let result = runtime.block_on(async {
         match command {
-            Command::Join(args) => session::run(args.spec(), &args.job).await,
-            Command::Group(args) => session::run(args.spec(), &args.job).await,
+            Command::Join(args) => job_command::run(args.spec(), &args.job).await,
+            Command::Group(args) => job_command::run(args.spec(), &args.job).await,
             Command::Coordinator(args) => servers::coordinator(args).await,
             Command::Worker(args) => servers::worker(args).await,
             Command::Jobs(args) => admin::jobs(args).await,

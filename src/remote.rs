@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Write;
 
-use tenon_engine::{Delivery, Destination, StagedPiece, Store, TempFolder, commit};
+use tenon_formats::merge_pieces;
 use tenon_model::{Cannot, CopiedFile, Failure, Input, JobId, JobSpec, Progress, Result, Role, StoredFile};
 use tenon_proto::{CHUNK_BYTES, random_text, stream_from_thread, v1};
+use tenon_storage::{Delivery, Destination, StagedPiece, Store, TempFolder, commit};
 use tokio_stream::StreamExt;
 use tonic::Status;
 
@@ -145,7 +146,7 @@ async fn download_outputs(client: &Client, id: JobId, outputs: &BTreeMap<Role, C
     let mut moves = Vec::new();
     for (&role, output) in outputs {
         if let ClientOutput::File(destination) = output {
-            moves.push(destination.assemble(&download_file(client, id, role, destination).await?)?);
+            moves.push(destination.assemble(&download_file(client, id, role, destination).await?, merge_pieces)?);
         }
     }
     // A stream cannot be taken back, but its failure can still keep the files from being published.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_coordinator::Settings;
-use tenon_engine::Store;
 use tenon_model::{Failure, Result};
+use tenon_storage::Store;
 use tenon_worker::{Membership, Relay};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
-use crate::args::{BUILD, CoordinatorArgs, LogFormat, WorkerArgs};
+use crate::args::BUILD;
+use crate::args::cluster::{CoordinatorArgs, LogFormat, WorkerArgs};
 use crate::signals::Interrupts;
 
 /// A worker that starts beside its coordinator gives it this long to make the token.

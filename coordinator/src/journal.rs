@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use tenon_model::{Cannot, Failure, JobId, JobStatus, Result, Upload, Work};
 use tenon_proto::{pack, unpack, v1};
 
-use crate::dispatcher::Accepted;
-use crate::job::Commit;
+use crate::commit::Commit;
+use crate::dispatcher::messages::Accepted;
 
 const FORMAT_VERSION: i64 = 1;
 const SCHEMA: &str = "

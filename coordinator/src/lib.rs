@@ -3,6 +3,7 @@
 //! A local run and a cluster differ only in how workers are attached to the [`Dispatcher`]: by channels within
 //! the process, or through the gRPC services.
 
+mod commit;
 mod dispatcher;
 mod job;
 mod journal;
@@ -13,6 +14,8 @@ pub mod scheduler;
 mod service;
 mod web;
 
+pub use commit::Handover;
 pub use dispatcher::Dispatcher;
-pub use job::{Deployment, Handover, JobHandle, JobRunner};
+pub use job::handle::JobHandle;
+pub use job::{Deployment, JobRunner};
 pub use service::{Settings, serve};

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::Scratch;
 use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Result};
 use tenon_proto::{status_of, v1};
+use tenon_storage::Scratch;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::job::{Handover, JobHandle, JobRunner, Shared};
+use crate::commit::Handover;
+use crate::job::handle::JobHandle;
+use crate::job::{JobRunner, Shared};
 use crate::metrics::Metrics;
 use crate::{journal, planner};
 

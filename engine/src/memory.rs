@@ -3,18 +3,6 @@
 
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{MmapMut, MmapOptions};
-use tenon_model::{Cannot, Result};
-
-/// Zeroed address space, on huge pages where the system has them. Only the pages that are touched take memory.
-pub fn reserve(bytes: usize) -> Result<MmapMut> {
-    let pages = MmapOptions::new().len(bytes.max(8)).no_reserve_swap().map_anon();
-    let pages = pages.cannot("reserve", "memory (try a lower --memory-limit)")?;
-    #[cfg(target_os = "linux")]
-    let _ = pages.advise(memmap2::Advice::HugePage);
-    Ok(pages)
-}
-
 /// An empty list on huge pages, for one that will be read at random.
 pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
     let list = Vec::<T>::with_capacity(capacity);

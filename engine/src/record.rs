@@ -3,17 +3,9 @@
 //! In a table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker
 //! and four bytes. In a [`Batch`] the fields stay wherever they were read, and spans point at them.
 
-use std::sync::Arc;
-
-use tenon_model::{Counts, Position};
+use tenon_model::Position;
+use tenon_scalar::{Buffer, LONG_MARKER, NULL_MARKER, Padded, SHORT};
 use twox_hash::XxHash3_64;
-
-use crate::buffer::Buffer;
-use crate::format::parquet::RowGroup;
-use crate::padded_slice::{Padded, SHORT};
-
-const LONG_MARKER: u8 = 0xFF;
-const NULL_MARKER: u8 = 0xFE;
 
 /// The hash of a canonical key. It is the same in every process, since it decides partitions.
 #[inline(always)]
@@ -119,23 +111,6 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Appends one field in its stored form.
-#[inline(always)]
-pub fn write_cell(value: Option<Padded>, out: &mut Buffer) {
-    let Some(value) = value else { return out.push(NULL_MARKER) };
-    write_length(value.len(), out);
-    out.append(value);
-}
-
-#[inline(always)]
-pub fn write_length(len: usize, out: &mut Buffer) {
-    if len < usize::from(NULL_MARKER) {
-        return out.push(len as u8);
-    }
-    out.push(LONG_MARKER);
-    out.extend(&(len as u32).to_le_bytes());
-}
-
 #[inline(always)]
 pub fn stored_len(spans: &[Span]) -> usize {
     spans.iter().map(|span| span.len as usize + if span.len < u32::from(NULL_MARKER) { 1 } else { 5 }).sum()
@@ -158,60 +133,4 @@ pub fn locate_fields(bytes: &[u8], mut at: usize, spans: &mut [Span]) -> Option<
         *span = Span::new(start, at);
     }
     (at <= bytes.len()).then_some(at)
-}
-
-/// The records that one thread works on at a time: few enough to stay in its cache from read to write.
-#[derive(Default)]
-pub struct Batch {
-    pub bytes: Buffer,
-    /// `fields` spans for each record.
-    pub spans: Vec<Span>,
-    pub fields: usize,
-    /// The hash of each record's key.
-    pub hashes: Vec<u64>,
-    /// If the scan asks for it, a number for each record that depends only on the input, however that is cut up.
-    pub row_ids: Vec<u64>,
-    /// What reading found: rows read, rejected and blank.
-    pub counts: Counts,
-    pub rejects: Vec<Reject>,
-    /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
-    pub continues: bool,
-    /// What the records' row numbers refer to, if they have any.
-    pub row_group: Option<Arc<RowGroup>>,
-}
-
-/// A row that was skipped.
-pub struct Reject {
-    pub position: Position,
-    pub reason: String,
-    pub row: Vec<u8>,
-}
-
-impl Batch {
-    pub fn reset(&mut self) {
-        self.bytes.clear();
-        self.spans.clear();
-        self.hashes.clear();
-        self.row_ids.clear();
-        self.counts = Counts::default();
-        self.rejects.clear();
-    }
-
-    pub fn hash_keys(&mut self) {
-        let bytes = self.bytes.padded();
-        let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);
-        self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_key(key.of(bytes)) }));
-    }
-
-    #[inline(always)]
-    pub fn record(&self, index: usize) -> Record<'_> {
-        Record { bytes: self.bytes.padded(), spans: &self.spans[index * self.fields..][..self.fields] }
-    }
-
-    #[inline(always)]
-    pub fn records(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
-        let bytes = self.bytes.padded();
-        let records = self.spans.chunks_exact(self.fields.max(1)).map(move |spans| Record { bytes, spans });
-        self.hashes.iter().copied().zip(records)
-    }
 }

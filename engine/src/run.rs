@@ -3,32 +3,38 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    Bounds, Failure, FailureKind, InputFile, Join, Link, MatchBitmap, Outcome, Result, Role, Scan, Split, Step, Task,
+    Bounds, Control, Failure, FailureKind, InputFile, Join, Link, MatchBitmap, Outcome, Result, Role, Scan, Split,
+    Step, Task,
 };
+use tenon_storage::TempFolder;
 
 use crate::budget::Budget;
-use crate::format::Reading;
-use crate::group::{SortTask, scatter};
-use crate::hash_table::{Built, JoinHashTable, Limit};
-use crate::join::{Joiner, Pass, exchange, reduce};
-use crate::output::{OpenSinks, Stream, Writer};
-use crate::pipeline::{Control, Sequencer, Source, ThreadPool};
-use crate::scratch::TempFolder;
-use crate::shuffle::{Partitions, ShuffleFile};
-use crate::store::Store;
+use crate::group::SortTask;
+use crate::group::scatter::scatter;
+use crate::hash_table::JoinHashTable;
+use crate::hash_table::build::{Built, Limit};
+use crate::join::exchange::exchange;
+use crate::join::probe::{Joiner, Pass};
+use crate::join::reduce::reduce;
+use crate::output::sink::RowSinks;
+use crate::output::writer::Writer;
+use crate::sequencer::Sequencer;
+use crate::shuffle::file::ShuffleFile;
+use crate::shuffle::source::Partitions;
+use crate::source::{ReadRequest, Source};
+use crate::thread_pool::ThreadPool;
 
 /// What a task runs on.
 pub struct Context<'a> {
-    pub store: &'a Store,
     pub temp: &'a TempFolder,
     pub budget: Budget,
     pub control: &'a Control,
-    /// The standard output of a local run.
-    pub stream: Option<&'a Stream>,
 }
 
 /// What a task needs from its worker, beyond the files in the store.
 pub trait TaskInputs: Partitions {
+    fn read<'a>(&'a self, request: ReadRequest<'a>) -> Box<dyn Source + 'a>;
+    fn sinks(&self, group_bytes: usize) -> Result<RowSinks<'_>>;
     /// The files of a broadcast table, as this worker can read them.
     fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>>;
     fn tables(&self, links: &[Link]) -> Result<Vec<Arc<JoinHashTable>>>;
@@ -40,9 +46,12 @@ impl<'a> Context<'a> {
     /// The bounds come with a failure too, which counts only if the task began at a true record boundary.
     pub fn run(&self, task: &Task, inputs: &dyn TaskInputs) -> (Bounds, Result<Outcome>) {
         let mut bounds = Bounds::default();
-        let outcome = OpenSinks::new(task, self).and_then(|sinks| {
-            let outcome = self.carry_out(task, &sinks, inputs, &mut bounds)?;
-            Ok(Outcome { pieces: sinks.finish()?, ..outcome })
+        let outcome = inputs.sinks(self.budget.group_bytes).and_then(|sinks| {
+            let mut outcome = self.carry_out(task, &sinks, inputs, &mut bounds)?;
+            for (&role, sink) in &sinks {
+                outcome.pieces.extend(sink.finish()?.map(|piece| (role, piece)));
+            }
+            Ok(outcome)
         });
         (bounds, outcome)
     }
@@ -50,7 +59,7 @@ impl<'a> Context<'a> {
     fn carry_out(
         &self,
         task: &Task,
-        sinks: &OpenSinks,
+        sinks: &RowSinks,
         inputs: &dyn TaskInputs,
         bounds: &mut Bounds,
     ) -> Result<Outcome> {
@@ -67,8 +76,10 @@ impl<'a> Context<'a> {
             Step::Probe(links) => {
                 let (joiner, table) = chain(links)?;
                 let scan = &joiner.join.scans[joiner.join.build_side.other()];
-                outcome.matches = Reading { growth: joiner.growth(&table), ..self.reading_splits(scan, task) }
-                    .feed(bounds, |source| joiner.probe(&table, source, pool, Pass::First, &mut outcome.metrics))?;
+                let request = ReadRequest { growth: joiner.growth(&table), ..self.reading_splits(scan, task) };
+                outcome.matches = feed(inputs.read(request), bounds, |source| {
+                    joiner.probe(&table, source, pool, Pass::First, &mut outcome.metrics)
+                })?;
             }
             Step::Settle(links, matches) => {
                 let (joiner, table) = chain(links)?;
@@ -76,15 +87,15 @@ impl<'a> Context<'a> {
                 all_marks.merge(MatchBitmap::clone(matches));
                 outcome.matches = joiner.settle(&table, all_marks, pool, &mut outcome.metrics)?;
                 let scan = &joiner.join.scans[joiner.join.build_side];
-                if table.counts.rejected > 0 && sinks.index_of(Role::Rejects(Some(scan.table))).is_some() {
-                    self.write_rejects(scan, &inputs.broadcast_files(&links[0])?, sinks)?;
+                if table.counts.rejected > 0 && sinks.contains_key(&Role::Rejects(Some(scan.table))) {
+                    self.write_rejects(inputs, scan, &inputs.broadcast_files(&links[0])?, sinks)?;
                 }
             }
             Step::Exchange(join, plan) => {
                 let joiner = Joiner::new(join, sinks, true);
                 let run = |source: &dyn Source| exchange(self, &joiner, plan, source, task.attempt, &mut outcome);
                 let scan = Scan { identifies_rows: true, ..join.scans[plan.side].clone() };
-                shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
+                shuffle_file = Some(feed(inputs.read(self.reading_splits(&scan, task)), bounds, run)?);
             }
             Step::Reduce(join, pairings) => {
                 reduce(self, &Joiner::new(join, sinks, false), pairings, inputs, &mut outcome.metrics)?;
@@ -92,7 +103,7 @@ impl<'a> Context<'a> {
             Step::Scatter(plan) => {
                 let run = |source: &dyn Source| scatter(self, plan, source, sinks, task.attempt, &mut outcome);
                 let scan = Scan { identifies_rows: true, ..plan.scan.clone() };
-                shuffle_file = Some(self.reading_splits(&scan, task).feed(bounds, run)?);
+                shuffle_file = Some(feed(inputs.read(self.reading_splits(&scan, task)), bounds, run)?);
             }
             Step::Sort(plan, partitions) => {
                 let sort = SortTask { context: self, plan, input: inputs, inputs: task.producers.len(), sinks };
@@ -107,10 +118,10 @@ impl<'a> Context<'a> {
         Ok(outcome)
     }
 
-    pub fn build_table(&self, join: &Join, files: &[Arc<InputFile>]) -> Result<JoinHashTable> {
+    pub fn build_table(&self, inputs: &dyn TaskInputs, join: &Join, files: &[Arc<InputFile>]) -> Result<JoinHashTable> {
         let side = join.build_side;
         let splits: Vec<Split> = files.iter().map(Split::whole).collect();
-        let source = self.reading(&join.scans[side], &splits).open();
+        let source = inputs.read(self.reading(&join.scans[side], &splits));
         match JoinHashTable::build(join, &*source, self.pool(), Limit::Bytes(self.budget.bytes))? {
             Built::Table(table) => Ok(*table),
             Built::Refused { .. } => Err(Failure::new(
@@ -123,10 +134,16 @@ impl<'a> Context<'a> {
     }
 
     /// A table does not hold its skipped rows, which could be any number, so they are found again.
-    fn write_rejects(&self, scan: &Scan, files: &[Arc<InputFile>], sinks: &OpenSinks) -> Result<()> {
+    fn write_rejects(
+        &self,
+        inputs: &dyn TaskInputs,
+        scan: &Scan,
+        files: &[Arc<InputFile>],
+        sinks: &RowSinks,
+    ) -> Result<()> {
         let (splits, sequencer) = (files.iter().map(Split::whole).collect::<Vec<_>>(), Sequencer::default());
         let written = self.pool().for_each_batch(
-            &*self.reading(scan, &splits).open(),
+            &*inputs.read(self.reading(scan, &splits)),
             || Writer::new(sinks, Some(&sequencer)),
             |writer, batch, batch_number| {
                 writer.begin_batch(scan.table, batch);
@@ -136,15 +153,22 @@ impl<'a> Context<'a> {
         written.map(drop)
     }
 
-    fn reading_splits<'s>(&'s self, scan: &'s Scan, task: &'s Task) -> Reading<'s> {
-        Reading { proven_start: task.proven_start, ..self.reading(scan, &task.work.splits) }
+    fn reading_splits<'s>(&'s self, scan: &'s Scan, task: &'s Task) -> ReadRequest<'s> {
+        ReadRequest { proven_start: task.proven_start, ..self.reading(scan, &task.work.splits) }
     }
 
-    fn reading<'s>(&'s self, scan: &'s Scan, splits: &'s [Split]) -> Reading<'s> {
-        Reading::new(scan, splits, self.store, self.control, self.budget.group_bytes)
+    fn reading<'s>(&'s self, scan: &'s Scan, splits: &'s [Split]) -> ReadRequest<'s> {
+        ReadRequest::new(scan, splits, self.budget.group_bytes)
     }
 
     pub(crate) fn pool(&self) -> ThreadPool<'a> {
         ThreadPool { threads: self.budget.threads, control: self.control }
     }
+}
+
+/// Hands the source to `consume`, and notes its `bounds` whether that succeeds or not.
+fn feed<T>(source: Box<dyn Source + '_>, bounds: &mut Bounds, consume: impl FnOnce(&dyn Source) -> T) -> T {
+    let consumed = consume(&*source);
+    *bounds = source.bounds();
+    consumed
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, Side, Sides};
+use crate::input::Position;
+use crate::side::{Side, Sides};
 
 const HOTTEST_KEYS: usize = 10;
 

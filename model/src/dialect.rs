@@ -2,7 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::quoted;
+use crate::display::quoted;
+use crate::failure::{Failure, Result};
 
 /// How Hive text and the dumps of PostgreSQL and MySQL spell null.
 pub const HIVE_NULL: &[u8] = b"\\N";
@@ -96,5 +97,30 @@ impl fmt::Display for Dialect {
             "\t" => f.write_str("tab-separated"),
             other => write!(f, "separated by {}", quoted(other)),
         }
+    }
+}
+
+pub fn parse_delimiter(text: &str) -> Result<String> {
+    let delimiter = match text {
+        "tab" => "\t".to_owned(),
+        _ => text.replace("\\t", "\t").replace("\\x01", "\x01").replace("\\001", "\x01").replace("\\u0001", "\x01"),
+    };
+    if delimiter.is_empty() || delimiter.contains(['\n', '\r']) {
+        return Err(Failure::usage("a delimiter cannot be empty or hold a line end"));
+    }
+    Ok(delimiter)
+}
+
+pub fn parse_quoting(text: &str) -> Result<Quoting> {
+    if text == "none" { Ok(Quoting::None) } else { parse_mark(text, "quote").map(Quoting::Strict) }
+}
+
+pub fn parse_mark(text: &str, what: &str) -> Result<u8> {
+    match text.as_bytes() {
+        &[mark] if mark.is_ascii_punctuation() && !b",;|".contains(&mark) => Ok(mark),
+        _ => Err(Failure::usage(format!(
+            "{} cannot be the {what}: it must be one ASCII punctuation mark that is no delimiter",
+            quoted(text)
+        ))),
     }
 }

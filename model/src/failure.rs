@@ -3,7 +3,9 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Position, printable};
+use crate::display::printable;
+use crate::ids::AttemptId;
+use crate::input::Position;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

@@ -1,5 +1,7 @@
 //! Formats that Tenon neither reads nor writes. It knows them only to refuse them by name.
 
+use crate::input::Compression;
+
 /// A format, and how a file shows that it has it.
 pub struct ForeignFormat {
     pub name: &'static str,
@@ -65,7 +67,7 @@ static OTHERS: [ForeignFormat; 21] = [
 impl ForeignFormat {
     /// The format that a name's extension stands for, behind that of any compression.
     pub fn of_name(name: &str) -> Option<&'static ForeignFormat> {
-        let unpacked = if crate::Compression::of_file(name).is_some() { name.rsplit_once('.')?.0 } else { name };
+        let unpacked = if Compression::of_file(name).is_some() { name.rsplit_once('.')?.0 } else { name };
         let extension = unpacked.rsplit_once('.')?.1.to_ascii_lowercase();
         [&XLSX, &TAR].into_iter().chain(&OTHERS).find(|format| format.extensions.contains(&extension.as_str()))
     }

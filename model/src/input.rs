@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 pub const MAX_COLUMNS: usize = 65_536;

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::quoted;
+use crate::display::quoted;
 
 /// Separates the parts of a compound key. UTF-8 never holds this byte, so parts cannot run into each other.
 pub const PART_SEPARATOR: u8 = 0xFF;

@@ -5,7 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BadRows, Codec, Compression, Dialect, KeySpec, Role, Rule, Side};
+use crate::dialect::Dialect;
+use crate::input::Compression;
+use crate::key::{KeySpec, Rule};
+use crate::side::Side;
+use crate::spec::{BadRows, Codec, Role};
 
 /// How a table's rows become records: a key, then one field for each segment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,7 +114,7 @@ impl Derivation {
     pub fn null(self) -> &'static [u8] {
         match self {
             Derivation::Order { .. } => &[0xFF],
-            _ => &[crate::NULL_PART],
+            _ => &[crate::key::NULL_PART],
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A job starts as a [`JobSpec`], is planned into [`Work`], runs as [`Task`]s whose [`Outcome`]s add up
 //! to a [`Report`], and ends well or with a [`Failure`].
 
+mod control;
 mod diagnostics;
 mod dialect;
 mod display;
@@ -13,6 +14,7 @@ mod input;
 mod key;
 mod layout;
 mod match_bitmap;
+mod names;
 mod plan;
 mod report;
 mod side;
@@ -20,6 +22,7 @@ mod spec;
 mod status;
 mod task;
 
+pub use control::*;
 pub use diagnostics::*;
 pub use dialect::*;
 pub use display::*;
@@ -30,6 +33,7 @@ pub use input::*;
 pub use key::*;
 pub use layout::*;
 pub use match_bitmap::*;
+pub use names::*;
 pub use plan::*;
 pub use report::*;
 pub use side::*;

@@ -6,7 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Direction, InputFile, MatchBitmap, Multiple, Role, Scan, Side, Sides, Sink, Split, Template};
+use crate::input::{InputFile, Split};
+use crate::layout::{Scan, Sink, Template};
+use crate::match_bitmap::MatchBitmap;
+use crate::side::{Side, Sides};
+use crate::spec::{Direction, Multiple, Role};
 
 /// What one task does.
 #[derive(Clone, Debug, Serialize, Deserialize)]

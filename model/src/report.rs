@@ -3,7 +3,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JoinDiagnostics, Side, Sides, Strategy};
+use crate::diagnostics::JoinDiagnostics;
+use crate::side::{Side, Sides};
+use crate::spec::Strategy;
 
 /// What became of a table's rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

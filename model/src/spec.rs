@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Compression, Side, Sides};
+use crate::failure::Result;
+use crate::input::Compression;
+use crate::side::{Side, Sides};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobSpec {
@@ -157,7 +159,7 @@ pub struct CopiedFile {
     pub name: String,
     /// The name of the copy: an upload's content hash, or a spool file's name.
     pub id: String,
-    /// As in [`crate::StoredFile`].
+    /// As in [`crate::input::StoredFile`].
     pub folders_below_root: usize,
 }
 

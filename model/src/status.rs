@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Failure, JobId, Report, WorkerId};
+use crate::failure::Failure;
+use crate::ids::{AttemptId, JobId, WorkerId};
+use crate::report::Report;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum JobState {

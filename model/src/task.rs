@@ -5,7 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Failure, JobId, MatchBitmap, Peer, Role, TaskMetrics, Work};
+use crate::failure::{Failure, Result};
+use crate::ids::{AttemptId, JobId};
+use crate::match_bitmap::MatchBitmap;
+use crate::plan::Work;
+use crate::report::TaskMetrics;
+use crate::spec::Role;
+use crate::status::Peer;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {

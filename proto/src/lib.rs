@@ -4,6 +4,8 @@ mod convert;
 mod tls;
 mod token;
 mod transport;
+#[allow(clippy::large_enum_variant, clippy::doc_markdown)]
+pub mod v1;
 
 use bytes::Bytes;
 use prost::Message;
@@ -13,17 +15,12 @@ use serde::de::DeserializeOwned;
 use tenon_model::{Failure, Result};
 use tonic::Status;
 
-pub use self::convert::{failure_of, status_of};
+pub use self::convert::errors::{failure_of, status_of};
 pub use self::tls::Identity;
 pub use self::token::{Guard, Token, random_text};
 pub use self::transport::{
     CHUNK_BYTES, Connection, Listener, MAX_MESSAGE_BYTES, Remote, Sender, Streamed, stream_from_thread,
 };
-
-#[allow(clippy::large_enum_variant, clippy::doc_markdown)]
-pub mod v1 {
-    tonic::include_proto!("tenon.v1");
-}
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -18,8 +18,9 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 
-use crate::convert::{explain, status_of};
-use crate::{Identity, Token};
+use crate::convert::errors::{explain, status_of};
+use crate::tls::Identity;
+use crate::token::Token;
 
 /// The size of the messages that carry a file.
 pub const CHUNK_BYTES: usize = 256 << 10;

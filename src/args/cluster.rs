@@ -6,7 +6,8 @@ use clap::{Args, Subcommand};
 use tenon_model::{Cannot, Failure, Result};
 use tenon_proto::{Identity, Remote, Token};
 
-use super::{MachineArgs, one_of};
+use super::machine::MachineArgs;
+use super::values::one_of;
 
 const USUAL_COORDINATOR: &str = "http://127.0.0.1:7070";
 

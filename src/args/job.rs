@@ -3,8 +3,10 @@
 use clap::Args;
 use tenon_model::{Codec, Format, JobSpec, Mode, Operation, Output, Role, Strategy, TableSpec, Tuning, WriteOptions};
 
+use super::cluster::ClientArgs;
+use super::machine::MachineArgs;
 use super::reading::FORMATS;
-use super::{ClientArgs, MachineArgs, one_of, size};
+use super::values::{one_of, size};
 
 const CODECS: &[(&str, Codec)] = &[
     ("none", Codec::None),

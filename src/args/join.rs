@@ -7,8 +7,8 @@ use tenon_model::{
 };
 
 use super::job::{JobArgs, Loosening, listed};
-use super::one_of;
 use super::reading::ReadingArgs;
+use super::values::one_of;
 
 const EXAMPLES: &str = "\
 Join tables. Each is a file, a folder, a quoted glob, or - for standard input.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tenon_engine::{Store, TempFolder};
+use tenon_storage::{Store, TempFolder};
 use tenon_worker::Resources;
 
 /// The page cache and other programs need the rest.
@@ -18,7 +18,7 @@ pub struct MachineArgs {
     #[arg(long, value_name = "N", env = "TENON_THREADS")]
     threads: Option<NonZeroU16>,
     /// Memory to stay within, such as 512MiB [default: 60% of the machine's or the container's]
-    #[arg(long, value_name = "SIZE", value_parser = super::size, env = "TENON_MEMORY_LIMIT")]
+    #[arg(long, value_name = "SIZE", value_parser = super::values::size, env = "TENON_MEMORY_LIMIT")]
     memory_limit: Option<u64>,
     /// Where shuffle and spill files go [default: the system's temporary folder]
     #[arg(long, value_name = "DIR", env = "TENON_TEMP_DIR")]

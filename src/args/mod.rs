@@ -1,20 +1,18 @@
 //! The command line as typed.
 
-mod cluster;
-mod group;
-mod job;
-mod join;
-mod machine;
-mod reading;
+pub mod cluster;
+pub mod group;
+pub mod job;
+pub mod join;
+pub mod machine;
+pub mod reading;
+pub mod values;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use self::cluster::*;
+use self::cluster::{CoordinatorArgs, HealthArgs, JobsArgs, ListArgs, WorkerArgs};
 use self::group::GroupArgs;
-pub use self::job::JobArgs;
 use self::join::JoinArgs;
-pub use self::machine::MachineArgs;
 
 /// The version and a hash of the source, as `build.rs` makes it.
 pub const BUILD: &str = env!("TENON_BUILD");
@@ -77,17 +75,6 @@ pub enum Command {
     Health(HealthArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-}
-
-/// An option with named values. The model's enums know nothing of clap.
-fn one_of<T: Copy + Send + Sync + 'static>(values: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(values.iter().map(|(name, _)| name))
-        .map(|given| values.iter().find(|(name, _)| *name == given).expect("clap has checked the name").1)
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes > 0);
-    bytes.ok_or_else(|| "expected a size above zero, such as 256MiB".to_owned())
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! The reading options. In a join each also has a `--left-…` and a `--right-…` form.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use tenon_model::{BadRows, Format, Input, ReadOptions, TableSpec};
+use tenon_model::{BadRows, Format, Input, ReadOptions, Result, TableSpec};
 
-use super::one_of;
+use super::values::one_of;
 
 pub const FORMATS: &[(&str, Format)] = &[
     ("csv", Format::Csv),

@@ -1,22 +1,27 @@
 //! One attempt at a task, on a thread of its own, so that no data work runs on tokio's threads.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use tenon_engine::{Context, Control, Frames, JoinHashTable, Partitions, ShuffleFile, TaskInputs, fault_point};
-use tenon_model::{
-    AttemptId, Bounds, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result, Split, Step,
-    Task, Upload,
+use tenon_engine::{
+    Context, Frames, JoinHashTable, Partitions, ReadRequest, RowSinks, ShuffleFile, Source, TaskInputs,
 };
+use tenon_formats::{Reading, open_sinks};
+use tenon_model::{
+    AttemptId, Bounds, Control, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result,
+    Split, Step, Task, Upload,
+};
+use tenon_storage::fault_point;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::Worker;
 use crate::fetch::Waiter;
 use crate::partitions::Puller;
 use crate::tables::TableKey;
+use crate::worker::Worker;
 
 type Ending = (Bounds, Result<Outcome>, Option<ShuffleFile>);
 
@@ -125,24 +130,18 @@ impl TaskAttempt<'_> {
     }
 
     fn context(&self) -> Context<'_> {
-        let Worker { resources, budget, stream, tables, .. } = self.worker;
+        let Worker { resources, budget, tables, .. } = self.worker;
         let input_bytes = self.task.work.splits.iter().map(Split::stored_bytes).sum();
         let budget = budget.for_work(self.task.work.large_buffers).for_input(input_bytes).less(tables.lock().bytes());
-        Context {
-            store: &resources.store,
-            temp: &resources.temp,
-            budget,
-            control: self.control,
-            stream: stream.as_deref(),
-        }
+        Context { temp: &resources.temp, budget, control: self.control }
     }
 
     fn build(&self, link: &Link) -> Result<Arc<JoinHashTable>> {
         let (tables, files) = (&self.worker.tables, self.broadcast_files(link)?);
         tables.lock().make_room(self.worker.budget);
-        let table = match self.context().build_table(&link.join, &files) {
+        let table = match self.context().build_table(self, &link.join, &files) {
             Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().drop_idle() => {
-                self.context().build_table(&link.join, &files)
+                self.context().build_table(self, &link.join, &files)
             }
             built => built,
         };
@@ -153,6 +152,14 @@ impl TaskAttempt<'_> {
 }
 
 impl TaskInputs for TaskAttempt<'_> {
+    fn read<'a>(&'a self, request: ReadRequest<'a>) -> Box<dyn Source + 'a> {
+        Reading { request, store: &self.worker.resources.store, control: self.control }.open()
+    }
+
+    fn sinks(&self, group_bytes: usize) -> Result<RowSinks<'_>> {
+        let Worker { resources, stream, .. } = self.worker;
+        open_sinks(self.task, &resources.store, self.control, stream.as_deref(), group_bytes)
+    }
     fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>> {
         let Some(network) = &self.worker.network else { return Ok(link.files.clone()) };
         let (files, fetched_bytes) =

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tenon_engine::{ContentCache, Control};
-use tenon_model::{Failure, InputFile, Peer, Result, StoredFile};
+use tenon_model::{Control, Failure, InputFile, Peer, Result, StoredFile};
 use tenon_proto::v1::FetchBroadcastRequest;
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::{Connection, Remote, Token, failure_of};
+use tenon_storage::ContentCache;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;

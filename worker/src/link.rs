@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenon_engine::ContentCache;
 use tenon_model::{Failure, Notice, Peer, Result};
 use tenon_proto::v1::AttachRequest;
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::shuffle_server::ShuffleServer;
 use tenon_proto::{Identity, Listener, MAX_MESSAGE_BYTES, Remote, Token, failure_of, pack, unpack};
+use tenon_storage::ContentCache;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -19,9 +19,10 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::fetch::{Network, SELF_SIGNED_NAME};
+use crate::orders::Parting;
 use crate::partitions::STREAMS_AHEAD;
 use crate::shuffle_service::ShuffleService;
-use crate::{Parting, Resources, Worker};
+use crate::worker::{Resources, Worker};
 
 const BROADCAST_CACHE_BYTES: u64 = 4 << 30;
 const MAX_WINDOW: u64 = 32 << 20;

@@ -4,16 +4,17 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
-use tenon_engine::{Buffer, FrameProducer, Frames, StoredFrames};
+use tenon_engine::{FrameProducer, Frames, StoredFrames};
 use tenon_model::{AttemptId, Failure, Producer, Result, Task};
 use tenon_proto::v1::shuffle_client::ShuffleClient;
 use tenon_proto::v1::{FetchPartitionRequest, FetchPartitionResponse};
 use tenon_proto::{MAX_MESSAGE_BYTES, failure_of};
+use tenon_scalar::Buffer;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 
 use crate::fetch::{Network, Waiter};
-use crate::{Worker, lost};
+use crate::worker::{Worker, lost};
 
 pub const STREAMS_AHEAD: usize = 3;
 

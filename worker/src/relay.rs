@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use tenon_engine::{RemoteStore, Reply};
 use tenon_model::{StoredFile, Upload};
 use tenon_proto::v1::cluster_client::ClusterClient;
 use tenon_proto::v1::{ReadRangeRequest, WritePieceRequest};
 use tenon_proto::{Connection, MAX_MESSAGE_BYTES, failure_of, pack};
+use tenon_storage::{RemoteStore, Reply};
 
 pub struct Relay(ClusterClient<Connection>);
 

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tenon_engine::{Buffer, Frames, StoredFrames};
+use tenon_engine::{Frames, StoredFrames};
 use tenon_model::{AttemptId, Failure, Result};
 use tenon_proto::v1::shuffle_server::Shuffle;
 use tenon_proto::v1::{FetchPartitionRequest, FetchPartitionResponse};
 use tenon_proto::{Streamed, status_of};
+use tenon_scalar::Buffer;
 use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request, Response, Status};
 
-use crate::Worker;
+use crate::worker::Worker;
 
 /// Bounds the threads and open files that serving takes. A stream that waits for its reader takes neither.
 const MAX_READS: usize = 16;
@@ -79,9 +80,9 @@ async fn send_frames(
 fn read_some(frames: &mut StoredFrames) -> Result<Vec<FetchPartitionResponse>> {
     let next = || {
         let mut frame = Buffer::default();
-        let maker = frames.next(&mut frame).transpose()?;
-        Some(maker.map(|maker| FetchPartitionResponse {
-            attempt: maker.unwrap_or_default().0,
+        let producer = frames.next(&mut frame).transpose()?;
+        Some(producer.map(|producer| FetchPartitionResponse {
+            attempt: producer.unwrap_or_default().0,
             frame: Bytes::from_owner(frame),
             frames_sent: None,
         }))

@@ -1,55 +1,19 @@
 //! Carries out what the scheduler decides. One tokio task owns both, and everything else sends it messages.
 
-mod state;
+pub mod messages;
+pub mod state;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc as blocking};
 
-use serde::{Deserialize, Serialize};
-use tenon_model::{
-    Failure, JobId, Notice, Order, Outcome, Result, Upload, Work, WorkerId, WorkerProfile, WorkerStatus,
-};
+use tenon_model::{Failure, JobId, Notice, Order, WorkerId, WorkerProfile, WorkerStatus};
 use tokio::sync::{mpsc, oneshot};
 
+use self::messages::{Message, StageTasks, Update};
 use self::state::DispatcherState;
-use crate::job::AttemptRecord;
-use crate::scheduler::{Policy, Scheduler, Winner};
-
-/// The tasks of one stage.
-pub struct StageTasks {
-    pub tasks: Vec<Arc<Work>>,
-    /// For each input, the earlier stage whose shuffle files the tasks read.
-    pub reads: Vec<Option<usize>>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Accepted {
-    pub winner: Winner,
-    pub outcome: Box<Outcome>,
-}
-
-/// What a job hears about its running stage.
-pub enum Update {
-    /// A running attempt at this task has read this many bytes.
-    Progress(usize, u64),
-    Accepted(Accepted),
-    AttemptEnded(AttemptRecord),
-    UploadBegun(Upload),
-    Retry,
-    /// Whether the stage is held up by a lack of workers.
-    Stalled(bool),
-    Ended(Result<()>),
-}
-
-enum Message {
-    Joined(WorkerId, WorkerProfile, mpsc::UnboundedSender<Order>),
-    Notice(WorkerId, Notice),
-    Lost(WorkerId),
-    Expect(JobId),
-    Start(JobId, StageTasks, Vec<Winner>, blocking::Sender<Update>),
-    End(JobId, blocking::Sender<()>),
-    ListWorkers(oneshot::Sender<Vec<WorkerStatus>>),
-}
+use crate::scheduler::Scheduler;
+use crate::scheduler::protocol::{Policy, Winner};
 
 #[derive(Clone)]
 pub struct Dispatcher {
@@ -124,8 +88,4 @@ impl Dispatcher {
         let _ = self.messages.send(Message::ListWorkers(reply));
         received
     }
-}
-
-pub fn no_workers() -> Failure {
-    Failure::io("no worker came in time; start one with `tenon worker --coordinator URL`")
 }

@@ -1,18 +1,20 @@
 //! The dispatcher's own task: it turns messages into the scheduler's events, and its actions into orders and updates.
 
-use super::{Accepted, Message, StageTasks, Update, no_workers};
-use crate::job::AttemptRecord;
-use crate::scheduler::{Action, Cause, Event, Scheduler, StageShape, TaskId};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc as blocking;
 use std::time::Duration;
-use tenon_engine::fault_point;
+
 use tenon_model::{
     AttemptId, Failure, FailureKind, JobId, Notice, Order, Outcome, Producer, Result, Task, WorkerId, WorkerProfile,
     WorkerStatus,
 };
+use tenon_storage::fault_point;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+
+use super::messages::{Accepted, AttemptRecord, Message, StageTasks, Update, no_workers};
+use crate::scheduler::Scheduler;
+use crate::scheduler::protocol::{Action, Cause, Event, StageShape, TaskId};
 
 const TICK: Duration = Duration::from_millis(250);
 

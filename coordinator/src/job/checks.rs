@@ -1,11 +1,11 @@
 //! What must hold before a job may publish, and errors that point at lines.
 
-use tenon_engine::Locator;
+use tenon_formats::Locator;
 use tenon_model::{
     Allowance, Counts, Failure, JobSpec, OperatorCounts, Place, Result, Side, TaskMetrics, counted, grouped, show_key,
 };
 
-use crate::planner::Tables;
+use crate::planner::tables::Tables;
 
 pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
     if let Some(counts) = metrics

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use tenon_model::{InputFile, Mode, Ranges, Result, Role, Scatter, Sinks, Sort, Step, Strategy, counted};
 
 use super::Run;
+use crate::planner::group::GroupPlanner;
+use crate::planner::recipes::sort_by_order;
 use crate::planner::shuffle::{partition_count, ranges};
+use crate::planner::strategy::Estimate;
 use crate::planner::tasks::pack;
-use crate::planner::{Estimate, GroupPlanner, sort_by_order};
 
 impl Run<'_> {
     pub(super) fn group(&mut self, planner: &GroupPlanner) -> Result<()> {

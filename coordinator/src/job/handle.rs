@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tenon_engine::{Control, Delivery, Scratch};
-use tenon_model::{Failure, FailureKind, JobId, JobState, JobStatus, Progress, Report, Role, Upload, WorkerId};
+use tenon_model::{Control, Failure, FailureKind, JobId, JobState, JobStatus, Progress, Report, Upload};
+use tenon_storage::Scratch;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+use crate::dispatcher::messages::AttemptRecord;
 
 const MAX_ATTEMPTS_SHOWN: usize = 2000;
 
@@ -27,31 +28,6 @@ pub struct JobHandle {
     pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
     /// Of the latest shuffle.
     pub(crate) partition_bytes: Mutex<Vec<u64>>,
-}
-
-/// An attempt that has ended. Times count from the start of the process.
-#[derive(Clone, Copy, Debug)]
-pub struct AttemptRecord {
-    pub stage: usize,
-    pub task: usize,
-    pub worker: WorkerId,
-    pub started: Duration,
-    pub ended: Duration,
-    pub succeeded: bool,
-}
-
-/// The outputs of a finished job that its client has yet to take.
-#[derive(Default)]
-pub struct Handover {
-    pub(crate) deliveries: BTreeMap<Role, Delivery>,
-    pub(crate) _pieces: Option<Scratch>,
-}
-
-impl Handover {
-    /// Their pieces last as long as this does.
-    pub fn deliveries(&self) -> &BTreeMap<Role, Delivery> {
-        &self.deliveries
-    }
 }
 
 impl JobHandle {

@@ -1,10 +1,10 @@
 //! What a user should know about a join that went through: why keys missed, and which ones multiplied rows.
 
-use tenon_engine::find_near_misses;
 use tenon_model::{HotKey, OperatorCounts, Result, Side, counted, show_key};
 
 use super::Run;
-use crate::planner::JoinPlanner;
+use super::near_misses::find_near_misses;
+use crate::planner::join::JoinPlanner;
 
 pub(super) fn add(run: &mut Run, planner: &JoinPlanner) -> Result<()> {
     let (mut hints, mut hottest) = (Vec::new(), Vec::new());

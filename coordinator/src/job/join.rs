@@ -10,9 +10,10 @@ use tenon_model::{
 
 use super::Run;
 use super::stage::Shuffled;
+use crate::planner::join::JoinPlanner;
 use crate::planner::shuffle::{KeyCounts, filter_size, partition_count};
+use crate::planner::strategy::{Choice, Estimate};
 use crate::planner::tasks::{pack, pairings};
-use crate::planner::{Choice, Estimate, JoinPlanner};
 
 type Files = Vec<Arc<InputFile>>;
 

@@ -3,31 +3,39 @@
 //! Stages run one after another, and each is planned when the one before it has ended. Planning is
 //! deterministic, so after a restart a job just runs again, and finds in the journal what its tasks have done.
 
-mod checks;
-mod group;
-mod handle;
-mod hints;
-mod join;
-mod placement;
-mod stage;
+pub mod checks;
+pub mod group;
+pub mod handle;
+pub mod hints;
+pub mod join;
+pub mod near_misses;
+pub mod placement;
+pub mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ContentCache, Delivery, S3_PREFIX, Store, Stream, TempFolder};
+use tenon_engine::Budget;
 use tenon_model::{
     CopiedFile, Failure, FailureKind, Input, JobId, JobSpec, Mode, Operation, Piece, Progress, Result, Role, Sinks,
     StoredFile, TaskMetrics,
 };
+use tenon_storage::{ContentCache, Delivery, S3_PREFIX, Store, Stream, TempFolder};
 
-pub use self::handle::{AttemptRecord, Handover, JobHandle};
-pub use self::placement::Commit;
+use self::handle::JobHandle;
 use self::placement::Placement;
-use crate::dispatcher::{Dispatcher, no_workers};
+use crate::commit::Handover;
+use crate::dispatcher::Dispatcher;
+use crate::dispatcher::messages::no_workers;
 use crate::journal::Journal;
-use crate::planner::{self, Capacity, GroupPlanner, JoinPlanner, Shapes, Tables};
+use crate::planner;
+use crate::planner::group::GroupPlanner;
+use crate::planner::join::JoinPlanner;
+use crate::planner::outputs::Shapes;
+use crate::planner::strategy::Capacity;
+use crate::planner::tables::Tables;
 
 /// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,24 +1,22 @@
 //! Where each of a job's outputs is written while it runs, and how it gets from there to its place.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use serde::{Deserialize, Serialize};
-use tenon_engine::{
-    Delivery, Destination, ObjectDestination, PRIVATE_FOLDER, Publication, S3_PREFIX, Scratch, StagedPiece, Store,
-    Stream, fault_point, resume_commit, temp_failure, write_rejects,
-};
-use tenon_model::{
-    Cannot, Compression, Failure, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target, Upload,
+use tenon_formats::{merge_pieces, write_rejects};
+use tenon_model::{Cannot, Compression, Failure, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target};
+use tenon_storage::{
+    Delivery, Destination, ObjectDestination, PRIVATE_FOLDER, S3_PREFIX, Scratch, StagedPiece, Stream, fault_point,
+    temp_failure,
 };
 
-use super::{Deployment, Handover, JobHandle, JobRunner, Run, Shared};
-
-const HOLDING: &str = "holding";
+use super::handle::JobHandle;
+use super::{Deployment, JobRunner, Run, Shared};
+use crate::commit::{Commit, HOLDING, Handover};
 
 #[derive(Default)]
 pub struct Placement {
@@ -27,36 +25,6 @@ pub struct Placement {
     /// For the pieces of the client's outputs, and for the records between passes.
     held: Option<Scratch>,
     folders: BTreeMap<Role, PathBuf>,
-}
-
-/// All that is left to do for a job that has succeeded. Once it is in the journal, recovery carries it out.
-#[derive(Serialize, Deserialize)]
-pub struct Commit {
-    /// Side files first.
-    steps: Vec<Publication>,
-    /// The outputs that wait for the client.
-    kept: Vec<(Role, Delivery)>,
-}
-
-impl Commit {
-    /// Finishes what a crash has interrupted, and takes the uploads that it completes out of `uploads`.
-    pub fn resume(&self, store: &Store, uploads: &mut Vec<Upload>) -> Result<()> {
-        resume_commit(&self.steps, store).map(|()| self.forget_completed(uploads))
-    }
-
-    fn forget_completed(&self, uploads: &mut Vec<Upload>) {
-        for step in &self.steps {
-            if let Publication::Objects(objects) = step {
-                let winners: HashSet<&str> = objects.uploads.iter().map(|(upload, _)| upload.id.as_str()).collect();
-                uploads.retain(|upload| !winners.contains(upload.id.as_str()));
-            }
-        }
-    }
-
-    pub fn into_handover(self, adopted: &mut BTreeMap<String, Scratch>) -> Handover {
-        let pieces = adopted.remove(HOLDING).filter(|_| !self.kept.is_empty());
-        Handover { deliveries: self.kept.into_iter().filter(|_| pieces.is_some()).collect(), _pieces: pieces }
-    }
 }
 
 impl JobRunner {
@@ -190,8 +158,10 @@ impl Placement {
         let mut commit = Commit { steps: Vec::new(), kept: Vec::new() };
         for (role, delivery) in deliveries {
             match (self.destinations.get(&role), self.objects.get(&role)) {
-                (Some(file), _) => commit.steps.push(file.assemble(&delivery)?),
-                (_, Some(object)) => commit.steps.push(object.assemble(&runner.store, &delivery, &handle.control)?),
+                (Some(file), _) => commit.steps.push(file.assemble(&delivery, merge_pieces)?),
+                (_, Some(object)) => {
+                    commit.steps.push(object.assemble(&runner.store, &delivery, merge_pieces, &handle.control)?)
+                }
                 _ => commit.kept.push((role, delivery)),
             }
         }
@@ -208,7 +178,7 @@ impl Placement {
             shared.journal.begin_commit(&handle.conclusion(None), &commit)?;
         }
         fault_point::reach("commit-begins");
-        tenon_engine::commit(&commit.steps, &runner.store)?;
+        tenon_storage::commit(&commit.steps, &runner.store)?;
         commit.forget_completed(&mut handle.uploads.lock());
         fault_point::reach("commit-ends");
         Ok(Handover {
@@ -221,7 +191,7 @@ impl Placement {
 /// A reader may leave its pipe full for ever, so the writing has a thread of its own.
 fn deliver_unless_cancelled(stream: Arc<Stream>, delivery: Delivery, handle: &JobHandle) -> Result<()> {
     let runtime = tokio::runtime::Handle::current();
-    let written = runtime.spawn_blocking(move || stream.unless_closed(stream.deliver(&delivery)));
+    let written = runtime.spawn_blocking(move || stream.unless_closed(stream.deliver(&delivery, merge_pieces)));
     runtime
         .block_on(handle.cancelled.run_until_cancelled(written))
         .ok_or_else(Failure::cancelled)?
@@ -261,11 +231,11 @@ impl Run<'_> {
                 }
             } else {
                 let sink = &self.sinks[&role];
-                let is_parquet = matches!(sink.format, SinkFormat::Parquet { .. });
+                let needs_merging = matches!(sink.format, SinkFormat::Parquet { .. });
                 Delivery {
                     empty: sink.empty.clone(),
                     pieces: pieces_of(role),
-                    is_parquet,
+                    needs_merging,
                     extension: sink.format.extension(),
                 }
             };

@@ -6,14 +6,15 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tenon_engine::fault_point;
 use tenon_model::{
     FileFormat, InputFile, Mode, Outcome, Packing, Progress, Result, Role, Side, Sink, SinkFormat, Sinks, Split, Step,
     TableCounts, Target, Work, counted,
 };
+use tenon_storage::fault_point;
 
 use super::{Deployment, Run};
-use crate::dispatcher::{Accepted, Dispatcher, StageTasks, Update};
+use crate::dispatcher::Dispatcher;
+use crate::dispatcher::messages::{Accepted, StageTasks, Update};
 use crate::planner::tasks::{split_files, task_bytes};
 
 const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use tenon_engine::{ColumnRef, ColumnType, Columns};
-use tenon_model::{Cast, ColumnOptions, Failure, Result};
+use tenon_formats::ColumnType;
+use tenon_model::{Cast, ColumnOptions, ColumnRef, Columns, Failure, Result};
 
 use super::keys::{Key, sole_table};
 use super::syntax::Selection;

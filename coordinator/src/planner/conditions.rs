@@ -1,7 +1,7 @@
 //! From `--where` to the conditions that each table's scan tests.
 
-use tenon_engine::{ColumnRef, is_number};
-use tenon_model::{Condition, Failure, Operand, Result, quoted};
+use tenon_model::{ColumnRef, Condition, Failure, Operand, Result, quoted};
+use tenon_scalar::is_number;
 
 use super::keys::share_type;
 use super::syntax::{Comparison, Expression};

@@ -1,9 +1,9 @@
 //! Plans a group. Its partitioner, its sort order and its grouping all come from the same key, so they agree.
 
-use tenon_engine::{ColumnRef, ColumnType, TableFormat};
+use tenon_formats::{ColumnType, TableFormat};
 use tenon_model::{
-    Aggregate, Cast, Derivation, Failure, Form, Format, GroupOptions, JobSpec, KeySpec, Mode, PART_SEPARATOR, Part,
-    Reduction, Result, Role, Scan, Sort,
+    Aggregate, Cast, ColumnRef, Derivation, Failure, Form, Format, GroupOptions, JobSpec, KeySpec, Mode,
+    PART_SEPARATOR, Part, Reduction, Result, Role, Scan, Sort,
 };
 
 use super::columns::OutputColumn;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use tenon_engine::{ColumnRef, ColumnType};
+use tenon_formats::ColumnType;
 use tenon_model::{
-    Failure, FileFormat, JobSpec, Join, JoinOptions, Mode, Multiple, Part, Result, Role, Scan, Side, Sides, Strategy,
-    WriteOptions, quoted,
+    ColumnRef, Failure, FileFormat, JobSpec, Join, JoinOptions, Mode, Multiple, Part, Result, Role, Scan, Side, Sides,
+    Strategy, WriteOptions, quoted,
 };
 
 use super::columns::{Chooser, OutputColumn};

@@ -1,7 +1,8 @@
 //! From `--on`, `--by`, `--asof` and their companions to keys.
 
-use tenon_engine::{SampleSize, instant, is_number, sample, tolerance};
+use tenon_formats::{SampleSize, sample};
 use tenon_model::{AsOf, Failure, JoinSpec, KeyOptions, KeyPart, KeySpec, Result, Rule, Side, Sides, TimeKind, quoted};
+use tenon_scalar::{instant, is_number, tolerance};
 
 use super::syntax::{Expression, Syntax};
 use super::tables::{Column, Tables, Term};

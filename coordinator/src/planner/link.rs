@@ -1,16 +1,17 @@
 //! Plans one link of a join: what its two sides must carry, and what it makes of each kind of row.
 
-use super::JoinPlanner;
+use tenon_formats::TableFormat;
+use tenon_model::{
+    Derivation, DuplicateKeys, How, Join, Mode, Multiple, PART_SEPARATOR, Part, Position, Result, Role, Scan, Side,
+    Sides, Strategy,
+};
+
+use super::join::JoinPlanner;
 use super::keys::Key;
 use super::outputs::render;
 use super::recipes::{Atom, Needs, Origin, Product, template};
 use super::strategy::Choice;
 use super::tables::Column;
-use tenon_engine::TableFormat;
-use tenon_model::{
-    Derivation, DuplicateKeys, How, Join, Mode, Multiple, PART_SEPARATOR, Part, Position, Result, Role, Scan, Side,
-    Sides, Strategy,
-};
 
 impl JoinPlanner<'_> {
     /// One link that makes `product`, and what it needs the links before it to make.

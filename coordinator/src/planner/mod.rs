@@ -1,29 +1,25 @@
 //! Turns a job as it was asked for into work for the engine. Only the planner knows join kinds and strategies.
 
-mod columns;
-mod conditions;
-mod group;
-mod join;
-mod keys;
-mod link;
-mod outputs;
-mod recipes;
+pub mod columns;
+pub mod conditions;
+pub mod group;
+pub mod join;
+pub mod keys;
+pub mod link;
+pub mod outputs;
+pub mod recipes;
 pub mod shuffle;
-mod strategy;
-mod syntax;
-mod tables;
+pub mod strategy;
+pub mod syntax;
+pub mod tables;
 pub mod tasks;
 
 use std::collections::HashSet;
 
 use tenon_model::{Failure, ForeignFormat, Format, JobSpec, MAX_PARTITIONS, Operation, Result, Role, grouped, quoted};
 
-pub use self::group::GroupPlanner;
-pub use self::join::JoinPlanner;
-pub use self::outputs::Shapes;
-pub use self::recipes::sort_by_order;
-pub use self::strategy::{Capacity, Choice, Estimate};
-pub use self::tables::Tables;
+use self::group::GroupPlanner;
+use self::join::JoinPlanner;
 
 const MAX_TABLES: usize = 64;
 

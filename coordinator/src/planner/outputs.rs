@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tenon_engine::{Buffer, OutputField, TableFormat, Value, compress, empty_file, parse_delimiter, parse_quoting};
+use tenon_formats::{OutputField, TableFormat, compress, empty_file};
 use tenon_model::{
     Cast, Codec, Compression, Dialect, Failure, Form, Format, Part, Result, Role, Sink, SinkFormat, Target,
-    WriteOptions, quoted,
+    WriteOptions, parse_delimiter, parse_quoting, quoted,
 };
+use tenon_scalar::{Buffer, Value};
 
 use super::columns::OutputColumn;
 use super::recipes::{Atom, Recipe};

@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use tenon_model::{Derivation, Form, Part, Pattern, Reduction, Role, Scan, Segment, Side, Sides, Slot, Sort, Template};
+use tenon_model::{
+    Derivation, Form, Part, Pattern, Reduction, Result, Role, Scan, Segment, Side, Sides, Slot, Sort, Template,
+};
 
 use super::syntax::Ordering;
 use super::tables::Term;

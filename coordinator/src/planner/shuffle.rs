@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tenon_engine::{Sample, SampleSize, Store, filter_excludes, filter_words, sample};
+use tenon_engine::{filter_excludes, filter_words};
+use tenon_formats::{Sample, SampleSize, sample};
 use tenon_model::{InputFile, MAX_PARTITIONS, ORDER_FIELD, Ranges, Routing, Scan};
+use tenon_storage::Store;
 
 use super::strategy::{Capacity, Estimate};
 

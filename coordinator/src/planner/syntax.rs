@@ -1,7 +1,7 @@
 //! The small languages of the options: keys, orders, conditions, aggregates and selections.
 
-use tenon_engine::{ColumnRef, RuleChain};
-use tenon_model::{Failure, JobSpec, Result, Rule, Sides, quoted};
+use tenon_model::{ColumnRef, Failure, JobSpec, Result, Rule, Sides, quoted};
+use tenon_scalar::RuleChain;
 
 const RULE_NAMES: &str = "trim, lower, nfc, nfkc, substr, regex, number, date, bucket and text";
 const DEEPEST_NESTING: usize = 32;

@@ -3,18 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tenon_engine::{
-    ColumnRef, Control, Inspected, Inspection, JoinHashTable, SampleSize, Store, TableFormat, ThreadPool, check_scan,
-    sample,
-};
+use tenon_engine::{JoinHashTable, ThreadPool, check_scan};
+use tenon_formats::{Inspected, Inspection, SampleSize, TableFormat, sample};
 use tenon_model::{
-    Condition, Failure, FileFormat, InputFile, JobSpec, KeySpec, Operation, Result, Rule, Scan, Segment, Split,
-    StoredFile,
+    ColumnRef, Condition, Control, Failure, FileFormat, InputFile, JobSpec, KeySpec, Operation, Result, Rule, Scan,
+    Segment, Split, StoredFile,
 };
+use tenon_storage::Store;
 
+use super::conditions;
+use super::group::GroupPlanner;
+use super::join::JoinPlanner;
 use super::strategy::Estimate;
 use super::syntax::{Expression, Syntax};
-use super::{GroupPlanner, JoinPlanner, conditions};
 
 const SIZE_SAMPLE: SampleSize = SampleSize { stretches: 4, bytes_each: 64 << 10 };
 /// Each stretch of Parquet costs a whole page of every column.

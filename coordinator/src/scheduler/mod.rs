@@ -9,11 +9,11 @@
 //! - a lost shuffle file is replaced only by one with the same rows in each partition;
 //! - every job ends, if workers answer or are lost.
 
-mod pool;
-mod protocol;
+pub mod pool;
+pub mod protocol;
 #[cfg(test)]
 mod simulation;
-mod stage;
+pub mod stage;
 #[cfg(test)]
 mod stories;
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
-use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
+use tenon_model::{AttemptId, Bounds, FailureKind, JobId, Result, WorkerId};
 
-use super::{Action, Cause, Event, Policy, Scheduler, StageShape, TaskId};
+use super::Scheduler;
+use super::protocol::{Action, Cause, Event, Policy, StageShape, TaskId};
 
 /// Task `n` of a stage truly begins at `n` times this.
 const SPLIT: u64 = 100;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tenon_model::{AttemptId, Bounds, WorkerId};
 
-use super::{StageShape, Winner};
+use super::protocol::{StageShape, Winner};
 
 /// An attempt straggles once it has taken this many times the stage's mean, and at least `SHORTEST_STRAGGLE`.
 const STRAGGLE_FACTOR: u32 = 3;

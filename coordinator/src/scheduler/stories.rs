@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenon_model::FailureKind;
 
-use super::Cause;
+use super::protocol::Cause;
 use super::simulation::{WORKER_WAIT, World};
 
 #[test]

@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::pin::Pin;
 
-use tenon_model::{JobId, WorkerProfile, quoted};
+use tenon_model::{JobId, Result, WorkerProfile, quoted};
 use tenon_proto::v1::cluster_server::Cluster;
 use tenon_proto::{CHUNK_BYTES, Streamed, pack, stream_from_thread, unpack, v1};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Service};
+use super::state::{Answer, Service};
 
 #[tonic::async_trait]
 impl Cluster for Service {

@@ -2,14 +2,15 @@
 
 use std::io::{self, BufWriter, Write};
 
-use tenon_engine::Delivery;
+use tenon_formats::merge_pieces;
 use tenon_model::{Cannot, Failure, JobId, Result};
 use tenon_proto::v1::files_server::Files;
 use tenon_proto::{CHUNK_BYTES, Sender, Streamed, failure_of, status_of, stream_from_thread, v1};
+use tenon_storage::Delivery;
 use tokio::runtime::Handle;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Service};
+use super::state::{Answer, Service};
 
 #[tonic::async_trait]
 impl Files for Service {
@@ -74,7 +75,7 @@ fn send_delivery(delivery: &Delivery, as_parts: bool, send: &mut Sender<v1::Down
     let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks { part: 0, send });
     let mut write = || {
         if !as_parts || delivery.pieces.is_empty() {
-            delivery.write_whole(&mut out)?;
+            delivery.write_whole(merge_pieces, &mut out)?;
         }
         for (part, piece) in (0..).zip(delivery.pieces.iter().filter(|_| as_parts)) {
             out.flush()?;

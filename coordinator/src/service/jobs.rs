@@ -9,7 +9,7 @@ use tenon_proto::{Streamed, v1};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Service};
+use super::state::{Answer, Service};
 
 const USUAL_PAGE: usize = 50;
 const MAX_PAGE: usize = 200;

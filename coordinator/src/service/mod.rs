@@ -1,31 +1,32 @@
 //! The coordinator's gRPC services. All but health need the token.
 
-mod cluster;
-mod files;
-mod jobs;
+pub mod cluster;
+pub mod files;
+pub mod jobs;
+pub mod state;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tenon_engine::{ContentCache, PRIVATE_FOLDER, Store, TempFolder};
 use tenon_model::{Failure, Result};
 use tenon_proto::v1::cluster_server::ClusterServer;
 use tenon_proto::v1::files_server::FilesServer;
 use tenon_proto::v1::jobs_server::JobsServer;
 use tenon_proto::v1::workers_server::WorkersServer;
-use tenon_proto::{DESCRIPTORS, Identity, Listener, MAX_MESSAGE_BYTES, Token, status_of};
+use tenon_proto::{DESCRIPTORS, Identity, Listener, MAX_MESSAGE_BYTES, Token};
+use tenon_storage::{ContentCache, PRIVATE_FOLDER, Store, TempFolder};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
+use self::state::Service;
 use crate::dispatcher::Dispatcher;
 use crate::job::{Deployment, JobRunner, Shared};
 use crate::journal::Journal;
 use crate::registry::Registry;
-use crate::scheduler::Policy;
+use crate::scheduler::protocol::Policy;
 use crate::web;
 
 const UPLOAD_CACHE_BYTES: u64 = 20 << 30;
@@ -49,13 +50,6 @@ pub struct Settings {
     pub task_timeout: Duration,
     /// What workers must be.
     pub build: &'static str,
-}
-
-type Answer<T> = Result<tonic::Response<T>, Status>;
-
-#[derive(Clone)]
-struct Service {
-    registry: Arc<Registry>,
 }
 
 /// Serves until `stop` is cancelled.
@@ -159,17 +153,5 @@ impl Service {
                 })
                 .await;
         }
-    }
-
-    /// Runs file work away from tokio's threads.
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(Service) -> Result<T> + Send + 'static,
-    ) -> Result<T, Status> {
-        let service = self.clone();
-        tokio::task::spawn_blocking(move || work(service))
-            .await
-            .map_err(|error| Status::internal(error.to_string()))?
-            .map_err(status_of)
     }
 }

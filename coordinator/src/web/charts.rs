@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 use tenon_model::counted;
 
-use crate::job::AttemptRecord;
+use crate::dispatcher::messages::AttemptRecord;
 
 const WIDTH: f64 = 1000.0;
 const LABEL_WIDTH: f64 = 80.0;

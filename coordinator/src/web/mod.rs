@@ -1,7 +1,7 @@
 //! The coordinator's web page, its metrics and its health routes. All but health need the token.
 
-mod charts;
-mod pages;
+pub mod charts;
+pub mod pages;
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, html};
 use tenon_model::{Counts, JobState, JobStatus, Report, WorkerStatus, counted, grouped, printable};
 
 use super::charts;
-use crate::job::AttemptRecord;
+use crate::dispatcher::messages::AttemptRecord;
 
 fn page(title: &str, reloads: bool, content: Markup) -> Markup {
     html! {

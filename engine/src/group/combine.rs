@@ -2,11 +2,11 @@
 
 use hashbrown::HashTable;
 use tenon_model::{Aggregate, ORDER_FIELD, Result};
+use tenon_scalar::{Buffer, write_key};
 
 use super::fold::{FIRST_AGGREGATE_FIELD, State};
-use crate::buffer::Buffer;
-use crate::key::write_key;
-use crate::record::{Batch, Record, Span};
+use crate::batch::Batch;
+use crate::record::{Record, Span};
 
 /// Partial aggregates of the groups seen lately.
 pub struct PartialFold<'a> {

@@ -5,12 +5,13 @@ use tenon_model::{
     Aggregate, Failure, Form, IoMetrics, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan,
     key_parts, show_key,
 };
+use tenon_scalar::{Buffer, Sum, TOO_LARGE, Value};
 
 use super::sorter::Sorter;
-use crate::buffer::Buffer;
-use crate::format::{Assembler, Assembly, Rows, Value};
-use crate::key::{Sum, TOO_LARGE};
-use crate::record::{Batch, Record, Span};
+use crate::batch::Batch;
+use crate::projection::assemble::Assembler;
+use crate::projection::rows::{Assembly, Rows};
+use crate::record::{Record, Span};
 
 /// Field 0 is the key and field 1 the order.
 pub const FIRST_AGGREGATE_FIELD: usize = 2;

@@ -2,22 +2,24 @@
 //!
 //! A total order is the case in which all records have one key, and partitions are ranges of their order.
 
-mod combine;
-mod fold;
-mod pipe;
-mod scatter;
-mod sorter;
+pub mod combine;
+pub mod fold;
+pub mod pipe;
+pub mod scatter;
+pub mod sorter;
 
 use tenon_model::{ORDER_FIELD, Reduction, Result, Sides, Sort, TaskMetrics};
 
 use self::fold::Folder;
-pub(crate) use self::scatter::scatter;
-pub(crate) use self::sorter::Sorter;
-use crate::output::{CompiledTemplate, OpenSinks, Writer};
-use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
+use self::sorter::Sorter;
+use crate::output::layout::CompiledTemplate;
+use crate::output::sink::RowSinks;
+use crate::output::writer::Writer;
 use crate::record::Record;
 use crate::run::Context;
-use crate::shuffle::{FrameSource, Partitions};
+use crate::sequencer::{BatchNumber, Sequencer};
+use crate::shuffle::source::{FrameSource, Partitions};
+use crate::thread_pool::ThreadPool;
 
 /// The part of a thread's memory in which rows may wait for their turn.
 const WAITING_SHARE: u64 = 4;
@@ -28,7 +30,7 @@ pub struct SortTask<'a> {
     pub plan: &'a Sort,
     pub input: &'a dyn Partitions,
     pub inputs: usize,
-    pub sinks: &'a OpenSinks<'a>,
+    pub sinks: &'a RowSinks<'a>,
 }
 
 impl SortTask<'_> {

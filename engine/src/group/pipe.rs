@@ -11,12 +11,11 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tenon_model::{
     Cannot, Failure, FailureKind, Form, MAX_RECORD_BYTES, NULL_PART, Result, TaskMetrics, key_parts, printable,
 };
+use tenon_scalar::{Buffer, Value};
 
 use super::sorter::Sorter;
-use crate::buffer::Buffer;
-use crate::format::Value;
-use crate::output::Writer;
-use crate::pipeline::BatchNumber;
+use crate::output::writer::Writer;
+use crate::sequencer::BatchNumber;
 
 /// The input number and the row's fields, each behind a tab, and the line end.
 const LINE_FIELD: usize = 2;

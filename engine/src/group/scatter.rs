@@ -1,14 +1,19 @@
 //! The map side of a group or a sort.
 
 use tenon_model::{AttemptId, NULL_PART, ORDER_FIELD, Outcome, Ranges, Reduction, Result, Scatter, TaskMetrics};
+use tenon_scalar::Padded;
 
 use super::combine::{PartialFold, PartialHead};
-use crate::output::{OpenSinks, Writer};
-use crate::padded_slice::Padded;
-use crate::pipeline::{Sequencer, Source};
-use crate::record::{Batch, Record};
+use crate::batch::Batch;
+use crate::output::sink::RowSinks;
+use crate::output::writer::Writer;
+use crate::record::Record;
 use crate::run::Context;
-use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
+use crate::sequencer::Sequencer;
+use crate::shuffle::digest::RoutingDigest;
+use crate::shuffle::file::{ShuffleFile, ShuffleWriter};
+use crate::shuffle::partition::partition_of;
+use crate::source::Source;
 
 /// More partial aggregates than this would fall out of the processor's cache.
 const MAX_PARTIAL_BYTES: u64 = 24 << 20;
@@ -23,7 +28,7 @@ pub fn scatter(
     context: &Context,
     plan: &Scatter,
     source: &dyn Source,
-    sinks: &OpenSinks,
+    sinks: &RowSinks,
     attempt: AttemptId,
     outcome: &mut Outcome,
 ) -> Result<ShuffleFile> {

@@ -4,16 +4,18 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tenon_model::{IoMetrics, Result};
+use tenon_model::{Control, IoMetrics, Result};
+use tenon_scalar::{Buffer, Padded};
+use tenon_storage::TempFolder;
 
 use crate::budget::Budget;
-use crate::buffer::Buffer;
 use crate::memory::prefetch;
-use crate::padded_slice::Padded;
-use crate::pipeline::{Control, Source, ThreadPool};
-use crate::record::{Record, Span, locate_fields};
-use crate::scratch::TempFolder;
-use crate::shuffle::{Frames, ShuffleFile, ShuffleWriter, StoredFrames, decode, lost};
+use crate::record::{Record, Span, locate_fields, stored_len};
+use crate::shuffle::file::{ShuffleFile, ShuffleWriter, lost};
+use crate::shuffle::source::{Frames, decode};
+use crate::shuffle::stored::StoredFrames;
+use crate::source::Source;
+use crate::thread_pool::ThreadPool;
 
 /// Each run is an open file while it is merged.
 const MAX_RUNS_AT_ONCE: usize = 12;
@@ -63,7 +65,7 @@ impl<'a> Sorter<'a> {
         let (offset, field) = (self.arena.len(), record.field(self.by));
         record.append_to(&mut self.arena);
         // Until the sort, an entry says where its field is.
-        let field_start = offset + crate::record::stored_len(&record.spans[..=self.by]) - field.len();
+        let field_start = offset + stored_len(&record.spans[..=self.by]) - field.len();
         self.common = match self.entries.first() {
             None => field.len(),
             Some(first) => self.arena[first.front[0] as usize..][..self.common]

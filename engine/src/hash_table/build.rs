@@ -1,16 +1,21 @@
 //! Builds a table on all threads: first the arena, then, with the number of rows known, the slots.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tenon_model::{Counts, DuplicateKeys, Failure, FailureKind, Join, Multiple, Result};
+use tenon_storage::reserve;
 
 use super::duplicates::sort_together;
 use super::{JoinHashTable, ROW_NUMBER_BYTES, Slot, entry_at, has_key, home, next_index};
-use crate::memory::{as_atomic, prefetch, reserve};
-use crate::pipeline::{Sequencer, Source, ThreadPool};
-use crate::record::{Batch, Span, hash_key, stored_len};
+use crate::batch::Batch;
+use crate::memory::{as_atomic, prefetch};
+use crate::record::{Span, hash_key, stored_len};
+use crate::sequencer::Sequencer;
+use crate::source::Source;
+use crate::thread_pool::ThreadPool;
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;

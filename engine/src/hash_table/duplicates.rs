@@ -1,12 +1,13 @@
 //! What becomes of the rows whose key a table already has: a run, a choice among them, or a failure.
 
-use super::{JoinHashTable, Slot};
-use crate::key::read_instant;
-use crate::memory::huge_vec;
-use crate::pipeline::ThreadPool;
-use crate::record::Span;
 use parking_lot::Mutex;
 use tenon_model::{DuplicateKeys, Failure, Multiple, Result, Scan, show_key};
+use tenon_scalar::read_instant;
+
+use super::{JoinHashTable, Slot};
+use crate::memory::huge_vec;
+use crate::record::Span;
+use crate::thread_pool::ThreadPool;
 
 impl JoinHashTable {
     /// `repeats` are the rows that found their key's slot taken, sorted by slot and then by offset.

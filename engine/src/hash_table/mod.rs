@@ -4,18 +4,16 @@
 //! files numbers them alike. An open-addressed array of 8-byte slots leads to them. A key that repeats has one
 //! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
 
-mod build;
-mod duplicates;
+pub mod build;
+pub mod duplicates;
 
 use std::ops::Range;
 
 use memmap2::MmapMut;
-use tenon_model::{Counts, MatchBitmap};
+use tenon_model::{Counts, MatchBitmap, Result};
+use tenon_scalar::{Padded, read_instant};
 
-pub use self::build::{Built, Limit};
-use crate::key::read_instant;
 use crate::memory::{CACHE_LINE, prefetch};
-use crate::padded_slice::Padded;
 use crate::record::{Record, Span, hash_key, locate_fields};
 
 const ROW_NUMBER_BYTES: usize = 4;

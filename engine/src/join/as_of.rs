@@ -4,15 +4,16 @@
 //! the last and looking forward the first. When both are equally near, backward wins.
 
 use tenon_model::{AsOf, Direction, Result, Side, Sides, TaskMetrics};
+use tenon_scalar::{Buffer, read_instant};
 
 use super::probe::{Joiner, ThreadState};
-use crate::buffer::Buffer;
-use crate::group::Sorter;
+use crate::batch::Batch;
+use crate::group::sorter::Sorter;
 use crate::hash_table::{JoinHashTable, Slot};
-use crate::key::read_instant;
 use crate::memory::prefetch;
-use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
-use crate::record::{Batch, Record, Span, hash_key, locate_fields};
+use crate::record::{Record, Span, hash_key, locate_fields};
+use crate::sequencer::{BatchNumber, Sequencer};
+use crate::thread_pool::ThreadPool;
 
 /// Whether a right record lies behind a left one, rather than ahead of it.
 #[inline]

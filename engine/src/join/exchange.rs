@@ -8,14 +8,17 @@ use std::sync::atomic::AtomicU64;
 
 use hashbrown::HashTable;
 use tenon_model::{AttemptId, Exchange, Filter, Outcome, Result, Routing};
+use tenon_storage::fault_point;
 
 use super::bloom;
 use super::probe::Joiner;
-use crate::fault_point;
-use crate::pipeline::{Sequencer, Source};
 use crate::record::hash_key;
 use crate::run::Context;
-use crate::shuffle::{RoutingDigest, ShuffleFile, ShuffleWriter, partition_of};
+use crate::sequencer::Sequencer;
+use crate::shuffle::digest::RoutingDigest;
+use crate::shuffle::file::{ShuffleFile, ShuffleWriter};
+use crate::shuffle::partition::partition_of;
+use crate::source::Source;
 
 pub fn exchange(
     context: &Context,

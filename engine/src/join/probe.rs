@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use tenon_model::{DuplicateKeys, Join, MatchBitmap, OperatorCounts, Result, Side, Sides, TaskMetrics};
+use tenon_scalar::Buffer;
 
 use super::as_of::{narrow_candidates, nearest_in_table};
-use crate::buffer::Buffer;
+use crate::batch::Batch;
 use crate::hash_table::{JoinHashTable, LOOKAHEAD, RUN_LOOKAHEAD, Slot};
-use crate::output::{CompiledTemplate, OpenSinks, Writer};
-use crate::pipeline::{BatchNumber, Sequencer, Source, ThreadPool};
-use crate::record::{Batch, Record, Span};
+use crate::output::layout::CompiledTemplate;
+use crate::output::sink::RowSinks;
+use crate::output::writer::Writer;
+use crate::record::{Record, Span};
+use crate::sequencer::{BatchNumber, Sequencer};
+use crate::source::Source;
+use crate::thread_pool::ThreadPool;
 
 /// Records go on to the next link in batches of about this size.
 const FORWARDED_BYTES: usize = 256 << 10;
@@ -19,7 +24,7 @@ const MAX_PRERENDERED_BYTES: usize = 4 << 10;
 /// A join and the sinks of one attempt at it.
 pub struct Joiner<'a> {
     pub join: &'a Join,
-    sinks: &'a OpenSinks<'a>,
+    sinks: &'a RowSinks<'a>,
     /// Write rows in the order of the records that give them.
     ordered: bool,
     pub(super) pair: Option<CompiledTemplate>,
@@ -69,7 +74,7 @@ pub enum Pass {
 }
 
 impl<'a> Joiner<'a> {
-    pub fn new(join: &'a Join, sinks: &'a OpenSinks<'a>, ordered: bool) -> Self {
+    pub fn new(join: &'a Join, sinks: &'a RowSinks<'a>, ordered: bool) -> Self {
         let layout = |template| CompiledTemplate::new(template, sinks);
         Joiner {
             join,

@@ -6,16 +6,20 @@
 use std::sync::Arc;
 
 use tenon_model::{DuplicateKeys, MatchBitmap, Multiple, Pairing, Result, Share, Side, Sides, TaskMetrics};
+use tenon_storage::TempFolder;
 
 use super::probe::{Joiner, Pass};
 use crate::budget::Budget;
-use crate::group::Sorter;
-use crate::hash_table::{Built, JoinHashTable, Limit};
-use crate::pipeline::ThreadPool;
+use crate::group::sorter::Sorter;
+use crate::hash_table::JoinHashTable;
+use crate::hash_table::build::{Built, Limit};
 use crate::record::Span;
 use crate::run::Context;
-use crate::scratch::TempFolder;
-use crate::shuffle::{Frame, FrameSource, Frames, Partitions, ShuffleFile, ShuffleWriter, StoredFrames, partition_of};
+use crate::shuffle::file::{Frame, ShuffleFile, ShuffleWriter};
+use crate::shuffle::partition::partition_of;
+use crate::shuffle::source::{FrameSource, Frames, Partitions};
+use crate::shuffle::stored::StoredFrames;
+use crate::thread_pool::ThreadPool;
 
 const SPILL_FANOUT: usize = 32;
 

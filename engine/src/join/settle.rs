@@ -4,8 +4,9 @@ use tenon_model::{MatchBitmap, Result, Side, TaskMetrics};
 
 use super::probe::{Joiner, ThreadState};
 use crate::hash_table::JoinHashTable;
-use crate::pipeline::{BatchNumber, Sequencer, ThreadPool};
 use crate::record::hash_key;
+use crate::sequencer::{BatchNumber, Sequencer};
+use crate::thread_pool::ThreadPool;
 
 /// How other programs spell null. When these match, someone has probably forgotten `--null`.
 const NULL_LOOKALIKES: [&[u8]; 3] = [b"\\N", b"NULL", b"null"];

@@ -1,11 +1,11 @@
 //! A template, ready to fill in.
 
-use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, SinkFormat, Template};
+use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, Template};
+use tenon_scalar::{Buffer, Literal, Padded, write_cell, write_length};
 
-use super::sinks::OpenSinks;
-use crate::buffer::Buffer;
-use crate::padded_slice::{Literal, Padded};
-use crate::record::{Batch, Record, Span, write_cell, write_length};
+use super::sink::RowSinks;
+use crate::batch::Batch;
+use crate::record::{Record, Span};
 
 pub struct CompiledTemplate {
     /// `None` if the rows are only counted, or go on to another link.
@@ -64,19 +64,13 @@ impl PaddedPattern {
 }
 
 impl CompiledTemplate {
-    pub fn new(template: &Template, sinks: &OpenSinks) -> CompiledTemplate {
-        let sink = sinks.index_of(template.role);
-        let format = sink.map(|index| &sinks.plan(index).format);
-        let blank_len = match format {
-            Some(SinkFormat::Delimited { dialect, width, .. }) if !dialect.empty_is_text => {
-                (width - 1) * dialect.delimiter.len() + 1
-            }
-            _ => usize::MAX,
-        };
+    pub fn new(template: &Template, sinks: &RowSinks) -> CompiledTemplate {
+        let sink = sinks.keys().position(|&role| role == template.role);
+        let blank_len = sinks.get(&template.role).and_then(|sink| sink.blank_row_len()).unwrap_or(usize::MAX);
         CompiledTemplate {
             sink,
             is_result: template.role == Role::Rows,
-            as_records: format == Some(&SinkFormat::Records),
+            as_records: sinks.get(&template.role).is_some_and(|sink| sink.takes_records()),
             blank_len,
             patterns: template.patterns.iter().map(PaddedPattern::new).collect(),
             nullable_key: template.nullable_key,

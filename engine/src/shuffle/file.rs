@@ -8,16 +8,14 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
-use tenon_model::{Failure, FailureKind, Result};
+use tenon_model::{AttemptId, Failure, FailureKind, Result};
+use tenon_scalar::Buffer;
+use tenon_storage::{Appender, TempFolder, temp_failure};
 use twox_hash::XxHash3_64;
 
-use super::source::FrameProducer;
 use crate::budget::Budget;
-use crate::buffer::Buffer;
 use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::Record;
-use crate::scratch::{TempFolder, temp_failure};
-use crate::store::Appender;
 
 const CHECKSUM_BYTES: usize = 8;
 
@@ -147,3 +145,6 @@ impl Partitioner<'_> {
         Ok(())
     }
 }
+
+/// The attempt that can make a frame again. A spill has none.
+pub type FrameProducer = Option<AttemptId>;

@@ -1,15 +1,14 @@
 //! Turns frames back into batches.
 
 use parking_lot::Mutex;
-use tenon_model::{AttemptId, Result};
+use tenon_model::{Control, Result};
+use tenon_scalar::Buffer;
 
-use super::file::{lost, verify};
-use crate::buffer::Buffer;
-use crate::pipeline::{BatchNumber, Control, Reader, Source};
-use crate::record::{Batch, Span, locate_fields};
-
-/// The attempt that can make a frame again. A spill has none.
-pub type FrameProducer = Option<AttemptId>;
+use super::file::{FrameProducer, lost, verify};
+use crate::batch::Batch;
+use crate::record::{Span, locate_fields};
+use crate::sequencer::BatchNumber;
+use crate::source::{Reader, Source};
 
 /// The frames of one partition, from this machine or from others.
 pub trait Frames: Send {

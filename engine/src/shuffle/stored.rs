@@ -6,11 +6,11 @@ use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
 use tenon_model::Result;
+use tenon_scalar::Buffer;
+use tenon_storage::read_ahead;
 
-use super::file::{Frame, ShuffleFile, lost};
-use super::source::{FrameProducer, Frames};
-use crate::buffer::Buffer;
-use crate::store::read_ahead;
+use super::file::{Frame, FrameProducer, ShuffleFile, lost};
+use super::source::Frames;
 
 /// Only one file is open at a time.
 pub struct StoredFrames {
@@ -78,10 +78,12 @@ impl Frames for StoredFrames {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{ShuffleWriter, decode};
     use super::*;
+    use crate::budget::Budget;
     use crate::record::{Record, Span};
-    use crate::{Budget, TempFolder};
+    use crate::shuffle::file::ShuffleWriter;
+    use crate::shuffle::source::decode;
+    use tenon_storage::TempFolder;
 
     #[test]
     fn records_come_back_in_order_from_the_cache_and_from_the_disk() {

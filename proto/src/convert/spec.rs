@@ -6,7 +6,7 @@ use tenon_model::{
     WriteOptions,
 };
 
-use super::WireEnum;
+use super::enums::WireEnum;
 use crate::v1;
 use crate::v1::submit_job_request::Job;
 

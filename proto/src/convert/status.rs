@@ -3,7 +3,7 @@ use tenon_model::{
     TableCounts, WorkerStatus,
 };
 
-use super::WireEnum;
+use super::enums::WireEnum;
 use crate::v1;
 
 impl From<JobStatus> for v1::Job {

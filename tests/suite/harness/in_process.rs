@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use tenon_coordinator::scheduler::Policy;
 use tenon_coordinator::{Deployment, Dispatcher, JobHandle, JobRunner};
-use tenon_engine::{Store, TempFolder};
 use tenon_model::{JobSpec, JobStatus, Report, Result};
+use tenon_storage::{Store, TempFolder};
 use tenon_worker::{Resources, Worker};
 use tokio::runtime::Runtime;
 

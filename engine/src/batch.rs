@@ -1,0 +1,77 @@
+//! The unit of work of every operator.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use tenon_model::{Counts, Position};
+use tenon_scalar::Buffer;
+
+use crate::record::{Record, Span, hash_key};
+
+/// The records that one thread works on at a time: few enough to stay in its cache from read to write.
+#[derive(Default)]
+pub struct Batch {
+    pub bytes: Buffer,
+    /// `fields` spans for each record.
+    pub spans: Vec<Span>,
+    pub fields: usize,
+    /// The hash of each record's key.
+    pub hashes: Vec<u64>,
+    /// If the scan asks for it, a number for each record that depends only on the input, however that is cut up.
+    pub row_ids: Vec<u64>,
+    /// What reading found: rows read, rejected and blank.
+    pub counts: Counts,
+    pub rejects: Vec<Reject>,
+    /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
+    pub continues: bool,
+    /// Columns that are still encoded as in their file. The records then hold only row numbers for them, and only a
+    /// sink of the same format knows what this is.
+    pub encoded_columns: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Batch {
+    pub fn reset(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+        self.hashes.clear();
+        self.row_ids.clear();
+        self.counts = Counts::default();
+        self.rejects.clear();
+    }
+
+    pub fn hash_keys(&mut self) {
+        let bytes = self.bytes.padded();
+        let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);
+        self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_key(key.of(bytes)) }));
+    }
+
+    #[inline(always)]
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record { bytes: self.bytes.padded(), spans: &self.spans[index * self.fields..][..self.fields] }
+    }
+
+    #[inline(always)]
+    pub fn records(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
+        let bytes = self.bytes.padded();
+        let records = self.spans.chunks_exact(self.fields.max(1)).map(move |spans| Record { bytes, spans });
+        self.hashes.iter().copied().zip(records)
+    }
+}
+
+/// A row that was skipped.
+pub struct Reject {
+    pub position: Position,
+    pub reason: String,
+    pub row: Vec<u8>,
+}
+
+impl Reject {
+    /// Its position, then its reason and its row, each behind its length.
+    pub fn encode(&self, out: &mut Buffer) {
+        out.extend(&self.position.0.to_le_bytes());
+        for text in [self.reason.as_bytes(), &self.row] {
+            out.extend(&(text.len() as u32).to_le_bytes());
+            out.extend(text);
+        }
+    }
+}

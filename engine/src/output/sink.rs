@@ -1,0 +1,56 @@
+//! What the engine needs from a format in order to write it.
+
+use std::collections::BTreeMap;
+
+use tenon_model::{Piece, Result, Role};
+use tenon_scalar::Buffer;
+
+use crate::batch::Batch;
+
+/// The files that one attempt may write.
+pub type RowSinks<'a> = BTreeMap<Role, Box<dyn RowSink + 'a>>;
+
+/// One output of a task, shared by all its threads. Its file is created by its first row.
+pub trait RowSink: Sync {
+    fn encoder(&self) -> Box<dyn RowEncoder + '_>;
+
+    /// Whether it takes whole records, for a later stage, instead of rendered rows.
+    fn takes_records(&self) -> bool {
+        false
+    }
+
+    /// The length of a row of only empty values, if that would read back as a blank line.
+    fn blank_row_len(&self) -> Option<usize> {
+        None
+    }
+
+    /// `None` if it has had no rows.
+    fn finish(&self) -> Result<Option<Piece>>;
+}
+
+/// One thread's way into a [`RowSink`].
+///
+/// Rendered rows go through `encode`, `append` and `after_append`. Only `append` runs in the order of the batches, one
+/// thread at a time, so whatever is slow belongs in the other two.
+pub trait RowEncoder: Send {
+    fn begin_batch(&mut self, _batch: &Batch) {}
+
+    /// Rewrites the blank row that `rows` holds from `start` on, so that it reads back as a row.
+    fn mark_blank_row(&self, _rows: &mut Buffer, _start: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the rows out of a full buffer if it can hold them without appending yet. Returns whether it has.
+    fn absorb(&mut self, _rows: &mut Buffer) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn encode(&mut self, rows: &mut Buffer) -> Result<()>;
+
+    /// `rows` are as `encode` has left them.
+    fn append(&mut self, rows: &[u8]) -> Result<()>;
+
+    fn after_append(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

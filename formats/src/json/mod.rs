@@ -1,0 +1,5 @@
+//! JSON Lines.
+
+pub mod fast_path;
+pub mod inspect;
+pub mod parser;

@@ -1,0 +1,33 @@
+//! File formats. Each has a folder with its inspection, its reader and its writer.
+//!
+//! A reader offers its rows to the engine through the trait `Rows`, and a writer takes them through `RowSink`.
+
+mod delimited;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+mod inspect;
+mod inspection;
+mod intermediate;
+mod json;
+mod locate;
+mod options;
+mod parquet;
+mod partitions;
+mod piece;
+mod read;
+mod reading;
+mod rejects;
+mod sample;
+mod text;
+mod write;
+
+pub use inspection::{Inspected, Inspection, TableFormat};
+pub use locate::Locator;
+pub use parquet::output_schema::merge_pieces;
+pub use parquet::schema::{OutputField, empty_file};
+pub use parquet::types::ColumnType;
+pub use reading::Reading;
+pub use rejects::write_rejects;
+pub use sample::{Sample, SampleSize, sample};
+pub use text::compress::compress;
+pub use write::open_sinks;

@@ -1,0 +1,75 @@
+//! Adds the values of a text file's `key=value` folders to each of its rows.
+
+use tenon_engine::{Assembler, Assembly, Rows, Span};
+use tenon_model::{Dialect, Form, Position};
+use tenon_scalar::{Padded, Value};
+
+/// For `rows` that hold the first `stored` columns. `constants` are the others.
+#[inline(always)]
+pub fn assemble_with_constants<R: Rows>(
+    assembler: &mut Assembler,
+    rows: &R,
+    stored: usize,
+    constants: &[Option<String>],
+    out: Assembly,
+) {
+    if constants.is_empty() {
+        assembler.assemble(rows, out)
+    } else {
+        assembler.assemble(&WithConstants { rows, stored, constants }, out)
+    }
+}
+
+struct WithConstants<'a, R> {
+    rows: &'a R,
+    stored: usize,
+    constants: &'a [Option<String>],
+}
+
+impl<R: Rows> Rows for WithConstants<'_, R> {
+    fn count(&self) -> usize {
+        self.rows.count()
+    }
+
+    #[inline(always)]
+    fn value<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Value<'a> {
+        match column.checked_sub(self.stored) {
+            None => self.rows.value(row, column, scratch),
+            Some(index) => {
+                self.constants[index].as_ref().map_or(Value::Null, |text| Value::Text(text.as_bytes().into()))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn position(&self, row: usize) -> Position {
+        self.rows.position(row)
+    }
+
+    fn whole(&self, row: usize) -> Vec<u8> {
+        self.rows.whole(row)
+    }
+
+    #[inline(always)]
+    fn empty_is_null(&self) -> bool {
+        self.rows.empty_is_null()
+    }
+
+    #[inline(always)]
+    fn value_span(&self, row: usize, column: usize) -> Option<Span> {
+        if column < self.stored { self.rows.value_span(row, column) } else { None }
+    }
+
+    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
+        if first + count <= self.stored { self.rows.stretch(first, count, dialect) } else { None }
+    }
+
+    #[inline(always)]
+    fn raw(&self, row: usize, column: usize) -> Option<Padded<'_>> {
+        if column < self.stored { self.rows.raw(row, column) } else { None }
+    }
+
+    fn has_form(&self, form: &Form) -> bool {
+        self.rows.has_form(form)
+    }
+}

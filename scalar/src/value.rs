@@ -1,0 +1,84 @@
+//! A value between the format that it was read from and the one that it will be written in.
+
+use tenon_model::{Cast, Form};
+
+use crate::buffer::Buffer;
+use crate::cell::write_cell;
+use crate::delimited::write_value;
+use crate::padded_slice::Padded;
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Null,
+    Text(Padded<'a>),
+    /// A number, a boolean or something nested, spelled as JSON spells it.
+    Bare(Padded<'a>),
+}
+
+/// Stands before a stored value that is bare. UTF-8 never holds this byte.
+pub const BARE_MARK: u8 = 0xFD;
+
+impl<'a> Value<'a> {
+    /// Reads what `Derivation::Value` has stored.
+    pub fn from_marked(stored: &'a [u8]) -> Self {
+        stored.strip_prefix(&[BARE_MARK]).map_or(Value::Text(stored.into()), |bare| Value::Bare(bare.into()))
+    }
+
+    #[inline(always)]
+    pub fn text(self) -> Option<Padded<'a>> {
+        match self {
+            Value::Null => None,
+            Value::Text(text) | Value::Bare(text) => Some(text),
+        }
+    }
+
+    /// Its text, or nothing for null.
+    pub fn bytes(self) -> &'a [u8] {
+        self.text().map_or(&[], Padded::bytes)
+    }
+
+    /// Returns false if `form` cannot hold the value.
+    #[inline(always)]
+    pub fn write(self, form: &Form, out: &mut Buffer) -> bool {
+        match (form, self) {
+            (Form::Text(dialect), _) => return write_value(self.text(), dialect, out),
+            (Form::Json, Value::Null) => out.extend(b"null"),
+            (Form::Json, Value::Bare(json)) => out.append(json),
+            (Form::Json, Value::Text(text)) => write_json_string(text, out),
+            (Form::Binary(Cast::ToInt64), _) => {
+                let number =
+                    self.text().and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).map(i64::to_le_bytes);
+                write_cell(number.as_ref().map(|bytes| bytes[..].into()), out);
+            }
+            (Form::Binary(_), _) => write_cell(self.text(), out),
+            (Form::Escaped, _) => write_escaped(self.bytes(), out),
+        }
+        true
+    }
+}
+
+#[inline(always)]
+pub fn write_json_string(text: Padded, out: &mut Buffer) {
+    if text.holds(|byte| (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        out.extend(serde_json::Value::from(String::from_utf8_lossy(&text)).to_string().as_bytes());
+    } else {
+        out.push(b'"');
+        out.append(text);
+        out.push(b'"');
+    }
+}
+
+fn write_escaped(text: &[u8], out: &mut Buffer) {
+    for stretch in text.split_inclusive(|byte| matches!(byte, b'\t' | b'\n' | b'\r' | b'\\')) {
+        out.extend(stretch);
+        let letter = match stretch.last() {
+            Some(b'\t') => b't',
+            Some(b'\n') => b'n',
+            Some(b'\r') => b'r',
+            Some(b'\\') => b'\\',
+            _ => continue,
+        };
+        out.truncate(out.len() - 1);
+        out.extend(&[b'\\', letter]);
+    }
+}

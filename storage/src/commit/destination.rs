@@ -1,0 +1,190 @@
+//! Prepares files and folders for the commit.
+//!
+//! Tasks write pieces in a scratch folder beside the output. Once a job has succeeded, every output is put together
+//! and synced there, so that a single rename can publish it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tenon_model::{Cannot, Failure, Result};
+
+use super::delivery::{Delivery, MergePieces};
+use super::publication::{Move, Publication};
+use crate::direct::Appender;
+use crate::parts::{first_stranger, part_name};
+use crate::paths::real_path;
+use crate::s3::S3_PREFIX;
+use crate::scratch::Scratch;
+
+/// A file or folder that a job will publish.
+pub struct Destination {
+    name: String,
+    path: PathBuf,
+    is_folder: bool,
+    overwrite: bool,
+    staging: Scratch,
+}
+
+impl Destination {
+    /// Checks that the user's `name`, which leads to `path`, may be written, and makes a place for its pieces,
+    /// unless it has an `earlier` one from before a restart.
+    pub fn prepare(
+        name: &str,
+        path: &Path,
+        overwrite: bool,
+        inputs: &[PathBuf],
+        earlier: Option<Scratch>,
+    ) -> Result<Destination> {
+        let path = real_path(path).cannot("write", name)?;
+        let existing = fs::metadata(&path).ok();
+        let is_folder = name.ends_with('/') || existing.as_ref().is_some_and(fs::Metadata::is_dir);
+        if let Some(existing) = existing {
+            let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+            let is_it = |place: &Path| fs::metadata(place).map(identity).ok() == Some(identity(existing.clone()));
+            let holds = |input: &PathBuf| {
+                is_it(input) || is_folder && input.canonicalize().is_ok_and(|input| input.starts_with(&path))
+            };
+            let refusal = if inputs.iter().any(holds) {
+                Some("is or holds an input of this job; choose another output".to_owned())
+            } else if is_mount_point(&path) {
+                let remedy = "write to a file or folder inside a mounted folder, such as /out/result/";
+                Some(format!("is a mount point, which no rename can replace; {remedy}"))
+            } else if !overwrite {
+                Some("exists; add --overwrite to replace it".to_owned())
+            } else if is_folder != existing.is_dir() || !is_folder && !existing.is_file() {
+                Some("exists and is another kind of file; choose another output".to_owned())
+            } else {
+                let stranger = if is_folder { first_stranger(&path).cannot("list", name)? } else { None };
+                stranger.map(|file| format!("holds {file}, which is not a part file, so it is not replaced"))
+            };
+            refusal.map_or(Ok(()), |cause| Err(Failure::usage(format!("{name} {cause}"))))?;
+        }
+        let parent = path.parent().ok_or_else(|| Failure::usage(format!("{name} cannot be an output")))?;
+        fs::create_dir_all(parent).cannot("write", name)?;
+        Scratch::sweep(parent);
+        let staging = earlier.map_or_else(|| Scratch::create_in(parent), Ok).cannot("write", name)?;
+        Ok(Destination { name: name.to_owned(), path, is_folder, overwrite, staging })
+    }
+
+    /// Refuses outputs of which one is, or lies inside, another. Each is a name and the path that it leads to.
+    pub fn check_distinct(outputs: &[(&str, PathBuf)]) -> Result<()> {
+        let real = outputs
+            .iter()
+            .map(
+                |(name, path)| {
+                    if name.starts_with(S3_PREFIX) { Ok(path.clone()) } else { real_path(path).cannot("write", name) }
+                },
+            )
+            .collect::<Result<Vec<_>>>()?;
+        for (outer, inner) in (0..real.len()).flat_map(|outer| (0..real.len()).map(move |inner| (outer, inner))) {
+            if outer != inner && real[inner].starts_with(&real[outer]) {
+                let (inner, outer) = (outputs[inner].0, outputs[outer].0);
+                return Err(Failure::usage(format!(
+                    "the outputs {inner} and {outer} overlap; give each its own place"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn staging(&self) -> &Scratch {
+        &self.staging
+    }
+
+    /// Takes disk space now, which `assemble` gives back, so that a full disk is found before the job runs.
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        fs::write(self.reservation(), vec![0; bytes]).cannot("write", &self.name)
+    }
+
+    fn reservation(&self) -> PathBuf {
+        self.staging.path().join("reserved")
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.is_folder
+    }
+
+    /// Puts the output together and syncs it. All that is left then is one rename. May be repeated after a crash.
+    pub fn assemble(&self, delivery: &Delivery, merge: MergePieces) -> Result<Publication> {
+        let _ = fs::remove_file(self.reservation());
+        let ready = if self.is_folder { self.gather_parts(delivery) } else { self.join_pieces(delivery, merge) };
+        let inode = ready.and_then(|()| fs::metadata(self.ready_path())).cannot("write", &self.name)?.ino();
+        Ok(Publication::File(Move {
+            name: self.name.clone(),
+            from: self.ready_path(),
+            to: self.path.clone(),
+            inode,
+            overwrite: self.overwrite,
+            is_new: !self.path.exists(),
+        }))
+    }
+
+    fn ready_path(&self) -> PathBuf {
+        self.staging.path().join("ready")
+    }
+
+    fn join_pieces(&self, delivery: &Delivery, merge: MergePieces) -> io::Result<()> {
+        let ready = self.ready_path();
+        // The first piece, which is often the only one, is not copied.
+        let kept = delivery.pieces.split_first().filter(|(_, later)| later.is_empty() || !delivery.needs_merging);
+        let file = kept.map_or_else(|| File::create(&ready), |(first, _)| first.move_to(&ready))?;
+        let mut rest = Appender::at_end(file.try_clone()?)?;
+        match kept {
+            Some((_, later)) => delivery.append_rows(later, &mut rest)?,
+            None => delivery.write_whole(merge, &mut rest)?,
+        }
+        rest.finish()?;
+        if let Ok(replaced) = fs::metadata(&self.path) {
+            file.set_permissions(replaced.permissions())?;
+        }
+        file.sync_all()
+    }
+
+    fn gather_parts(&self, delivery: &Delivery) -> io::Result<()> {
+        let ready = self.ready_path();
+        fs::create_dir_all(&ready)?;
+        let names: Vec<String> =
+            (0..delivery.pieces.len().max(1)).map(|number| part_name(number, &delivery.extension)).collect();
+        // A run before a crash may have gathered more parts.
+        for entry in fs::read_dir(&ready)? {
+            let entry = entry?;
+            if names.binary_search(&entry.file_name().to_string_lossy().into_owned()).is_err() {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        for (number, name) in names.iter().enumerate() {
+            let part = ready.join(name);
+            match delivery.pieces.get(number) {
+                Some(piece) => drop(piece.move_to(&part)?),
+                None => fs::write(&part, &delivery.empty)?,
+            }
+            File::open(part)?.sync_all()?;
+        }
+        File::create(ready.join("_SUCCESS"))?;
+        if let Ok(replaced) = fs::metadata(&self.path) {
+            fs::set_permissions(&ready, replaced.permissions())?;
+        }
+        File::open(ready)?.sync_all()
+    }
+}
+
+/// Whether `path` is the root of a mounted file system, or a file or folder that is bound there, as `docker run -v` does.
+fn is_mount_point(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+        if let Ok(about) = statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
+            && about.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)
+        {
+            return about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+        }
+    }
+    let device = |path: &Path| fs::metadata(path).map(|about| about.dev()).ok();
+    path.is_dir() && path.parent().is_some_and(|parent| device(parent) != device(path))
+}
