@@ -8,7 +8,9 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use tenon_model::{Cannot, Counts, Failure, Mode, Place, Progress, Report, Result, counted, grouped, printable};
+use tenon_model::{
+    Cannot, Counts, Failure, Mode, Place, Progress, Report, Result, counted, grouped, printable, stage_tree,
+};
 
 /// A job that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(300);
@@ -82,12 +84,12 @@ fn lines<'a>(prefix: &str, lines: impl IntoIterator<Item = &'a String>) -> Strin
 }
 
 pub fn plan(report: &Report) -> String {
-    let steps = report.plan.iter().map(|step| lines(if is_strategy(step) { "plan: " } else { "  - " }, [step]));
-    lines("", &report.inputs) + &steps.collect::<String>()
+    decisions(report) + &lines("", &stage_tree(&report.stages))
 }
 
-fn is_strategy(step: &str) -> bool {
-    step.starts_with("broadcast") || step.starts_with("shuffle")
+/// What was found in the inputs, and what the planner has chosen.
+fn decisions(report: &Report) -> String {
+    lines("", &report.inputs) + &lines("plan: ", &report.plan)
 }
 
 /// The table of counts and what goes with it. Empty if no row has been read.
@@ -114,8 +116,7 @@ pub fn counts(report: &Report) -> String {
 
 /// The report after a run, which if it has `succeeded` closes with what was written.
 pub fn report(report: &Report, succeeded: Option<(Mode, Duration)>) -> String {
-    let strategy = report.plan.iter().filter(|step| is_strategy(step));
-    let mut text = lines("", &report.inputs) + &lines("plan: ", strategy);
+    let mut text = decisions(report);
     if succeeded.is_some() || report.tables.iter().all(|table| table.counts.read > 0 && table.counts.balance()) {
         text += &counts(report);
     }

@@ -175,7 +175,7 @@ impl Journal {
         let mut hasher = blake3::Hasher::new();
         // Tasks share their plan, which can be large, and differ in what they read.
         hasher.update(self.build.as_bytes()).update(&pack(&tasks.first()));
-        tasks.iter().for_each(|work| _ = hasher.update(&pack(&(&work.splits, work.step.reads(1)))));
+        tasks.iter().for_each(|work| _ = hasher.update(&pack(&(work.splits(), work.shuffle_reads()))));
         let (fingerprint, place) = (hasher.finalize(), params![key(job), stage as i64]);
         let outcomes: Vec<Vec<u8>> = self.with(|database| {
             let known: Option<Vec<u8>> = database

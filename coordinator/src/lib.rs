@@ -17,5 +17,5 @@ mod web;
 pub use commit::Handover;
 pub use dispatcher::Dispatcher;
 pub use job::handle::JobHandle;
-pub use job::{Deployment, JobRunner};
+pub use job::runner::{Deployment, JobRunner};
 pub use service::{Settings, serve};

@@ -16,9 +16,10 @@ use tonic::Status;
 
 use crate::commit::Handover;
 use crate::job::handle::JobHandle;
-use crate::job::{JobRunner, Shared};
+use crate::job::runner::{JobRunner, Shared};
+use crate::journal;
 use crate::metrics::Metrics;
-use crate::{journal, planner};
+use crate::planner::check::check;
 
 const MAX_RUNNING: usize = 32;
 const MAX_UNFINISHED: usize = 1000;
@@ -112,7 +113,7 @@ impl Registry {
     /// Blocks until the request is in the journal.
     pub fn submit(self: &Arc<Self>, request: v1::SubmitJobRequest) -> Result<v1::SubmitJobResponse, Status> {
         let spec = JobSpec::try_from(request.clone()).map_err(status_of)?;
-        let claims = planner::check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
+        let claims = check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
         let _admission = self.admission.lock();
         let jobs = self.jobs.lock();
         // A job that has failed gives its id up, so that a scheduler's retry runs.

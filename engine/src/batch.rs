@@ -39,6 +39,43 @@ impl Batch {
         self.rejects.clear();
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.hashes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hashes.is_empty()
+    }
+
+    /// Keeps only the records with these indices, which are in rising order.
+    pub fn retain(&mut self, kept: &[u32]) {
+        if kept.len() == self.len() {
+            return;
+        }
+        let fields = self.fields;
+        for (to, from) in kept.iter().map(|&from| from as usize).enumerate() {
+            self.spans.copy_within(from * fields..(from + 1) * fields, to * fields);
+            self.hashes[to] = self.hashes[from];
+            if let Some(&id) = self.row_ids.get(from) {
+                self.row_ids[to] = id;
+            }
+        }
+        self.spans.truncate(kept.len() * fields);
+        self.hashes.truncate(kept.len());
+        self.row_ids.truncate(kept.len());
+    }
+
+    /// Records that an operator has made have no place in an input, so their content identifies them.
+    pub fn ensure_row_ids(&mut self) {
+        for index in self.row_ids.len()..self.len() {
+            let record = self.record(index);
+            let fields = record.spans.iter().filter(|span| !span.is_null()).map(|span| hash_key(span.of(record.bytes)));
+            let id = fields.fold(0u64, |id, field| id.rotate_left(1) ^ field);
+            self.row_ids.push(id);
+        }
+    }
+
     pub fn hash_keys(&mut self) {
         let bytes = self.bytes.padded();
         let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);

@@ -5,32 +5,33 @@
 //! is copied once, to the output.
 
 mod batch;
-mod budget;
+mod context;
 mod group;
 mod hash_table;
 mod join;
 mod memory;
 mod output;
+mod pipeline;
 mod projection;
 mod record;
-mod run;
 mod sequencer;
 mod shuffle;
 mod source;
+mod task;
 mod thread_pool;
 
 pub use batch::{Batch, Reject};
-pub use budget::Budget;
-pub use hash_table::JoinHashTable;
-pub use join::bloom::{filter_excludes, filter_words};
+pub use context::TaskContext;
+pub use hash_table::table::JoinHashTable;
+pub use join::bloom::filter_excludes;
 pub use output::sink::{RowEncoder, RowSink, RowSinks};
 pub use projection::assemble::{Assembler, check_scan};
 pub use projection::rows::{Assembly, Rows};
 pub use record::{Record, Span, hash_key, locate_fields};
-pub use run::{Context, TaskInputs};
 pub use sequencer::{BatchNumber, Sequencer};
 pub use shuffle::file::{FrameProducer, ShuffleFile, seal};
 pub use shuffle::source::{FrameSource, Frames, Partitions, decode};
 pub use shuffle::stored::StoredFrames;
 pub use source::{ReadRequest, Reader, Source};
+pub use task::{TaskInputs, TaskRun, build_hash_table};
 pub use thread_pool::ThreadPool;

@@ -15,7 +15,12 @@ pub struct BatchNumber<'a> {
     pub(crate) control: &'a Control,
 }
 
-impl BatchNumber<'_> {
+impl<'a> BatchNumber<'a> {
+    /// For work that is done when every batch has been through.
+    pub fn after_all(control: &'a Control) -> Self {
+        static NONE_FAILED: AtomicU64 = AtomicU64::new(u64::MAX);
+        BatchNumber { value: u64::MAX, continues: false, first_failed: &NONE_FAILED, control }
+    }
     /// For a thread that has done some work and is about to do more. Fails if that is no longer wanted.
     pub fn check(&self) -> Result<()> {
         self.control.note_progress();

@@ -25,7 +25,7 @@ impl ThreadPool<'_> {
         self,
         source: &dyn Source,
         new_state: impl Fn() -> S + Sync,
-        step: impl Fn(&mut S, &Batch, &BatchNumber) -> Result<()> + Sync,
+        step: impl Fn(&mut S, &mut Batch, &BatchNumber) -> Result<()> + Sync,
     ) -> Result<Vec<S>> {
         let next_number = Mutex::new(0);
         self.run(|batch_number| {
@@ -44,7 +44,7 @@ impl ThreadPool<'_> {
                 reader.fill(&mut batch, batch_number)?;
                 batch_number.continues = batch.continues;
                 batch_number.check()?;
-                step(&mut state, &batch, batch_number)?;
+                step(&mut state, &mut batch, batch_number)?;
             }
         })
     }

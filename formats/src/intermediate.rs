@@ -37,10 +37,6 @@ impl RowSink for IntermediateSink<'_> {
         Box::new(self)
     }
 
-    fn takes_records(&self) -> bool {
-        true
-    }
-
     fn finish(&self) -> Result<Option<Piece>> {
         let frame_starts = std::mem::take(&mut self.index.lock().starts);
         Ok(self.piece.finish()?.map(|piece| Piece { frame_starts, ..piece }))

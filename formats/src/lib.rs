@@ -28,6 +28,6 @@ pub use parquet::schema::{OutputField, empty_file};
 pub use parquet::types::ColumnType;
 pub use reading::Reading;
 pub use rejects::write_rejects;
-pub use sample::{Sample, SampleSize, sample};
+pub use sample::sample;
 pub use text::compress::compress;
 pub use write::open_sinks;

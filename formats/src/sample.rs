@@ -4,33 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tenon_engine::{ReadRequest, ThreadPool};
-use tenon_model::{BadRows, Control, Failure, InputFile, Scan, Split};
+use tenon_model::{BadRows, Control, Failure, InputFile, Sample, SampleSize, Scan, Split};
 use tenon_storage::Store;
 
 use crate::reading::Reading;
-
-/// How much to read of a table that is larger than that: so many evenly spaced stretches, of so many bytes.
-#[derive(Clone, Copy)]
-pub struct SampleSize {
-    pub stretches: u64,
-    pub bytes_each: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sample {
-    pub rows: u64,
-    /// The size of the sampled records in their stored form.
-    pub record_bytes: u64,
-    /// The part of the table that was read, from 0 to 1.
-    pub share: f64,
-}
-
-impl Sample {
-    /// Scales something counted in the sample to the whole table.
-    pub fn scale(&self, count: u64) -> u64 {
-        if self.share > 0.0 { (count as f64 / self.share) as u64 } else { 0 }
-    }
-}
 
 /// Shows `visit` one field of each sampled record whose key is not null. Field 0 is the key.
 pub fn sample(

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::display::printable;
 use crate::ids::AttemptId;
 use crate::input::Position;
+use crate::remedy::Remedy;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -13,8 +14,9 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub kind: FailureKind,
-    /// The cause and, where there is one, the remedy.
+    /// The cause. Unless there is a `remedy`, it also says what to do.
     pub message: String,
+    pub remedy: Option<Remedy>,
     /// The rows at fault. Tasks know only byte offsets; the coordinator turns them into lines.
     pub places: Vec<Place>,
 }
@@ -63,7 +65,7 @@ pub enum Place {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
-        Failure { kind, message: message.to_string(), places: Vec::new() }
+        Failure { kind, message: message.to_string(), remedy: None, places: Vec::new() }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -80,6 +82,18 @@ impl Failure {
 
     pub fn cancelled() -> Self {
         Self::new(FailureKind::Cancelled, "the job was cancelled")
+    }
+
+    pub fn with_remedy(self, remedy: Remedy) -> Self {
+        Failure { remedy: Some(remedy), ..self }
+    }
+
+    /// The cause and the remedy, as the command and the gRPC API give them.
+    pub fn explanation(&self) -> String {
+        match &self.remedy {
+            Some(remedy) => format!("{}; {}", self.message, remedy.for_command()),
+            None => self.message.clone(),
+        }
     }
 
     /// The same failure, given that it came too late to keep these outputs from being published.
@@ -124,7 +138,7 @@ impl Display for Failure {
             }
             f.write_str(if index + 1 < self.places.len() { " and " } else { ": " })?;
         }
-        f.write_str(&printable(&self.message))
+        f.write_str(&printable(&self.explanation()))
     }
 }
 

@@ -25,3 +25,6 @@ id!(
     /// One try at a task. Never reused.
     AttemptId
 );
+
+/// Numbers the operators that count rows: a job's joins in order, or the inputs of its group.
+pub type OperatorId = usize;

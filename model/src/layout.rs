@@ -24,9 +24,20 @@ pub struct Scan {
     pub segments: Vec<Segment>,
     /// Give each record a row id, by which a map task routes it and accounts for it.
     pub identifies_rows: bool,
+    /// False if another scan of the same table writes the skipped rows.
+    pub writes_rejects: bool,
 }
 
 impl Scan {
+    /// Reads records that are already made.
+    pub fn of_records(fields: usize) -> Scan {
+        Scan { segments: vec![Vec::new(); fields - 1], ..Scan::default() }
+    }
+
+    pub fn keys_only(&self) -> Scan {
+        Scan { segments: Vec::new(), ..self.clone() }
+    }
+
     /// The fields of a record: field 0 is its key, and segment `n` is field `n + 1`.
     pub fn fields(&self) -> usize {
         1 + self.segments.len()
@@ -145,7 +156,8 @@ impl Condition {
 /// What is made of a left and a right record: one pattern for an output row, or one for each field of a new record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Template {
-    pub role: Role,
+    /// `None` passes the records on to the next operator.
+    pub output: Option<Role>,
     pub patterns: Vec<Pattern>,
     /// The first pattern gives a key, which is null if it has a null part.
     pub nullable_key: bool,

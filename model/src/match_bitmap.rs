@@ -1,11 +1,11 @@
 use serde::{Deserialize, Serialize};
 
-/// How often each row of a table was matched: never, once, or again.
+/// How often each build row of a join was matched: never, once, or again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MatchBitmap {
     /// Two bits a row: the lower says matched, the upper matched again.
     words: Vec<u64>,
-    /// Exact counts, kept only for a dry run.
+    /// For a dry run, the number of probe rows with each key, under the key's first row.
     hits: Vec<u64>,
 }
 
@@ -20,22 +20,13 @@ impl MatchBitmap {
     pub fn mark(&mut self, row: usize) {
         let (word, bit) = (&mut self.words[row / 32], 1 << (row % 32 * 2));
         *word |= (*word & bit) << 1 | bit;
-        if let Some(hits) = self.hits.get_mut(row) {
-            *hits += 1;
-        }
     }
 
-    /// Records all the matches of a row at once.
-    pub fn set_hits(&mut self, row: usize, hits: u64) {
-        self.set(row, [0b00, 0b01, 0b11][hits.min(2) as usize]);
+    #[inline]
+    pub fn add_hits(&mut self, row: usize, hits: u64) {
         if let Some(count) = self.hits.get_mut(row) {
-            *count = hits;
+            *count += hits;
         }
-    }
-
-    /// Gives row `to` the matches of row `from`, which has the same key.
-    pub fn share(&mut self, from: usize, to: usize) {
-        self.set(to, self.get(from));
     }
 
     #[inline]
@@ -73,11 +64,6 @@ impl MatchBitmap {
     fn get(&self, row: usize) -> u64 {
         self.words[row / 32] >> (row % 32 * 2) & 0b11
     }
-
-    fn set(&mut self, row: usize, state: u64) {
-        let (word, shift) = (&mut self.words[row / 32], row % 32 * 2);
-        *word = *word & !(0b11 << shift) | state << shift;
-    }
 }
 
 #[cfg(test)]
@@ -90,6 +76,8 @@ mod tests {
         first.mark(33);
         first.mark(2);
         second.mark(33);
+        first.add_hits(33, 1);
+        second.add_hits(33, 1);
         first.merge(second);
         assert!(first.matched_again(33) && first.matched(2) && !first.matched_again(2) && !first.matched(3));
         assert_eq!((first.count_matched(), first.hits(33)), (2, 2));

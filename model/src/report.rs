@@ -158,10 +158,53 @@ pub struct Report {
     pub hints: Vec<String>,
     /// What was found in each input: delimiter, header, skipped lines.
     pub inputs: Vec<String>,
-    /// The plan and its reasons.
+    /// The planner's choices and their reasons.
     pub plan: Vec<String>,
+    /// The stage graph, in the order in which the stages run.
+    pub stages: Vec<StageSummary>,
     pub hottest_keys: Vec<HotKey>,
     pub counters: BTreeMap<String, i64>,
+}
+
+/// One stage, for people.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StageSummary {
+    /// The stages whose results it needs, by their place in the list.
+    pub inputs: Vec<usize>,
+    /// Its source, each operator, and its sink.
+    pub steps: Vec<String>,
+}
+
+/// Draws each stage above those that it needs. Within a stage, rows flow downwards.
+///
+/// ```text
+/// Stage 2
+/// │  BuildRows: …
+/// │  Write: …
+/// └─ Stage 1
+///       Scan: …
+/// ```
+pub fn stage_tree(stages: &[StageSummary]) -> Vec<String> {
+    fn draw(stages: &[StageSummary], id: usize, [first, rest]: [&str; 2], drawn: &mut [bool], lines: &mut Vec<String>) {
+        if std::mem::replace(&mut drawn[id], true) {
+            return lines.push(format!("{first}Stage {} (above)", id + 1));
+        }
+        let inputs: Vec<usize> = stages[id].inputs.iter().copied().filter(|&input| input < id).collect();
+        let stem = if inputs.is_empty() { ' ' } else { '│' };
+        lines.push(format!("{first}Stage {}", id + 1));
+        lines.extend(stages[id].steps.iter().map(|step| format!("{rest}{stem}  {step}")));
+        for (index, &input) in inputs.iter().enumerate() {
+            let [branch, below] = if index + 1 == inputs.len() { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+            draw(stages, input, [&format!("{rest}{branch}"), &format!("{rest}{below}")], drawn, lines);
+        }
+    }
+    let (mut drawn, mut lines) = (vec![false; stages.len()], Vec::new());
+    for id in (0..stages.len()).rev() {
+        if !drawn[id] {
+            draw(stages, id, ["", ""], &mut drawn, &mut lines);
+        }
+    }
+    lines
 }
 
 impl Report {

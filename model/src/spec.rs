@@ -185,6 +185,8 @@ pub enum Role {
     Rejects(Option<usize>),
     /// The rows of one side of a link that have no partner.
     Unmatched(usize, Side),
+    /// Records for a later stage of the same job. They are never published.
+    Intermediate(usize),
     Rows,
 }
 
@@ -260,7 +262,7 @@ pub enum Mode {
     Explain,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum How {
     #[default]
     Inner,
@@ -272,6 +274,16 @@ pub enum How {
 }
 
 impl How {
+    pub fn name(self) -> &'static str {
+        match self {
+            How::Inner => "inner",
+            How::Left => "left",
+            How::Right => "right",
+            How::Full => "full",
+            How::Semi => "semi",
+            How::Anti => "anti",
+        }
+    }
     /// Whether matching rows are written side by side.
     pub fn writes_pairs(self) -> bool {
         !matches!(self, How::Semi | How::Anti)

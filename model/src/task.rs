@@ -6,11 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
-use crate::ids::{AttemptId, JobId};
+use crate::ids::{AttemptId, JobId, OperatorId};
+use crate::input::{InputFile, Split};
+use crate::layout::Sink;
 use crate::match_bitmap::MatchBitmap;
-use crate::plan::Work;
 use crate::report::TaskMetrics;
 use crate::spec::Role;
+use crate::stage::Stage;
 use crate::status::Peer;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,16 +81,33 @@ pub struct Bounds {
 pub struct Outcome {
     pub metrics: TaskMetrics,
     pub pieces: BTreeMap<Role, Piece>,
-    /// The rows that matched, in each broadcast table.
-    pub matches: Vec<MatchBitmap>,
-    /// The bytes that an exchange sent to each partition.
+    /// The build rows that have matched, for each broadcast join.
+    pub matches: BTreeMap<OperatorId, MatchBitmap>,
+    /// The bytes that were shuffled to each partition.
     pub partition_bytes: Vec<u64>,
     /// A fingerprint of which rows went to which partition. Every attempt at a task must give the same.
     pub routing_digest: u64,
-    /// The rows that an exchange saw with each hot key.
+    /// The rows that were shuffled with each hot key.
     pub hot_rows: Vec<u64>,
-    /// The Bloom filter that an exchange made.
-    pub filter: Vec<u64>,
+    pub bloom_filter: Vec<u64>,
+}
+
+impl Outcome {
+    /// Adds what another thread or task has counted. Pieces are not merged, since each is a file.
+    pub fn merge(&mut self, other: Outcome) {
+        fn combine(ours: &mut Vec<u64>, theirs: Vec<u64>, operation: impl Fn(u64, u64) -> u64) {
+            ours.resize(ours.len().max(theirs.len()), 0);
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = operation(*ours, theirs));
+        }
+        self.metrics.merge(other.metrics);
+        for (join, matches) in other.matches {
+            self.matches.entry(join).or_default().merge(matches);
+        }
+        combine(&mut self.partition_bytes, other.partition_bytes, |a, b| a + b);
+        combine(&mut self.hot_rows, other.hot_rows, |a, b| a + b);
+        combine(&mut self.bloom_filter, other.bloom_filter, |a, b| a | b);
+        self.routing_digest = self.routing_digest.wrapping_add(other.routing_digest);
+    }
 }
 
 /// A file of output rows in a sink's folder.
@@ -108,4 +127,66 @@ pub struct Upload {
     pub id: String,
     /// One for each part.
     pub tags: Vec<String>,
+}
+
+pub type Sinks = BTreeMap<Role, Sink>;
+
+/// A partition of the build side, and the partition of the probe side to look up in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pairing {
+    pub build: usize,
+    pub probe: usize,
+    pub share: Share,
+}
+
+/// How much of the probe side a pairing sees, and so whether it can tell which build rows have matched.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Share {
+    Whole,
+    /// Some partners of hot keys. Another pairing accounts for the build rows.
+    Part,
+    /// Some partners of hot keys, with the number of partners that each hot key has in all.
+    PartWithTotals(Vec<(Vec<u8>, u64)>),
+}
+
+/// What one task does: it runs its stage's pipeline on its share of the input.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Work {
+    pub stage: Arc<Stage>,
+    pub input: WorkInput,
+    /// The files of each table that the stage's joins broadcast.
+    pub broadcast_files: Arc<BTreeMap<usize, Vec<Arc<InputFile>>>>,
+    /// Rows whose role has no sink are only counted.
+    pub sinks: Arc<Sinks>,
+    /// Parquet or S3 is read or written, which takes a share of the memory.
+    pub large_buffers: bool,
+}
+
+/// A task's share of its stage's source.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WorkInput {
+    Splits(Vec<Split>),
+    BuildRows(MatchBitmap),
+    Pairings(Vec<Pairing>),
+    Partitions(Vec<usize>),
+}
+
+impl Work {
+    pub fn splits(&self) -> &[Split] {
+        if let WorkInput::Splits(splits) = &self.input { splits } else { &[] }
+    }
+
+    /// Each shuffle input and partition that it reads, in order.
+    pub fn shuffle_reads(&self) -> Vec<(usize, usize)> {
+        let inputs = self.stage.source.shuffle_inputs().len();
+        match &self.input {
+            WorkInput::Pairings(pairings) => {
+                pairings.iter().flat_map(|pairing| (0..inputs).zip([pairing.build, pairing.probe])).collect()
+            }
+            WorkInput::Partitions(partitions) => {
+                partitions.iter().flat_map(|&partition| (0..inputs).map(move |input| (input, partition))).collect()
+            }
+            WorkInput::Splits(_) | WorkInput::BuildRows(_) => Vec::new(),
+        }
+    }
 }

@@ -131,7 +131,7 @@ impl Store {
             Target::Pieces { folder, is_final } => (format!("{folder}/{name}"), *is_final),
             Target::Parts(prefix) => {
                 let url = format!("{prefix}{}", part_name(task.number, &sink.format.extension()));
-                let input_bytes: u64 = task.work.splits.iter().map(Split::stored_bytes).sum();
+                let input_bytes: u64 = task.work.splits().iter().map(Split::stored_bytes).sum();
                 return self.create_object(url, EXPECTED_GROWTH * input_bytes, control);
             }
             Target::Stream => unreachable!("a stream has no pieces"),

@@ -1,17 +1,19 @@
 //! One attempt at a task, on a thread of its own, so that no data work runs on tokio's threads.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tenon_engine::{
-    Context, Frames, JoinHashTable, Partitions, ReadRequest, RowSinks, ShuffleFile, Source, TaskInputs,
+    Frames, JoinHashTable, Partitions, ReadRequest, ShuffleFile, Source, TaskContext, TaskInputs, TaskRun,
+    build_hash_table,
 };
 use tenon_formats::{Reading, open_sinks};
 use tenon_model::{
-    AttemptId, Bounds, Control, Failure, FailureKind, InputFile, JobId, Link, Notice, Outcome, Reduction, Result,
-    Split, Step, Task, Upload,
+    AttemptId, Bounds, BroadcastJoin, Control, Failure, FailureKind, InputFile, JobId, Notice, OperatorId, Outcome,
+    Result, Split, Task, Upload,
 };
 use tenon_storage::fault_point;
 use tokio::sync::mpsc;
@@ -102,18 +104,16 @@ impl TaskAttempt<'_> {
         let _job = tracing::info_span!("job", id = %job).entered();
         let _task = tracing::info_span!("task", stage, index).entered();
         let _attempt = tracing::info_span!("attempt", id = %attempt).entered();
-        match &work.step {
-            Step::Probe(_) | Step::Settle(..) => {}
-            Step::Sort(sort, _)
-                if matches!(sort.reduction, Reduction::Pipe(_)) && !self.worker.resources.runs_programs =>
-            {
-                return (Bounds::default(), Err(Failure::io("this worker was started without --allow-reducers")), None);
-            }
-            _ => self.worker.tables.lock().make_room(self.worker.budget),
+        if work.stage.runs_program() && !self.worker.resources.runs_programs {
+            return (Bounds::default(), Err(Failure::io("this worker was started without --allow-reducers")), None);
+        }
+        if work.stage.broadcast_joins().next().is_none() {
+            self.worker.tables.lock().make_room(self.worker.budget);
         }
         let is_reduce = !self.task.producers.is_empty();
         fault_point::reach(if is_reduce { "reduce-starts" } else { "map-starts" });
-        let (bounds, mut result) = self.context().run(self.task, &self);
+        let mut bounds = Bounds::default();
+        let mut result = self.run_pipeline(&mut bounds);
         fault_point::reach(if is_reduce { "reduce-ends" } else { "map-ends" });
         if let Ok(outcome) = &mut result {
             outcome.metrics.io.broadcast_bytes = self.broadcast_bytes.into_inner();
@@ -129,24 +129,48 @@ impl TaskAttempt<'_> {
         (bounds, result, self.shuffle_file.into_inner())
     }
 
-    fn context(&self) -> Context<'_> {
-        let Worker { resources, budget, tables, .. } = self.worker;
-        let input_bytes = self.task.work.splits.iter().map(Split::stored_bytes).sum();
-        let budget = budget.for_work(self.task.work.large_buffers).for_input(input_bytes).less(tables.lock().bytes());
-        Context { temp: &resources.temp, budget, control: self.control }
+    fn run_pipeline(&self, bounds: &mut Bounds) -> Result<Outcome> {
+        let tables = self.hash_tables()?;
+        let (task, context) = (self.task, self.context());
+        let Worker { resources, stream, .. } = self.worker;
+        let sinks = open_sinks(task, &resources.store, self.control, stream.as_deref(), context.budget.group_bytes)?;
+        TaskRun { task, context, inputs: self, tables: &tables, sinks: &sinks }.run(bounds)
     }
 
-    fn build(&self, link: &Link) -> Result<Arc<JoinHashTable>> {
-        let (tables, files) = (&self.worker.tables, self.broadcast_files(link)?);
+    /// The hash table of each of the stage's broadcast joins.
+    fn hash_tables(&self) -> Result<BTreeMap<OperatorId, Arc<JoinHashTable>>> {
+        let work = &self.task.work;
+        let key = |join: &BroadcastJoin| TableKey::new(join, &work.broadcast_files[&join.build_scan.table]);
+        // Holding those that are cached keeps them from making room for the others.
+        let cached: Vec<_> =
+            work.stage.broadcast_joins().map(|join| self.worker.tables.lock().find(&key(join))).collect();
+        if work.large_buffers || work.stage.shuffles() {
+            self.worker.tables.lock().make_room(self.worker.budget);
+        }
+        let tables = work.stage.broadcast_joins().zip(cached).map(|(broadcast, cached)| {
+            Ok((broadcast.join.id, cached.map_or_else(|| self.build(broadcast, key(broadcast)), Ok)?))
+        });
+        tables.collect()
+    }
+
+    /// Its budget leaves out the memory of the hash tables that the worker holds.
+    fn context(&self) -> TaskContext<'_> {
+        let Worker { resources, budget, tables, .. } = self.worker;
+        let input_bytes = self.task.work.splits().iter().map(Split::stored_bytes).sum();
+        let budget = budget.for_work(self.task.work.large_buffers).for_input(input_bytes).less(tables.lock().bytes());
+        TaskContext { temp: &resources.temp, budget, control: self.control }
+    }
+
+    fn build(&self, join: &BroadcastJoin, key: TableKey) -> Result<Arc<JoinHashTable>> {
+        let (tables, files) = (&self.worker.tables, self.broadcast_files(join.build_scan.table)?);
         tables.lock().make_room(self.worker.budget);
-        let table = match self.context().build_table(self, &link.join, &files) {
-            Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().drop_idle() => {
-                self.context().build_table(self, &link.join, &files)
-            }
+        let build = || build_hash_table(join, &files, self, self.context());
+        let table = match build() {
+            Err(Failure { kind: FailureKind::TableTooLarge, .. }) if tables.lock().drop_idle() => build(),
             built => built,
         };
         let table = Arc::new(table?);
-        tables.lock().insert(TableKey::new(link), table.clone());
+        tables.lock().insert(key, table.clone());
         Ok(table)
     }
 }
@@ -156,25 +180,13 @@ impl TaskInputs for TaskAttempt<'_> {
         Reading { request, store: &self.worker.resources.store, control: self.control }.open()
     }
 
-    fn sinks(&self, group_bytes: usize) -> Result<RowSinks<'_>> {
-        let Worker { resources, stream, .. } = self.worker;
-        open_sinks(self.task, &resources.store, self.control, stream.as_deref(), group_bytes)
-    }
-    fn broadcast_files(&self, link: &Link) -> Result<Vec<Arc<InputFile>>> {
-        let Some(network) = &self.worker.network else { return Ok(link.files.clone()) };
+    fn broadcast_files(&self, table: usize) -> Result<Vec<Arc<InputFile>>> {
+        let planned = &self.task.work.broadcast_files[&table];
+        let Some(network) = &self.worker.network else { return Ok(planned.clone()) };
         let (files, fetched_bytes) =
-            network.fetch_broadcast(&link.files, self.worker.resources.temp.path()?, self.waiter)?;
+            network.fetch_broadcast(planned, self.worker.resources.temp.path()?, self.waiter)?;
         self.broadcast_bytes.fetch_add(fetched_bytes, Relaxed);
         Ok(files)
-    }
-
-    fn tables(&self, links: &[Link]) -> Result<Vec<Arc<JoinHashTable>>> {
-        // Holding those that are cached keeps them from making room for the others.
-        let cached: Vec<_> = links.iter().map(|link| self.worker.tables.lock().find(&TableKey::new(link))).collect();
-        if self.task.work.large_buffers {
-            self.worker.tables.lock().make_room(self.worker.budget);
-        }
-        links.iter().zip(cached).map(|(link, cached)| cached.map_or_else(|| self.build(link), Ok)).collect()
     }
 
     fn keep(&self, file: ShuffleFile) {

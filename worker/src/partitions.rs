@@ -39,12 +39,8 @@ pub struct Puller<'a> {
 impl<'a> Puller<'a> {
     pub fn new(worker: &'a Worker, task: &'a Task, waiter: &'a Waiter) -> Self {
         let puller = Puller { worker, task, waiter, upcoming: Mutex::default() };
-        let portions = task
-            .work
-            .step
-            .reads(task.producers.len())
-            .into_iter()
-            .flat_map(|(input, partition)| puller.portions(input, partition));
+        let portions =
+            task.work.shuffle_reads().into_iter().flat_map(|(input, partition)| puller.portions(input, partition));
         let upcoming =
             portions.filter(|&portion| puller.network_for(portion).is_some()).map(|portion| (portion, None)).collect();
         *puller.upcoming.lock() = upcoming;
@@ -57,7 +53,8 @@ impl<'a> Puller<'a> {
 
     /// Reducers start at different producers, so that they do not all queue at one.
     fn portions(&self, input: usize, partition: usize) -> Vec<Portion> {
-        let count = self.task.producers[input].len();
+        // A join that only looks for duplicate keys has no probe side.
+        let count = self.task.producers.get(input).map_or(0, Vec::len);
         (0..count).map(|nth| Portion { input, partition, producer: (nth + partition) % count }).collect()
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tenon_engine::{Budget, JoinHashTable};
-use tenon_model::{DuplicateKeys, InputFile, Link, Scan};
+use tenon_engine::JoinHashTable;
+use tenon_model::{BroadcastJoin, Budget, DuplicateKeys, InputFile, Scan};
 
 /// HashTableCache that no task is using may take this part of the memory.
 const IDLE_SHARE: u64 = 8;
@@ -18,7 +18,7 @@ pub struct TableKey {
 }
 
 impl TableKey {
-    pub fn new(Link { join, files }: &Link) -> Self {
+    pub fn new(broadcast: &BroadcastJoin, files: &[Arc<InputFile>]) -> Self {
         let files = files.iter().map(|file| {
             let mut file = InputFile::clone(file);
             if file.stored.digest.is_some() {
@@ -26,7 +26,7 @@ impl TableKey {
             }
             file
         });
-        TableKey { scan: join.scans[join.build_side].clone(), duplicates: join.duplicates, files: files.collect() }
+        TableKey { scan: broadcast.build_scan.clone(), duplicates: broadcast.join.duplicates, files: files.collect() }
     }
 }
 

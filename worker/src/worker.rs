@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tenon_engine::{Budget, ShuffleFile};
-use tenon_model::{AttemptId, Failure, FailureKind, JobId, Peer, WorkerProfile};
+use tenon_engine::ShuffleFile;
+use tenon_model::{AttemptId, Budget, Failure, FailureKind, JobId, Peer, WorkerProfile};
 use tenon_storage::{Store, Stream, TempFolder};
 
 use crate::fetch::Network;

@@ -15,7 +15,7 @@ use crate::scheduler::protocol::Winner;
 pub struct StageTasks {
     pub tasks: Vec<Arc<Work>>,
     /// For each input, the earlier stage whose shuffle files the tasks read.
-    pub reads: Vec<Option<usize>>,
+    pub reads: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

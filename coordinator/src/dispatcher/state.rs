@@ -108,10 +108,10 @@ impl DispatcherState {
                     follows: stage
                         .tasks
                         .iter()
-                        .map(|work| work.splits.first().is_some_and(|split| split.starts_mid_file()))
+                        .map(|work| work.splits().first().is_some_and(|split| split.starts_mid_file()))
                         .collect(),
-                    reads: stage.reads.iter().copied().flatten().collect(),
-                    leaves_shuffle_files: stage.tasks.first().is_some_and(|work| work.step.leaves_shuffle_file()),
+                    reads: stage.reads.clone(),
+                    leaves_shuffle_files: stage.tasks.first().is_some_and(|work| work.stage.shuffles()),
                 };
                 let (job, resumes) = (self.jobs.entry(id).or_default(), !done.is_empty());
                 job.stages.push(stage);
@@ -207,11 +207,7 @@ impl DispatcherState {
         match action {
             Action::Launch { worker, attempt, task, proven_start } => {
                 let stage = &self.jobs[&task.job].stages[task.stage];
-                let producers = stage
-                    .reads
-                    .iter()
-                    .map(|read| read.map(|read| self.producers(task.job, read)).unwrap_or_default())
-                    .collect();
+                let producers = stage.reads.iter().map(|&read| self.producers(task.job, read)).collect();
                 let (work, TaskId { job, stage, index }) = (stage.tasks[task.index].clone(), task);
                 let number =
                     self.jobs[&job].stages[..stage].iter().map(|earlier| earlier.tasks.len()).sum::<usize>() + index;

@@ -1,19 +1,18 @@
 //! What a user should know about a join that went through: why keys missed, and which ones multiplied rows.
 
-use tenon_model::{HotKey, OperatorCounts, Result, Side, counted, show_key};
+use tenon_model::{HotKey, OperatorCounts, Result, StageGraph, counted, show_key};
 
-use super::Run;
+use super::driver::Driver;
 use super::near_misses::find_near_misses;
-use crate::planner::join::JoinPlanner;
 
-pub(super) fn add(run: &mut Run, planner: &JoinPlanner) -> Result<()> {
+pub fn add_hints(run: &mut Driver, graph: &StageGraph) -> Result<()> {
     let (mut hints, mut hottest) = (Vec::new(), Vec::new());
     for (index, link) in run.spec.joins().iter().enumerate() {
-        let OperatorCounts { counts, diagnostics } = run.metrics.operator(index);
+        let OperatorCounts { counts, diagnostics } = run.results.metrics.operator(index);
         let (unmatched, first_hint) = (counts.left.unmatched, hints.len());
         // The rows that an as-of join misses mostly have the right key and the wrong time.
-        if unmatched > 0 && link.as_of.is_none() {
-            let (right, files) = (planner.key_scan(index, Side::Right), &run.tables.inspected[index + 1].files);
+        if let Some(scan) = graph.scan_of(index + 1).filter(|_| unmatched > 0 && link.as_of.is_none()) {
+            let (right, files) = (scan.keys_only(), &run.sampler.tables[index + 1].files);
             for miss in find_near_misses(&run.runner.store, &right, files, &diagnostics.misses)? {
                 let rows = counted(two_figures(miss.share * unmatched as f64).min(unmatched), "unmatched left row");
                 let [left, right] = miss.example;

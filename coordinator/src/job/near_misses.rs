@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use tenon_engine::hash_key;
-use tenon_formats::{SampleSize, sample};
-use tenon_model::{InputFile, KeySample, PART_SEPARATOR, Result, Rule, Scan, key_parts, show_key};
+use tenon_formats::sample;
+use tenon_model::{InputFile, KeySample, PART_SEPARATOR, Result, Rule, SampleSize, Scan, key_parts, show_key};
 use tenon_scalar::{RuleChain, is_number};
 use tenon_storage::Store;
 

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tenon_formats::{merge_pieces, write_rejects};
-use tenon_model::{Cannot, Compression, Failure, JobSpec, Mode, Output, Result, Role, SinkFormat, StoredFile, Target};
+use tenon_formats::{Inspected, merge_pieces, write_rejects};
+use tenon_model::{
+    Cannot, Compression, Failure, JobSpec, Mode, Output, Piece, Result, Role, SinkFormat, Sinks, StoredFile, Target,
+};
 use tenon_storage::{
-    Delivery, Destination, ObjectDestination, PRIVATE_FOLDER, S3_PREFIX, Scratch, StagedPiece, Stream, fault_point,
-    temp_failure,
+    Delivery, Destination, ObjectDestination, S3_PREFIX, Scratch, StagedPiece, Store, Stream, fault_point, temp_failure,
 };
 
 use super::handle::JobHandle;
-use super::{Deployment, JobRunner, Run, Shared};
+use super::runner::JobRunner;
 use crate::commit::{Commit, HOLDING, Handover};
 
 #[derive(Default)]
@@ -25,26 +26,6 @@ pub struct Placement {
     /// For the pieces of the client's outputs, and for the records between passes.
     held: Option<Scratch>,
     folders: BTreeMap<Role, PathBuf>,
-}
-
-impl JobRunner {
-    /// Where a cluster's jobs have their holding folders. They outlive the coordinator, for its successor.
-    pub(crate) fn jobs_folder(&self) -> PathBuf {
-        self.store.path(PRIVATE_FOLDER).join("jobs")
-    }
-
-    fn stream(&self, role: Role) -> Option<&Arc<Stream>> {
-        if let Deployment::Local { streams } = &self.kind { streams.get(&role) } else { None }
-    }
-
-    fn note_folder(&self, handle: &JobHandle, purpose: &str, folder: &Scratch) -> Result<()> {
-        let Some(Shared { journal, .. }) = self.shared().map(Arc::as_ref) else { return Ok(()) };
-        journal.add_folder(handle.id(), purpose, folder.path())?;
-        if journal.is_durable {
-            folder.keep_for_successor().cannot("write in", folder.path().display())?;
-        }
-        Ok(())
-    }
 }
 
 impl Placement {
@@ -198,14 +179,21 @@ fn deliver_unless_cancelled(stream: Arc<Stream>, delivery: Delivery, handle: &Jo
         .map_err(Failure::io)?
 }
 
-impl Run<'_> {
+impl Placement {
     /// The finished pieces of each output.
-    pub(super) fn deliveries(&self) -> Result<BTreeMap<Role, Delivery>> {
+    pub fn deliveries(
+        &self,
+        store: &Store,
+        spec: &JobSpec,
+        tables: &[Inspected],
+        sinks: &Sinks,
+        pieces: &BTreeMap<Role, Vec<Piece>>,
+    ) -> Result<BTreeMap<Role, Delivery>> {
         let mut deliveries = BTreeMap::new();
-        for (&role, output) in self.spec.outputs.iter().filter(|_| self.spec.mode == Mode::Run) {
-            let folder = self.placement.folders.get(&role).map_or(Path::new(""), PathBuf::as_path);
+        for (&role, output) in spec.outputs.iter().filter(|_| spec.mode == Mode::Run) {
+            let folder = self.folders.get(&role).map_or(Path::new(""), PathBuf::as_path);
             let pieces_of = |role| -> Vec<_> {
-                self.pieces
+                pieces
                     .get(&role)
                     .into_iter()
                     .flatten()
@@ -218,11 +206,10 @@ impl Run<'_> {
             };
             let delivery = if let Role::Rejects(own_table) = role {
                 let (path, name) = (folder.join(format!("rejects-{own_table:?}")), output.name());
-                let tables = rejected_tables(self.spec, role).map(|table| {
-                    (self.tables.inspected[table].files.as_slice(), pieces_of(Role::Rejects(Some(table))))
-                });
+                let tables = rejected_tables(spec, role)
+                    .map(|table| (tables[table].files.as_slice(), pieces_of(Role::Rejects(Some(table)))));
                 let mut out = BufWriter::new(File::create(&path).cannot("write", name)?);
-                write_rejects(&self.runner.store, tables, Compression::of_file(name), &mut out)?;
+                write_rejects(store, tables, Compression::of_file(name), &mut out)?;
                 let bytes = out.flush().and_then(|()| path.metadata()).cannot("write", name)?.len();
                 Delivery {
                     pieces: vec![StagedPiece { path, bytes, upload: None }],
@@ -230,7 +217,7 @@ impl Run<'_> {
                     ..Delivery::default()
                 }
             } else {
-                let sink = &self.sinks[&role];
+                let sink = &sinks[&role];
                 let needs_merging = matches!(sink.format, SinkFormat::Parquet { .. });
                 Delivery {
                     empty: sink.empty.clone(),

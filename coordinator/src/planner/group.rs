@@ -1,15 +1,18 @@
 //! Plans a group. Its partitioner, its sort order and its grouping all come from the same key, so they agree.
 
+use std::sync::Arc;
+
 use tenon_formats::{ColumnType, TableFormat};
 use tenon_model::{
-    Aggregate, Cast, ColumnRef, Derivation, Failure, Form, Format, GroupOptions, JobSpec, KeySpec, Mode,
-    PART_SEPARATOR, Part, Reduction, Result, Role, Scan, Sort,
+    Aggregate, Cast, ColumnRef, Derivation, Distribution, Failure, Form, Format, GroupOptions, JobSpec, KeySpec, Mode,
+    Operator, PART_SEPARATOR, Part, Reduction, Result, Role, Scan, Sort, StageGraph, StageSink, StageSource,
 };
 
 use super::columns::OutputColumn;
+use super::graph_builder::{GraphBuilder, OpenStage};
 use super::keys::{finish_key_term, key_part, share_type};
 use super::outputs::{Shape, Shapes};
-use super::recipes::{Atom, Needs, Product, Recipe, segment, template_of_left};
+use super::recipes::{Atom, Needs, Product, Recipe, SORT_INPUT, segment, sort_by_order, template_of_left};
 use super::syntax::{Call, Expression, Function, Ordering, Syntax};
 use super::tables::{Column, Tables, Term};
 
@@ -28,7 +31,7 @@ pub struct GroupPlan {
     /// One for each input.
     pub scans: Vec<Scan>,
     pub sort: Sort,
-    pub combine: Option<Reduction>,
+    pub combine: Option<Operator>,
     /// Partitions are ranges of the order, and not hashes of the key.
     pub in_ranges: bool,
     /// The groups give records, which a second pass sorts.
@@ -132,7 +135,26 @@ impl<'a> GroupPlanner<'a> {
         Ok(columns.collect())
     }
 
-    pub fn plan(&self) -> Result<GroupPlan> {
+    pub fn graph(&self) -> Result<StageGraph> {
+        let GroupPlan { scans, mut sort, combine, in_ranges, sorted_again } = self.plan()?;
+        let mut builder = GraphBuilder::default();
+        let open = scans.into_iter().map(|scan| {
+            let operators = [Operator::CountRows(scan.table)].into_iter().chain(combine.clone()).collect();
+            OpenStage { source: StageSource::Scan(scan), operators }
+        });
+        let inputs = builder.close(open, StageSink::Shuffle(None));
+        if in_ranges {
+            sort.distribution = Distribution::ByRange { sample: None };
+        }
+        let sink = StageSink::Write(if sorted_again { SORT_INPUT } else { Role::Rows });
+        builder.close([StageSource::Sort { sort: Arc::new(sort), inputs }.into()], sink);
+        if sorted_again {
+            sort_by_order(&mut builder);
+        }
+        Ok(builder.graph)
+    }
+
+    fn plan(&self) -> Result<GroupPlan> {
         let shape = &self.shapes.0[&Role::Rows];
         let order_by = self
             .tables
@@ -182,12 +204,19 @@ impl<'a> GroupPlanner<'a> {
         let template = template_of_left(&product, &mut needs);
         let scan = self.scan(0, needs.segments());
         let sort = Sort {
+            distribution: Distribution::ByKey,
             fields: scan.fields(),
-            reduction: Reduction::Head(self.options.head.unwrap_or(u64::MAX)),
+            reduction: Reduction::Limit(self.options.head),
             results: Scan::default(),
             template,
         };
-        GroupPlan { scans: vec![scan], sort, combine: self.options.head.map(Reduction::Head), in_ranges, sorted_again }
+        GroupPlan {
+            scans: vec![scan],
+            sort,
+            combine: self.options.head.map(Operator::PartialLimit),
+            in_ranges,
+            sorted_again,
+        }
     }
 
     fn plan_fold(&self, total_order: Recipe, row: Recipe) -> Result<GroupPlan> {
@@ -221,8 +250,14 @@ impl<'a> GroupPlanner<'a> {
         let mut needs = Needs::default();
         let template = template_of_left(&product, &mut needs);
         let results = Scan { width: key_parts + aggregates.len(), segments: needs.segments(), ..Scan::default() };
-        let combine = combines.then(|| Reduction::Fold(aggregates.clone()));
-        let sort = Sort { fields: scan.fields(), reduction: Reduction::Fold(aggregates), results, template };
+        let combine = combines.then(|| Operator::PartialAggregate(aggregates.clone()));
+        let sort = Sort {
+            distribution: Distribution::ByKey,
+            fields: scan.fields(),
+            reduction: Reduction::Fold(aggregates),
+            results,
+            template,
+        };
         Ok(GroupPlan { scans: vec![scan], sort, combine, in_ranges: false, sorted_again })
     }
 
@@ -270,8 +305,13 @@ impl<'a> GroupPlanner<'a> {
             self.scan(input, vec![segment(&self.keyed(input, self.order_in_group(input))), line.collect()])
         };
         let template = template_of_left(&Product::row(Role::Rows, Vec::new()), &mut Needs::default());
-        let sort =
-            Sort { fields: 3, reduction: Reduction::Pipe(command.to_owned()), results: Scan::default(), template };
+        let sort = Sort {
+            distribution: Distribution::ByKey,
+            fields: 3,
+            reduction: Reduction::Pipe(command.to_owned()),
+            results: Scan::default(),
+            template,
+        };
         GroupPlan {
             scans: (0..self.keys.len()).map(scan).collect(),
             sort,

@@ -4,17 +4,20 @@ use std::ops::Range;
 
 use tenon_formats::ColumnType;
 use tenon_model::{
-    ColumnRef, Failure, FileFormat, JobSpec, Join, JoinOptions, Mode, Multiple, Part, Result, Role, Scan, Side, Sides,
-    Strategy, WriteOptions, quoted,
+    BroadcastJoin, ColumnRef, Estimate, Failure, FileFormat, HashJoin, JobSpec, JoinOptions, Mode, Multiple, Part,
+    Result, Role, Scan, Side, Sides, SinkFormat, Sinks, StageGraph, StageSink, StageSource, Strategy, WriteOptions,
+    quoted,
 };
 
 use super::columns::{Chooser, OutputColumn};
+use super::graph_builder::{GraphBuilder, broadcast_join};
 use super::keys::{Key, WrittenKey};
 use super::link::stand_in;
 use super::outputs::{Shape, Shapes};
-use super::recipes::{Atom, Product, Recipe};
-use super::shuffle::is_skewed;
-use super::strategy::{self, Capacity, Choice, Estimate};
+use super::partitioning::is_skewed;
+use super::recipes::{Atom, Product, Recipe, SORT_INPUT, sort_by_order};
+use super::statistics::Statistics;
+use super::strategy::{self, Capacity, Choice};
 use super::syntax::Syntax;
 use super::tables::{Tables, Term};
 
@@ -27,9 +30,14 @@ pub struct JoinPlanner<'a> {
     order: Recipe,
 }
 
+pub struct PlannedJoin {
+    pub join: HashJoin,
+    pub scans: Sides<Scan>,
+}
+
 /// The whole of a join, for given choices.
 pub struct JoinPlan {
-    pub joins: Vec<Join>,
+    pub joins: Vec<PlannedJoin>,
     /// The links that run together. Each pass leaves records for the next.
     pub passes: Vec<Range<usize>>,
     /// The last pass leaves records too, to be sorted.
@@ -87,7 +95,7 @@ impl<'a> JoinPlanner<'a> {
                         WriteOptions { format: None, delimiter: None, codec: None, ..tables.spec.writing.clone() };
                     Shape::new(output.name(), &tables.inspected[table].format, &own, columns, tables.has_names(table))?
                 }
-                Role::Rejects(_) => continue,
+                Role::Rejects(_) | Role::Intermediate(_) => continue,
             };
             planner.shapes.0.insert(role, shape);
         }
@@ -169,10 +177,10 @@ impl<'a> JoinPlanner<'a> {
     }
 
     /// A strategy for each link. Those that are `too_large` have turned out not to fit.
-    pub fn choose(&self, capacity: Capacity, too_large: &[usize]) -> Result<Vec<Choice>> {
+    fn choose(&self, statistics: &dyn Statistics, capacity: Capacity, too_large: &[usize]) -> Result<Vec<Choice>> {
         let tables = self.tables;
         let trial = self.plan(&vec![Choice::trial(); self.keys.len()])?.joins;
-        let size = |scan: &Scan| tables.estimate(scan, &tables.inspected[scan.table].files);
+        let size = |scan: &Scan| statistics.estimate(&StageSource::Scan(scan.clone()));
         let (left, mut choices, mut free) = (size(&trial[0].scans.left), Vec::<Choice>::new(), capacity);
         for (index, (link, join)) in self.options.links.iter().zip(&trial).enumerate() {
             let sizes: Sides<Estimate> = Sides { left, right: size(&join.scans.right) };
@@ -189,9 +197,7 @@ impl<'a> JoinPlanner<'a> {
             }
             // Only the streamed side's hot keys can be spread over reducers.
             if (choice.strategy, choice.build_side) == (Strategy::Shuffle, Side::Left) && left.rows > 100_000 {
-                let skewed = |side: Side| {
-                    is_skewed(tables.store, &self.key_scan(0, side), &tables.inspected[side as usize].files, capacity)
-                };
+                let skewed = |side: Side| is_skewed(statistics, &StageSource::Scan(self.key_scan(0, side)), capacity);
                 if skewed(Side::Left) && !skewed(Side::Right) {
                     choice.build_side = Side::Right;
                 }
@@ -241,9 +247,61 @@ impl<'a> JoinPlanner<'a> {
         for (index, choice) in choices.iter().enumerate().rev() {
             let (join, wanted) = self.link(index, choice, &product)?;
             joins.insert(0, join);
-            product = wanted;
+            let starts_pass = passes.iter().any(|pass| pass.start == index);
+            product = Product { output: starts_pass.then_some(Role::Intermediate(index)), ..wanted };
         }
         Ok(JoinPlan { joins, passes, sorted, borrowed })
+    }
+
+    /// The stage graph, and the reasons for its strategies.
+    pub fn graph(
+        &self,
+        statistics: &dyn Statistics,
+        capacity: Capacity,
+        too_large: &[usize],
+        sinks: &mut Sinks,
+    ) -> Result<(StageGraph, Vec<String>)> {
+        let choices = self.choose(statistics, capacity, too_large)?;
+        let plan = self.plan(&choices)?;
+        if let Some(SinkFormat::Parquet { borrowed, .. }) = sinks.get_mut(&Role::Rows).map(|sink| &mut sink.format) {
+            borrowed.clone_from(&plan.borrowed);
+        }
+        let mut builder = GraphBuilder::default();
+        for pass in &plan.passes {
+            let PlannedJoin { join, scans } = &plan.joins[pass.start];
+            let source = |side: Side| match side {
+                Side::Left if pass.start > 0 => {
+                    StageSource::Intermediate { number: pass.start, fields: scans.left.fields() }
+                }
+                _ => StageSource::Scan(scans[side].clone()),
+            };
+            if self.options.links[pass.start].checks.unique[join.probe_side()] {
+                builder.check_probe_side_unique(join, &source(join.probe_side()), plan.joins.len());
+            }
+            let mut open = vec![source(join.probe_side()).into()];
+            for (PlannedJoin { join, scans }, choice) in plan.joins[pass.clone()].iter().zip(&choices[pass.clone()]) {
+                open = if choice.strategy == Strategy::Shuffle {
+                    vec![builder.shuffle_join(join.clone(), source(join.build_side), Some(source(join.probe_side())))]
+                } else {
+                    let build_size = Estimate { table_bytes: choice.table_bytes, ..Estimate::default() };
+                    let (build_scan, probe_row_bytes) = (scans[join.build_side].clone(), choice.probe_row_bytes);
+                    broadcast_join(open, BroadcastJoin { join: join.clone(), build_scan, build_size, probe_row_bytes })
+                };
+            }
+            let last = if plan.sorted { SORT_INPUT } else { Role::Rows };
+            builder.close(
+                open,
+                StageSink::Write(if pass.end < plan.joins.len() { Role::Intermediate(pass.end) } else { last }),
+            );
+        }
+        if plan.sorted {
+            sort_by_order(&mut builder);
+        }
+        let notes = choices.iter().map(|choice| match choice.strategy {
+            Strategy::Broadcast => format!("broadcast the {} side: {}", choice.build_side, choice.reason),
+            Strategy::Shuffle => format!("shuffle, with tables of the {} side: {}", choice.build_side, choice.reason),
+        });
+        Ok((builder.graph, notes.collect()))
     }
 
     fn borrowable(&self) -> Vec<Option<usize>> {

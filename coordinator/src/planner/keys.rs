@@ -1,7 +1,9 @@
 //! From `--on`, `--by`, `--asof` and their companions to keys.
 
-use tenon_formats::{SampleSize, sample};
-use tenon_model::{AsOf, Failure, JoinSpec, KeyOptions, KeyPart, KeySpec, Result, Rule, Side, Sides, TimeKind, quoted};
+use tenon_formats::sample;
+use tenon_model::{
+    AsOf, Failure, JoinSpec, KeyOptions, KeyPart, KeySpec, Result, Rule, SampleSize, Side, Sides, TimeKind, quoted,
+};
 use tenon_scalar::{instant, is_number, tolerance};
 
 use super::syntax::{Expression, Syntax};

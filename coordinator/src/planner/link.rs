@@ -2,11 +2,11 @@
 
 use tenon_formats::TableFormat;
 use tenon_model::{
-    Derivation, DuplicateKeys, How, Join, Mode, Multiple, PART_SEPARATOR, Part, Position, Result, Role, Scan, Side,
-    Sides, Strategy,
+    Derivation, DuplicateKeys, HashJoin, How, JoinInput, Mode, Multiple, PART_SEPARATOR, Part, Position, Result, Role,
+    Scan, Side, Sides, Strategy,
 };
 
-use super::join::JoinPlanner;
+use super::join::{JoinPlanner, PlannedJoin};
 use super::keys::Key;
 use super::outputs::render;
 use super::recipes::{Atom, Needs, Origin, Product, template};
@@ -15,7 +15,7 @@ use super::tables::Column;
 
 impl JoinPlanner<'_> {
     /// One link that makes `product`, and what it needs the links before it to make.
-    pub(super) fn link(&self, index: usize, choice: &Choice, product: &Product) -> Result<(Join, Product)> {
+    pub(super) fn link(&self, index: usize, choice: &Choice, product: &Product) -> Result<(PlannedJoin, Product)> {
         let (link, key, right) = (&self.options.links[index], &self.keys[index], index + 1);
         let is_delimited = |table: usize| matches!(self.tables.inspected[table].format, TableFormat::Delimited(_));
         let mut needs =
@@ -60,14 +60,22 @@ impl JoinPlanner<'_> {
         };
         let scans = Sides::from_fn(|side| Scan { segments: needs[side].segments(), ..self.key_scan(index, side) });
         let count_hits = self.tables.spec.mode == Mode::DryRun && right == self.keys.len() && key.as_of.is_none();
-        let join = Join {
+        let input = |scan: &Scan| JoinInput {
+            table: scan.table,
+            fields: scan.fields(),
+            position_field: scan.position_field(),
+            time_field: scan.instant_field(),
+        };
+        let inputs = Sides::from_fn(|side| input(&scans[side]));
+        let (kind, build_side) = (link.how, choice.build_side);
+        let join = HashJoin {
             id: index,
-            build_side: choice.build_side,
-            probe_row_bytes: choice.probe_row_bytes,
-            scans,
+            kind,
+            build_side,
+            inputs,
             duplicates,
             pair,
-            matched: Sides { left: semi, right: None },
+            matched_left: semi,
             unmatched,
             count_hits,
         };
@@ -80,9 +88,9 @@ impl JoinPlanner<'_> {
         let key_recipe =
             parts.chain(key.as_of.iter().map(|(times, _)| Atom::derived(&times.left, Derivation::Presence))).collect();
         Ok((
-            join,
+            PlannedJoin { join, scans },
             Product {
-                role: Role::Rows,
+                output: None,
                 recipes: std::iter::once(key_recipe).chain(needs.left.recipes).collect(),
                 nullable_key: !key.nulls_equal,
             },
@@ -119,24 +127,6 @@ impl JoinPlanner<'_> {
         match side {
             Side::Left if index > 0 => Scan::default(),
             _ => self.tables.scan(index + side as usize, self.keys[index].spec(side), Vec::new()),
-        }
-    }
-
-    /// A join that only builds tables of one side's keys, to find a repeat in a side that `join` will stream.
-    pub fn uniqueness_check(&self, join: &Join) -> Join {
-        let (build_side, mut scans) = (join.build_side.other(), join.scans.clone());
-        if join.id == 0 {
-            scans[build_side].segments = vec![vec![Part::Position]];
-        }
-        Join {
-            build_side,
-            scans,
-            duplicates: DuplicateKeys::Refuse,
-            pair: None,
-            matched: Default::default(),
-            unmatched: Default::default(),
-            count_hits: false,
-            ..*join
         }
     }
 }

@@ -5,11 +5,14 @@
 //! of the step before, or the segments of a scan.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tenon_model::{
-    Derivation, Form, Part, Pattern, Reduction, Result, Role, Scan, Segment, Side, Sides, Slot, Sort, Template,
+    Derivation, Distribution, Form, Part, Pattern, Reduction, Result, Role, Scan, Segment, Side, Sides, Slot, Sort,
+    StageSink, StageSource, Template,
 };
 
+use super::graph_builder::GraphBuilder;
 use super::syntax::Ordering;
 use super::tables::Term;
 
@@ -37,31 +40,39 @@ impl Atom {
 /// What a step makes: one recipe for a row, or one for each field of a record.
 #[derive(Clone)]
 pub struct Product {
-    pub role: Role,
+    pub output: Option<Role>,
     pub recipes: Vec<Recipe>,
     pub nullable_key: bool,
 }
 
 impl Product {
     pub fn row(role: Role, recipe: Recipe) -> Product {
-        Product { role, recipes: vec![recipe], nullable_key: false }
+        Product { output: Some(role), recipes: vec![recipe], nullable_key: false }
     }
 
     /// Records for [`sort_by_order`].
     pub fn to_sort(order: Recipe, row: Recipe) -> Product {
-        Product { role: Role::Rows, recipes: vec![Vec::new(), order, row], nullable_key: false }
+        Product { output: Some(SORT_INPUT), recipes: vec![Vec::new(), order, row], nullable_key: false }
     }
 }
 
 /// How the records of [`Product::to_sort`] are read, and then sorted and written.
-pub fn sort_by_order() -> (Scan, Sort) {
+pub fn sort_by_order(builder: &mut GraphBuilder) {
     let row = Pattern { prefix: Vec::new(), slots: vec![Slot { side: Side::Left, field: 2, suffix: Vec::new() }] };
-    let template = Template { role: Role::Rows, patterns: vec![row], nullable_key: false };
-    (
-        Scan { segments: vec![Vec::new(); 2], ..Scan::default() },
-        Sort { fields: 3, reduction: Reduction::Head(u64::MAX), results: Scan::default(), template },
-    )
+    let template = Template { output: Some(Role::Rows), patterns: vec![row], nullable_key: false };
+    let inputs = builder.close([StageSource::Intermediate { number: 99, fields: 3 }.into()], StageSink::Shuffle(None));
+    let distribution = Distribution::ByRange { sample: None };
+    let sort = Arc::new(Sort {
+        distribution,
+        fields: 3,
+        reduction: Reduction::Limit(None),
+        results: Scan::default(),
+        template,
+    });
+    builder.close([StageSource::Sort { sort, inputs }.into()], StageSink::Write(Role::Rows));
 }
+
+pub const SORT_INPUT: Role = Role::Intermediate(99);
 
 /// The fields that a step asks of one input.
 #[derive(Default)]
@@ -126,7 +137,7 @@ pub fn template<E>(
     let patterns =
         product.recipes.iter().map(|recipe| Ok(pattern(recipe.iter().map(&origin).collect::<Result<_, E>>()?, needs)));
     Ok(Template {
-        role: product.role,
+        output: product.output,
         patterns: patterns.collect::<Result<_, E>>()?,
         nullable_key: product.nullable_key,
     })

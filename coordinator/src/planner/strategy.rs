@@ -2,8 +2,7 @@
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use tenon_engine::Budget;
-use tenon_model::{Side, Sides, Strategy};
+use tenon_model::{Budget, Estimate, Side, Sides, Strategy};
 
 /// A right side below this is always broadcast if it fits, which keeps the left side's order.
 const SMALL_SIDE: u64 = 64 << 20;
@@ -14,26 +13,6 @@ pub struct Capacity {
     pub workers: usize,
     /// That of the smallest worker.
     pub budget: Budget,
-}
-
-/// A side's size, estimated from a sample.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Estimate {
-    pub stored_bytes: u64,
-    pub rows: u64,
-    pub record_bytes: u64,
-    pub table_bytes: u64,
-}
-
-impl Estimate {
-    pub fn plus(self, other: Estimate) -> Estimate {
-        Estimate {
-            stored_bytes: self.stored_bytes + other.stored_bytes,
-            rows: self.rows + other.rows,
-            record_bytes: self.record_bytes + other.record_bytes,
-            table_bytes: self.table_bytes + other.table_bytes,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

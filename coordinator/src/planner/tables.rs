@@ -1,25 +1,18 @@
 //! A job's tables, inspected, and the way from a name to one of their columns.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use tenon_engine::{JoinHashTable, ThreadPool, check_scan};
-use tenon_formats::{Inspected, Inspection, SampleSize, TableFormat, sample};
+use tenon_engine::{ThreadPool, check_scan};
+use tenon_formats::{Inspected, Inspection, TableFormat};
 use tenon_model::{
-    ColumnRef, Condition, Control, Failure, FileFormat, InputFile, JobSpec, KeySpec, Operation, Result, Rule, Scan,
-    Segment, Split, StoredFile,
+    ColumnRef, Condition, Control, Failure, JobSpec, KeySpec, Operation, Result, Rule, Scan, Segment, StoredFile,
 };
 use tenon_storage::Store;
 
 use super::conditions;
 use super::group::GroupPlanner;
 use super::join::JoinPlanner;
-use super::strategy::Estimate;
 use super::syntax::{Expression, Syntax};
-
-const SIZE_SAMPLE: SampleSize = SampleSize { stretches: 4, bytes_each: 64 << 10 };
-/// Each stretch of Parquet costs a whole page of every column.
-const PARQUET_SIZE_SAMPLE: SampleSize = SampleSize { stretches: 1, bytes_each: 256 << 10 };
 
 pub struct Tables<'a> {
     pub spec: &'a JobSpec,
@@ -131,21 +124,7 @@ impl<'a> Tables<'a> {
             key,
             segments,
             identifies_rows: false,
+            writes_rejects: true,
         }
-    }
-
-    pub fn estimate(&self, scan: &Scan, files: &[Arc<InputFile>]) -> Estimate {
-        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
-        let sample =
-            sample(self.store, scan, files, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, |_| {});
-        let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
-        // A sample without a row means very long ones, or a narrow filter.
-        let record_bytes = if sample.rows == 0 && scan.conditions.is_empty() {
-            stored_bytes
-        } else {
-            sample.scale(sample.record_bytes)
-        };
-        let rows = sample.scale(sample.rows);
-        Estimate { stored_bytes, rows, record_bytes, table_bytes: JoinHashTable::estimate_bytes(rows, record_bytes) }
     }
 }

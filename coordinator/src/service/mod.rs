@@ -23,7 +23,7 @@ use tonic::service::interceptor::InterceptedService;
 
 use self::state::Service;
 use crate::dispatcher::Dispatcher;
-use crate::job::{Deployment, JobRunner, Shared};
+use crate::job::runner::{Deployment, JobRunner, Shared};
 use crate::journal::Journal;
 use crate::registry::Registry;
 use crate::scheduler::protocol::Policy;

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use maud::{DOCTYPE, Markup, html};
-use tenon_model::{Counts, JobState, JobStatus, Report, WorkerStatus, counted, grouped, printable};
+use tenon_model::{Counts, JobState, JobStatus, Report, WorkerStatus, counted, grouped, printable, stage_tree};
 
 use super::charts;
 use crate::dispatcher::messages::AttemptRecord;
@@ -103,6 +103,7 @@ pub fn job(job: &JobStatus, attempts: &[AttemptRecord], partition_bytes: &[u64])
         @if !partition_bytes.is_empty() { h2 { "Partitions" } (charts::partitions(partition_bytes)) }
         h2 { "Plan" }
         ul { @for line in report.inputs.iter().chain(&report.plan) { li { (printable(line)) } } }
+        pre { @for line in stage_tree(&report.stages) { (printable(&line)) "\n" } }
     };
     page(&format!("Job {}", job.id), job.state == JobState::Running, content)
 }

@@ -1,15 +1,20 @@
 //! Reduces what a thread reads before it is shuffled, where the result is the same.
 
 use hashbrown::HashTable;
-use tenon_model::{Aggregate, ORDER_FIELD, Result};
+use tenon_model::{Aggregate, Budget, Result};
 use tenon_scalar::{Buffer, write_key};
 
 use super::fold::{FIRST_AGGREGATE_FIELD, State};
 use crate::batch::Batch;
-use crate::record::{Record, Span};
+use crate::pipeline::{BatchOperator, Downstream};
+use crate::record::Span;
+use crate::shuffle::digest::RoutingDigest;
+
+/// More partial aggregates than this would fall out of the processor's cache.
+const MAX_PARTIAL_BYTES: u64 = 24 << 20;
 
 /// Partial aggregates of the groups seen lately.
-pub struct PartialFold<'a> {
+pub struct PartialAggregate<'a> {
     aggregates: &'a [Aggregate],
     max_bytes: usize,
     numbers: HashTable<u32>,
@@ -19,9 +24,10 @@ pub struct PartialFold<'a> {
     bytes: usize,
 }
 
-impl<'a> PartialFold<'a> {
-    pub fn new(aggregates: &'a [Aggregate], max_bytes: usize) -> Self {
-        PartialFold {
+impl<'a> PartialAggregate<'a> {
+    pub fn new(aggregates: &'a [Aggregate], budget: Budget) -> Self {
+        let max_bytes = budget.divide(4 * budget.threads).bytes.min(MAX_PARTIAL_BYTES) as usize;
+        PartialAggregate {
             aggregates,
             max_bytes,
             numbers: Default::default(),
@@ -32,7 +38,7 @@ impl<'a> PartialFold<'a> {
         }
     }
 
-    pub fn add(&mut self, batch: &Batch, send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
+    fn add(&mut self, batch: &Batch) -> Result<()> {
         let width = self.aggregates.len();
         for (hash, record) in batch.records() {
             let key = record.padded(0);
@@ -47,7 +53,7 @@ impl<'a> PartialFold<'a> {
                 self.bytes += state.absorb(aggregate, record.field(FIRST_AGGREGATE_FIELD + index), &key)?;
             }
         }
-        if self.bytes > self.max_bytes { self.flush(send) } else { Ok(()) }
+        Ok(())
     }
 
     fn open_group(&mut self, hash: u64, key: &[u8]) -> u32 {
@@ -59,58 +65,37 @@ impl<'a> PartialFold<'a> {
         self.bytes += key.len() + 32 + size_of::<State>() * self.aggregates.len();
         number
     }
+}
 
-    pub fn flush(&mut self, mut send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
-        let (mut bytes, mut spans, mut states) = (Buffer::default(), Vec::new(), self.states.drain(..));
-        for (hash, key) in self.groups.drain(..) {
-            bytes.clear();
-            spans.clear();
-            let mut field = |write: &mut dyn FnMut(&mut Buffer)| {
-                let start = bytes.len();
-                write(&mut bytes);
-                spans.push(Span::new(start, bytes.len()));
-            };
-            field(&mut |out| out.extend(key.of(&self.keys)));
-            field(&mut |out| write_key(key.of(&self.keys), out));
-            states.by_ref().take(self.aggregates.len()).for_each(|state| field(&mut |out| state.store(out)));
-            send(hash, Record { bytes: bytes.padded(), spans: &spans })?;
+impl BatchOperator for PartialAggregate<'_> {
+    fn push(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
+        RoutingDigest::of_input(batch).add_to(&mut downstream.outcome.routing_digest);
+        self.add(batch)?;
+        if self.bytes > self.max_bytes { self.finish(downstream) } else { Ok(()) }
+    }
+
+    fn finish(&mut self, downstream: &mut Downstream) -> Result<()> {
+        let mut states = self.states.drain(..);
+        let mut batch = Batch { fields: FIRST_AGGREGATE_FIELD + self.aggregates.len(), ..Batch::default() };
+        for groups in self.groups.chunks(1024) {
+            for &(hash, key) in groups {
+                let mut field = |write: &mut dyn FnMut(&mut Buffer)| {
+                    let start = batch.bytes.len();
+                    write(&mut batch.bytes);
+                    batch.spans.push(Span::new(start, batch.bytes.len()));
+                };
+                field(&mut |out| out.extend(key.of(&self.keys)));
+                field(&mut |out| write_key(key.of(&self.keys), out));
+                states.by_ref().take(self.aggregates.len()).for_each(|state| field(&mut |out| state.store(out)));
+                batch.hashes.push(hash);
+            }
+            downstream.push(&mut batch)?;
+            batch.reset();
         }
+        self.groups.clear();
         self.numbers.clear();
         self.keys.clear();
         self.bytes = 0;
-        Ok(())
-    }
-}
-
-/// Drops the records of a batch that cannot be among the first of their group.
-#[derive(Default)]
-pub struct PartialHead {
-    /// For each group, its latest record; and for each record, the one of its group before it.
-    latest: HashTable<u32>,
-    earlier: Vec<Option<u32>>,
-    members: Vec<u32>,
-}
-
-impl PartialHead {
-    pub fn add(&mut self, batch: &Batch, count: usize, mut send: impl FnMut(u64, Record) -> Result<()>) -> Result<()> {
-        let record = |index: u32| batch.record(index as usize);
-        self.earlier.clear();
-        for (index, (hash, own)) in (0..).zip(batch.records()) {
-            let group = self.latest.find_mut(hash, |&other| record(other).padded(0) == own.padded(0));
-            let earlier = group.map(|latest| std::mem::replace(latest, index));
-            if earlier.is_none() {
-                self.latest.insert_unique(hash, index, |&other| batch.hashes[other as usize]);
-            }
-            self.earlier.push(earlier);
-        }
-        for latest in self.latest.drain() {
-            self.members.clear();
-            self.members.extend(std::iter::successors(Some(latest), |&index| self.earlier[index as usize]));
-            if self.members.len() > count {
-                self.members.select_nth_unstable_by_key(count - 1, |&index| record(index).field(ORDER_FIELD));
-            }
-            self.members.iter().take(count).try_for_each(|&index| send(batch.hashes[index as usize], record(index)))?;
-        }
         Ok(())
     }
 }

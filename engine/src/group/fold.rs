@@ -2,7 +2,7 @@
 //! results are the same thing.
 
 use tenon_model::{
-    Aggregate, Failure, Form, IoMetrics, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Result, Scan,
+    Aggregate, Failure, Form, IoMetrics, MAX_RECORD_BYTES, NULL_PART, PART_SEPARATOR, Position, Remedy, Result, Scan,
     key_parts, show_key,
 };
 use tenon_scalar::{Buffer, Sum, TOO_LARGE, Value};
@@ -173,8 +173,9 @@ impl<'a> Folder<'a> {
                     if items.len() > MAX_RECORD_BYTES {
                         let (key, limit) = (show_key(record.field(0)), MAX_RECORD_BYTES >> 20);
                         return Err(Failure::data(format!(
-                            "collect() of the group {key} is over {limit} MiB, the limit for a record; use --head or --reducer"
-                        )));
+                            "collect() of the group {key} is over {limit} MiB, the limit for a record"
+                        ))
+                        .with_remedy(Remedy::LimitOrPipeGroup));
                     }
                 }
                 (state, _) => drop(state.absorb(aggregate, field, record.field(0))?),

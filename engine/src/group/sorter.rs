@@ -4,11 +4,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tenon_model::{Control, IoMetrics, Result};
+use tenon_model::{Budget, Control, IoMetrics, Result};
 use tenon_scalar::{Buffer, Padded};
 use tenon_storage::TempFolder;
 
-use crate::budget::Budget;
 use crate::memory::prefetch;
 use crate::record::{Record, Span, locate_fields, stored_len};
 use crate::shuffle::file::{ShuffleFile, ShuffleWriter, lost};

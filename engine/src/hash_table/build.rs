@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use tenon_model::{Counts, DuplicateKeys, Failure, FailureKind, Join, Multiple, Result};
+use tenon_model::{Counts, DuplicateKeys, Failure, FailureKind, HashJoin, Multiple, Result};
 use tenon_storage::reserve;
 
 use super::duplicates::sort_together;
-use super::{JoinHashTable, ROW_NUMBER_BYTES, Slot, entry_at, has_key, home, next_index};
+use super::table::{JoinHashTable, ROW_NUMBER_BYTES, Slot, entry_at, has_key, home, next_index};
 use crate::batch::Batch;
 use crate::memory::{as_atomic, prefetch};
 use crate::record::{Span, hash_key, stored_len};
@@ -61,8 +61,8 @@ impl JoinHashTable {
         Self::estimate_bytes(rows, stored_bytes) + rows * BYTES_PER_REPEAT
     }
 
-    pub(crate) fn build(join: &Join, source: &dyn Source, pool: ThreadPool, limit: Limit) -> Result<Built> {
-        let scan = &join.scans[join.build_side];
+    pub(crate) fn build(join: &HashJoin, source: &dyn Source, pool: ThreadPool, limit: Limit) -> Result<Built> {
+        let input = join.build_input();
         let (max_bytes, address_space) = match limit {
             Limit::Bytes(bytes) => (bytes.min(Slot::MAX_BYTES), bytes.clamp(MAX_BATCH, Slot::MAX_BYTES)),
             Limit::Fits(stored) => (u64::MAX, stored * (1 + ROW_NUMBER_BYTES as u64)),
@@ -98,7 +98,7 @@ impl JoinHashTable {
         );
         let Vacancy { chunks, rows, mut counts, .. } = vacancy.into_inner();
         let arena_bytes = chunks.last().map_or(0, |chunk| chunk.end);
-        let refusal = || Ok(Built::Refused { likely_hot_key: majority_key(&arena[..arena_bytes], scan.fields()) });
+        let refusal = || Ok(Built::Refused { likely_hot_key: majority_key(&arena[..arena_bytes], input.fields) });
         match filled {
             Err(failure) if failure.kind == FailureKind::TableTooLarge => return refusal(),
             Err(failure) => return Err(failure),
@@ -113,7 +113,7 @@ impl JoinHashTable {
         let (null_keys, repeat_count) = (AtomicU64::new(0), AtomicU64::new(0));
         let indexed = pool.for_each(&chunks, Vec::new, |repeats, chunk, _| {
             let before = repeats.len();
-            null_keys.fetch_add(insert_rows(&arena, chunk, scan.fields(), shared_slots, repeats), Relaxed);
+            null_keys.fetch_add(insert_rows(&arena, chunk, input.fields, shared_slots, repeats), Relaxed);
             let added = (repeats.len() - before) as u64;
             let bytes = needed(arena_bytes, rows) + (repeat_count.fetch_add(added, Relaxed) + added) * bytes_per_repeat;
             if fits(bytes, rows) { Ok(()) } else { Err(Failure::new(FailureKind::TableTooLarge, "")) }
@@ -131,16 +131,16 @@ impl JoinHashTable {
             slots,
             runs: Vec::new(),
             instants: Vec::new(),
-            instant_field: scan.instant_field().unwrap_or(0),
+            instant_field: input.time_field.unwrap_or(0),
             chunks,
             superseded: Vec::new(),
-            fields: scan.fields(),
+            fields: input.fields,
             rows,
             counts,
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
         };
-        table.resolve_repeats(&repeats, join.duplicates, scan)?;
+        table.resolve_repeats(&repeats, join.duplicates, input)?;
         Ok(Built::Table(Box::new(table)))
     }
 }

@@ -1,10 +1,10 @@
 //! What becomes of the rows whose key a table already has: a run, a choice among them, or a failure.
 
 use parking_lot::Mutex;
-use tenon_model::{DuplicateKeys, Failure, Multiple, Result, Scan, show_key};
+use tenon_model::{DuplicateKeys, Failure, JoinInput, Multiple, Remedy, Result, show_key};
 use tenon_scalar::read_instant;
 
-use super::{JoinHashTable, Slot};
+use super::table::{JoinHashTable, Slot};
 use crate::memory::huge_vec;
 use crate::record::Span;
 use crate::thread_pool::ThreadPool;
@@ -15,11 +15,11 @@ impl JoinHashTable {
         &mut self,
         repeats: &[(usize, u64)],
         policy: DuplicateKeys,
-        scan: &Scan,
+        input: &JoinInput,
     ) -> Result<()> {
         let mut spans = vec![Span::NULL; self.fields];
         // A shuffle file does not keep the order of its input, so its records carry their positions.
-        let mut rank = |table: &JoinHashTable, offset: u64| match scan.position_field() {
+        let mut rank = |table: &JoinHashTable, offset: u64| match input.position_field {
             Some(field) => table.entry(offset as usize, &mut spans).record.position(field).0,
             None => offset,
         };
@@ -81,7 +81,7 @@ impl JoinHashTable {
             };
             bytemuck::cast_slice_mut(&mut self.slots)[index] = slot.leading_to(place).0;
         }
-        earliest_repeat.map_or(Ok(()), |rows| Err(self.repeat_failure(rows.map(|(_, offset)| offset as usize), scan)))
+        earliest_repeat.map_or(Ok(()), |rows| Err(self.repeat_failure(rows.map(|(_, offset)| offset as usize), input)))
     }
 
     fn supersede(&mut self, offset: u64) {
@@ -91,12 +91,12 @@ impl JoinHashTable {
         self.counts.superseded += 1;
     }
 
-    fn repeat_failure(&self, offsets: [usize; 2], scan: &Scan) -> Failure {
+    fn repeat_failure(&self, offsets: [usize; 2], input: &JoinInput) -> Failure {
         let mut spans = vec![Span::NULL; self.fields];
         let key = show_key(self.entry(offsets[0], &mut spans).record.key().unwrap_or_default());
-        let mut failure = Failure::data(format!("the key {key} repeats, which --validate forbids"));
-        for (offset, field) in offsets.into_iter().filter_map(|offset| Some((offset, scan.position_field()?))) {
-            failure = failure.at(scan.table, self.entry(offset, &mut spans).record.position(field));
+        let mut failure = Failure::data(format!("the key {key} repeats")).with_remedy(Remedy::AllowDuplicateKeys);
+        for (offset, field) in offsets.into_iter().filter_map(|offset| Some((offset, input.position_field?))) {
+            failure = failure.at(input.table, self.entry(offset, &mut spans).record.position(field));
         }
         failure
     }

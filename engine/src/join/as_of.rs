@@ -3,17 +3,16 @@
 //! A key's right records stand in order of time, then of position. Of equal times, looking backward finds
 //! the last and looking forward the first. When both are equally near, backward wins.
 
-use tenon_model::{AsOf, Direction, Result, Side, Sides, TaskMetrics};
+use tenon_model::{AsOf, Direction, Result, Side, Sides};
 use tenon_scalar::{Buffer, read_instant};
 
-use super::probe::{Joiner, ThreadState};
+use super::materialize::Materializer;
 use crate::batch::Batch;
 use crate::group::sorter::Sorter;
-use crate::hash_table::{JoinHashTable, Slot};
+use crate::hash_table::table::{JoinHashTable, Slot};
 use crate::memory::prefetch;
+use crate::pipeline::Downstream;
 use crate::record::{Record, Span, hash_key, locate_fields};
-use crate::sequencer::{BatchNumber, Sequencer};
-use crate::thread_pool::ThreadPool;
 
 /// Whether a right record lies behind a left one, rather than ahead of it.
 #[inline]
@@ -104,73 +103,55 @@ impl Held {
         Held { time: read_instant(record.field(instant_field)), bytes, spans, matched: false }
     }
 
+    /// Counts or writes it, once no left record can choose it any more.
+    fn release(&self, materializer: &Materializer, downstream: &mut Downstream) -> Result<()> {
+        downstream.number.check()?;
+        downstream.counts(materializer.join.id).counts.right.matched += u64::from(self.matched);
+        if self.matched { Ok(()) } else { materializer.write_unmatched(Side::Right, 0, self.record(), downstream) }
+    }
+
     fn record(&self) -> Record<'_> {
         Record { bytes: self.bytes.padded(), spans: &self.spans }
     }
 }
 
-impl Joiner<'_> {
-    /// Joins the records of one key that is too large for a table, by walking both sides in order of time.
-    pub(super) fn merge_in_time(
-        &self,
-        as_of: AsOf,
-        sorted: Sides<Sorter>,
-        pool: ThreadPool,
-        metrics: &mut TaskMetrics,
-    ) -> Result<()> {
-        let (sequencer, sorted) = (Sequencer::default(), parking_lot::Mutex::new(sorted));
-        let threads = pool.for_each(
-            &[()],
-            || self.thread(None, &sequencer),
-            |thread, (), batch_number| self.walk(as_of, &mut sorted.lock(), thread, batch_number),
-        )?;
-        threads.into_iter().try_for_each(|thread| thread.finish_into(metrics, &mut Vec::new()))
-    }
-
-    fn walk(
-        &self,
-        as_of: AsOf,
-        Sides { left, right }: &mut Sides<Sorter>,
-        thread: &mut ThreadState,
-        batch_number: &BatchNumber,
-    ) -> Result<()> {
-        let instant_field = Sides::from_fn(|side| self.join.scans[side].instant_field().unwrap_or_default());
-        let mut next_right = || Ok(right.next()?.map(|record| Held::new(record, instant_field.right)));
-        let (mut behind, mut ahead): (Option<Held>, Option<Held>) = (None, next_right()?);
-        loop {
-            let record = left.next()?;
-            let time = record.map(|record| read_instant(record.field(instant_field.left)));
-            // After the last left record, all the right ones that remain are passed.
-            while ahead.as_ref().map_or(time.is_none() && behind.is_some(), |held| {
-                time.is_none_or(|time| is_behind(as_of, held.time, time))
-            }) {
-                let passed = std::mem::replace(&mut behind, std::mem::replace(&mut ahead, next_right()?));
-                passed.map_or(Ok(()), |held| self.release(&held, thread, batch_number))?;
-            }
-            let (Some(record), Some(time)) = (record, time) else { return self.end_batch(thread, batch_number) };
-            match choose(
-                as_of,
-                time,
-                behind.as_mut().map(|held| (held.time, held)),
-                ahead.as_mut().map(|held| (held.time, held)),
-            ) {
-                None => self.note_unmatched(Side::Left, hash_key(record.field(0)), record, thread, batch_number)?,
-                Some(partner) => {
-                    partner.matched = true;
-                    self.operator(thread).counts.left.matched += 1;
-                    let records = Sides { left: record, right: partner.record() };
-                    self.pair
-                        .iter()
-                        .chain(&self.matched.left)
-                        .try_for_each(|layout| self.emit(layout, &records, thread, batch_number))?;
+/// Joins the records of one key that is too large for a hash table, by walking both sides in order of time.
+pub fn merge_in_time(
+    materializer: &Materializer,
+    as_of: AsOf,
+    Sides { left, right }: &mut Sides<Sorter>,
+    downstream: &mut Downstream,
+) -> Result<()> {
+    let join = materializer.join;
+    let instant_field = Sides::from_fn(|side| join.inputs[side].time_field.unwrap_or_default());
+    let mut next_right = || Ok(right.next()?.map(|record| Held::new(record, instant_field.right)));
+    let (mut behind, mut ahead): (Option<Held>, Option<Held>) = (None, next_right()?);
+    loop {
+        let record = left.next()?;
+        let time = record.map(|record| read_instant(record.field(instant_field.left)));
+        // After the last left record, all the right ones that remain are passed.
+        while ahead.as_ref().map_or(time.is_none() && behind.is_some(), |held| {
+            time.is_none_or(|time| is_behind(as_of, held.time, time))
+        }) {
+            let passed = std::mem::replace(&mut behind, std::mem::replace(&mut ahead, next_right()?));
+            passed.map_or(Ok(()), |held| held.release(materializer, downstream))?;
+        }
+        let (Some(record), Some(time)) = (record, time) else { return Ok(()) };
+        match choose(
+            as_of,
+            time,
+            behind.as_mut().map(|held| (held.time, held)),
+            ahead.as_mut().map(|held| (held.time, held)),
+        ) {
+            None => materializer.write_unmatched(Side::Left, hash_key(record.field(0)), record, downstream)?,
+            Some(partner) => {
+                partner.matched = true;
+                downstream.counts(join.id).counts.left.matched += 1;
+                let records = Sides { left: record, right: partner.record() };
+                for template in materializer.pair.iter().chain(&materializer.matched_left) {
+                    downstream.emit(template, &records)?;
                 }
             }
         }
-    }
-
-    fn release(&self, held: &Held, thread: &mut ThreadState, batch_number: &BatchNumber) -> Result<()> {
-        batch_number.check()?;
-        self.operator(thread).counts.right.matched += u64::from(held.matched);
-        if held.matched { Ok(()) } else { self.note_unmatched(Side::Right, 0, held.record(), thread, batch_number) }
     }
 }

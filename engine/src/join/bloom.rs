@@ -1,18 +1,11 @@
 //! A Bloom filter that keeps a key's bits in one word, so a test costs one memory access.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::hash_table::{LOOKAHEAD, home};
+use crate::hash_table::table::{LOOKAHEAD, home};
 use crate::memory::prefetch;
 use crate::record::hash_key;
-
-/// Lets through about 1% of the keys that are not in the filter.
-const BITS_PER_KEY: u64 = 12;
-
-/// The size of a filter for this many keys.
-pub fn filter_words(keys: u64) -> usize {
-    (keys * BITS_PER_KEY).div_ceil(64).max(1) as usize
-}
 
 #[inline(always)]
 fn bits(hash: u64) -> u64 {

@@ -2,7 +2,8 @@
 
 pub mod as_of;
 pub mod bloom;
-pub mod exchange;
+pub mod build_rows;
+pub mod materialize;
+pub mod partitioned;
 pub mod probe;
-pub mod reduce;
-pub mod settle;
+pub mod unmatchable;

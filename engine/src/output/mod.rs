@@ -1,5 +1,5 @@
 //! From records to bytes: templates render rows, and each thread's writer carries them to the task's sinks.
 
-pub mod layout;
 pub mod sink;
+pub mod template;
 pub mod writer;

@@ -14,11 +14,6 @@ pub type RowSinks<'a> = BTreeMap<Role, Box<dyn RowSink + 'a>>;
 pub trait RowSink: Sync {
     fn encoder(&self) -> Box<dyn RowEncoder + '_>;
 
-    /// Whether it takes whole records, for a later stage, instead of rendered rows.
-    fn takes_records(&self) -> bool {
-        false
-    }
-
     /// The length of a row of only empty values, if that would read back as a blank line.
     fn blank_row_len(&self) -> Option<usize> {
         None

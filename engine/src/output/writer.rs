@@ -6,8 +6,8 @@ use std::ops::Range;
 use tenon_model::{Result, Role, Sides};
 use tenon_scalar::Buffer;
 
-use super::layout::CompiledTemplate;
 use super::sink::{RowEncoder, RowSinks};
+use super::template::CompiledTemplate;
 use crate::batch::Batch;
 use crate::record::Record;
 use crate::sequencer::{BatchNumber, Sequencer};
@@ -42,8 +42,8 @@ impl<'a> Writer<'a> {
     }
 
     /// For batches that give much, so that a thread seldom has to wait for its turn.
-    pub fn buffering(self, bytes: usize) -> Self {
-        Writer { max_buffered: bytes.max(MAX_BUFFERED), ..self }
+    pub fn buffer_up_to(&mut self, bytes: usize) {
+        self.max_buffered = bytes.max(MAX_BUFFERED);
     }
 
     /// Takes the rows that reading a batch of `table` has skipped.

@@ -1,6 +1,6 @@
 //! Makes records from rows of any format: filters them, works out their keys and lays out their segments.
 
-use tenon_model::{BadRows, Failure, NULL_PART, PART_SEPARATOR, Part, Result, Scan, quoted};
+use tenon_model::{BadRows, Failure, NULL_PART, PART_SEPARATOR, Part, Remedy, Result, Scan, quoted};
 use tenon_scalar::RuleChain;
 
 use super::filter::Test;
@@ -85,8 +85,7 @@ impl<'a> Assembler<'a> {
         if let Some(Reject { reason, position, .. }) =
             self.rejects.first().filter(|_| self.scan.bad_rows != BadRows::Skip)
         {
-            let remedy = "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)";
-            return Err(Failure::data(format!("{reason}; {remedy}")).at(self.scan.table, *position));
+            return Err(Failure::data(reason).with_remedy(Remedy::FixOrSkipRow).at(self.scan.table, *position));
         }
         batch.fields = self.scan.fields();
         batch.hash_keys();

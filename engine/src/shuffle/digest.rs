@@ -1,5 +1,7 @@
 //! A check that a map task which runs again sends every row where it went the first time.
 
+use crate::batch::Batch;
+
 /// A fingerprint of which rows each partition has received. It does not depend on their order.
 #[derive(Clone, Copy, Default)]
 pub struct RoutingDigest(u64);
@@ -12,7 +14,16 @@ impl RoutingDigest {
         self.0 = self.0.wrapping_add(product as u64 ^ (product >> 64) as u64);
     }
 
-    /// Adds this thread's share to the digest of its task.
+    /// For an operator that combines records. What it passes on depends on how its input was cut into batches, so its
+    /// input stands in for its output. The partition of such a record follows from its key alone.
+    pub fn of_input(batch: &mut Batch) -> Self {
+        batch.ensure_row_ids();
+        let mut digest = RoutingDigest::default();
+        batch.row_ids.iter().zip(&batch.hashes).for_each(|(&row_id, &hash)| digest.add(0, row_id, hash));
+        digest
+    }
+
+    /// Adds this share to the digest of its task.
     pub fn add_to(self, total: &mut u64) {
         *total = total.wrapping_add(self.0);
     }

@@ -8,12 +8,11 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
-use tenon_model::{AttemptId, Failure, FailureKind, Result};
+use tenon_model::{AttemptId, Budget, Failure, FailureKind, Result};
 use tenon_scalar::Buffer;
 use tenon_storage::{Appender, TempFolder, temp_failure};
 use twox_hash::XxHash3_64;
 
-use crate::budget::Budget;
 use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::Record;
 
@@ -123,7 +122,7 @@ impl Partitioner<'_> {
         if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         (0..self.buffers.len()).try_for_each(|partition| self.write_frame(partition))
     }
 

@@ -3,5 +3,6 @@
 pub mod digest;
 pub mod file;
 pub mod partition;
+pub mod sink;
 pub mod source;
 pub mod stored;

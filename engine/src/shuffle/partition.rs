@@ -1,6 +1,6 @@
 //! Which partition a hash belongs to.
 
-use crate::hash_table::home;
+use crate::hash_table::table::home;
 
 /// The partition of a hash. Each `level` of splitting mixes it anew, and none correlates with a table's slots.
 #[inline(always)]

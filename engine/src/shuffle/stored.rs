@@ -79,10 +79,10 @@ impl Frames for StoredFrames {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budget::Budget;
     use crate::record::{Record, Span};
     use crate::shuffle::file::ShuffleWriter;
     use crate::shuffle::source::decode;
+    use tenon_model::Budget;
     use tenon_storage::TempFolder;
 
     #[test]

@@ -61,6 +61,7 @@ wire_enum!(Option<Codec> as Codec, None, {
 impl v1::DownloadRequest {
     pub fn new(job: JobId, role: Role, as_parts: bool) -> Self {
         let (role, table) = match role {
+            Role::Intermediate(_) => unreachable!("intermediate records are no output of a job"),
             Role::Rows => (v1::OutputRole::Rows, 0),
             Role::Unmatched(0, Side::Left) => (v1::OutputRole::Unmatched, 0),
             Role::Unmatched(link, Side::Left) => (v1::OutputRole::IncomingUnmatched, link + 1),

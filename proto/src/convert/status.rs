@@ -1,6 +1,6 @@
 use tenon_model::{
     Counts, Failure, FailureKind, HotKey, IoMetrics, JobId, JobStatus, Place, Progress, Report, Result, Sides,
-    TableCounts, WorkerStatus,
+    StageSummary, TableCounts, WorkerStatus,
 };
 
 use super::enums::WireEnum;
@@ -70,6 +70,14 @@ impl From<Report> for v1::Report {
             hints: report.hints,
             inputs: report.inputs,
             plan: report.plan,
+            stages: report
+                .stages
+                .into_iter()
+                .map(|StageSummary { inputs, steps }| v1::StageSummary {
+                    inputs: inputs.into_iter().map(|input| input as u32).collect(),
+                    steps,
+                })
+                .collect(),
             hottest_keys: report
                 .hottest_keys
                 .into_iter()
@@ -124,6 +132,14 @@ impl TryFrom<v1::Report> for Report {
             hints: report.hints,
             inputs: report.inputs,
             plan: report.plan,
+            stages: report
+                .stages
+                .into_iter()
+                .map(|v1::StageSummary { inputs, steps }| StageSummary {
+                    inputs: inputs.into_iter().map(|input| input as usize).collect(),
+                    steps,
+                })
+                .collect(),
             hottest_keys: report
                 .hottest_keys
                 .into_iter()
@@ -135,6 +151,7 @@ impl TryFrom<v1::Report> for Report {
 
 impl From<Failure> for v1::Failure {
     fn from(failure: Failure) -> Self {
+        let message = failure.explanation();
         let kind = match failure.kind {
             FailureKind::Usage => v1::FailureKind::Usage,
             FailureKind::Data => v1::FailureKind::Data,
@@ -147,7 +164,7 @@ impl From<Failure> for v1::Failure {
             Place::Row { file, row } => Some(v1::Place { file, line: row, is_row: true }),
             Place::Offset { .. } => None,
         });
-        v1::Failure { kind: kind.into(), message: failure.message, places: places.collect() }
+        v1::Failure { kind: kind.into(), message, places: places.collect() }
     }
 }
 
@@ -169,7 +186,7 @@ impl From<v1::Failure> for Failure {
                 },
             )
             .collect();
-        Failure { kind, message: failure.message, places }
+        Failure { kind, message: failure.message, remedy: None, places }
     }
 }
 

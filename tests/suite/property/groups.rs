@@ -140,7 +140,7 @@ fn every_group_equals_one_made_in_memory() {
         250,
         cases(PLENTY),
         check,
-        &[("combined", |report| planned(report, "combining")), ("ranges", |report| planned(report, "ranges"))],
+        &[("combined", |report| planned(report, "Partial")), ("ranges", |report| planned(report, "ranges"))],
     );
 }
 

@@ -254,9 +254,14 @@ fn every_join_equals_a_nested_loop() {
             ("right tables", |report| planned(report, "tables of the right")),
             ("hot keys", |report| planned(report, "hot key")),
             ("Bloom filter", |report| planned(report, "Bloom")),
-            ("one pass", |report| planned(report, "past 2 tables")),
-            ("several passes", |report| planned(report, "cut the rows so far")),
-            ("sorted", |report| planned(report, "sort the partitions")),
+            ("one pass", |report| {
+                report
+                    .stages
+                    .iter()
+                    .any(|stage| stage.steps.iter().filter(|step| step.starts_with("Probe")).count() > 1)
+            }),
+            ("several passes", |report| planned(report, "Scan: intermediate")),
+            ("sorted", |report| planned(report, "Sort")),
         ],
     );
 }
@@ -274,7 +279,7 @@ fn every_join_equals_a_nested_loop_in_tiny_memory() {
             ("spill of a spill", |report| report.io.spilled_partitions > 16),
             ("key in pieces", |report| report.io.oversized_keys > 0),
             ("hot key in pieces", |report| report.io.oversized_keys > 0 && planned(report, "hot key")),
-            ("as-of key merged", |report| report.io.sorted_runs > 0 && !planned(report, "sort the partitions")),
+            ("as-of key merged", |report| report.io.sorted_runs > 0 && !planned(report, "Sort")),
         ],
     );
 }

@@ -77,7 +77,7 @@ fn check_cases<C: Debug>(count: u32, cases: impl Strategy<Value = C>, check: imp
 }
 
 fn planned(report: &Report, step: &str) -> bool {
-    report.plan.iter().any(|planned| planned.contains(step))
+    report.plan.iter().chain(report.stages.iter().flat_map(|stage| &stage.steps)).any(|planned| planned.contains(step))
 }
 
 /// Numbers by value, then other text by its bytes, and nulls last either way.

@@ -8,7 +8,8 @@ use crate::batch::Batch;
 use crate::record::{Record, Span};
 
 pub struct CompiledTemplate {
-    /// `None` if the rows are only counted, or go on to another link.
+    pub feeds_operator: bool,
+    /// Its place among the task's sinks. `None` if the rows are only counted, or go to the next operator.
     pub(super) sink: Option<usize>,
     pub is_result: bool,
     pub(super) as_records: bool,
@@ -65,25 +66,27 @@ impl PaddedPattern {
 
 impl CompiledTemplate {
     pub fn new(template: &Template, sinks: &RowSinks) -> CompiledTemplate {
-        let sink = sinks.keys().position(|&role| role == template.role);
-        let blank_len = sinks.get(&template.role).and_then(|sink| sink.blank_row_len()).unwrap_or(usize::MAX);
+        let sink = sinks.keys().position(|&role| Some(role) == template.output);
+        let blank_len = template.output.and_then(|role| sinks.get(&role)?.blank_row_len()).unwrap_or(usize::MAX);
         CompiledTemplate {
+            feeds_operator: template.output.is_none(),
             sink,
-            is_result: template.role == Role::Rows,
-            as_records: sinks.get(&template.role).is_some_and(|sink| sink.takes_records()),
+            is_result: template.output == Some(Role::Rows),
+            as_records: matches!(template.output, None | Some(Role::Intermediate(_))),
             blank_len,
             patterns: template.patterns.iter().map(PaddedPattern::new).collect(),
             nullable_key: template.nullable_key,
         }
     }
 
-    pub fn has_sink(&self) -> bool {
-        self.sink.is_some()
+    /// In a dry run, rows are counted but not made.
+    pub fn is_only_counted(&self) -> bool {
+        self.sink.is_none() && !self.feeds_operator
     }
 
     /// Renders once what all rows of `record` share, if they take just one field from a partner on the other side.
     #[inline]
-    pub fn prerendered<'s>(&self, side: Side, record: Record, room: &'s mut Buffer) -> Option<PrerenderedRow<'s>> {
+    pub fn prerender<'s>(&self, side: Side, record: Record, room: &'s mut Buffer) -> Option<PrerenderedRow<'s>> {
         let (pattern, mut gap) = (self.patterns.first().filter(|_| !self.as_records)?, None);
         room.clear();
         room.append_any(&pattern.prefix);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tenon_model::{Failure, InputFile, Pairing, Result, Share, Split, grouped};
 
-use super::strategy::Capacity;
+use crate::planner::strategy::Capacity;
 
 const MAX_TASKS: u64 = 1_000_000;
 /// More tasks than workers even out their differences, and let other jobs in between.
@@ -50,25 +50,25 @@ pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<
 }
 
 /// The pairings of a shuffle that hold anything, with their bytes. `hot_totals` are the hot keys, each with
-/// the number of streamed rows that have it.
+/// the number of probe rows that have it.
 pub fn pairings(
     partitions: usize,
-    table_bytes: &[u64],
-    stream_bytes: &[u64],
+    build_bytes: &[u64],
+    probe_bytes: &[u64],
     hot_totals: Vec<(Vec<u8>, u64)>,
 ) -> Vec<(Pairing, u64)> {
     let bytes = |sizes: &[u64], partition: usize| sizes.get(partition).copied().unwrap_or(0);
-    let cold = (0..partitions).map(|partition| Pairing { table: partition, stream: partition, share: Share::Whole });
+    let cold = (0..partitions).map(|partition| Pairing { build: partition, probe: partition, share: Share::Whole });
     let mut totals = Some(Share::PartWithTotals(hot_totals));
-    let hot = (partitions..stream_bytes.len().max(table_bytes.len())).map(|stream| Pairing {
-        table: partitions,
-        stream,
+    let hot = (partitions..probe_bytes.len().max(build_bytes.len())).map(|probe| Pairing {
+        build: partitions,
+        probe,
         share: totals.take().unwrap_or(Share::Part),
     });
     let sized = cold.chain(hot).map(|pairing| {
-        let (table, stream) = (bytes(table_bytes, pairing.table), bytes(stream_bytes, pairing.stream));
-        let has_work = stream > 0 || pairing.share != Share::Part;
-        (pairing, if has_work { table + stream } else { 0 })
+        let (build, probe) = (bytes(build_bytes, pairing.build), bytes(probe_bytes, pairing.probe));
+        let has_work = probe > 0 || pairing.share != Share::Part;
+        (pairing, if has_work { build + probe } else { 0 })
     });
     sized.filter(|(_, bytes)| *bytes > 0).collect()
 }

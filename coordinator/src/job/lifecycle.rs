@@ -1,0 +1,220 @@
+//! A job's life: its inputs are found and inspected, it is planned and run, and its outputs are published.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tenon_model::{
+    Budget, CopiedFile, Failure, FailureKind, Input, JobSpec, MAX_FILES, Mode, Operation, Progress, Result, Role,
+    StageSource, StoredFile, Strategy,
+};
+use tenon_storage::{Delivery, S3_PREFIX};
+
+use super::checks;
+use super::driver::{Driver, Results};
+use super::handle::JobHandle;
+use super::hints::add_hints;
+use super::placement::Placement;
+use super::runner::JobRunner;
+use super::sampler::Sampler;
+use crate::commit::Handover;
+use crate::dispatcher::Dispatcher;
+use crate::dispatcher::messages::no_workers;
+use crate::planner::check::check;
+use crate::planner::group::GroupPlanner;
+use crate::planner::join::JoinPlanner;
+use crate::planner::outputs::Shapes;
+use crate::planner::strategy::Capacity;
+use crate::planner::tables::Tables;
+
+/// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How often a job starts over because a repeated map task gave other partitions.
+const MAX_RESTARTS: u32 = 2;
+
+impl JobRunner {
+    /// Runs a job to its end, and keeps the report in its status up to date. Blocks.
+    pub fn run(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
+        let _span = tracing::info_span!("job", id = %handle.id()).entered();
+        let (id, uploads, shared) = (handle.id(), handle.uploads.clone(), self.shared().cloned());
+        handle.control.on_upload(move |upload| {
+            let _ = shared.as_ref().map(|shared| shared.journal.add_upload(id, &upload));
+            uploads.lock().push(upload);
+        });
+        let result = self.run_and_publish(spec, handle);
+        // What is left are the uploads of losers, or of a job that has failed.
+        std::mem::take(&mut *handle.uploads.lock()).iter().for_each(|upload| self.store.abort(upload));
+        result
+    }
+
+    fn run_and_publish(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
+        handle.show("planning", 0.0);
+        check(spec)?;
+        let files: Vec<Vec<StoredFile>> = self
+            .remember(handle, "files", || spec.tables.iter().map(|table| self.find_files(&table.inputs)).collect())?;
+        let mut placement = Placement::prepare(self, spec, &files, handle)?;
+        let result = self.run_until_settled(spec, &files, &mut placement, handle);
+        let stopped = self.dispatcher.end(handle.id());
+        if result.is_err() {
+            let _ = stopped.recv_timeout(STOP_TIMEOUT);
+        }
+        if let Some(shared) = self.shared() {
+            shared.broadcasts.lock().retain(|(_, job), _| *job != handle.id());
+        }
+        let deliveries = result?;
+        handle.control.check()?;
+        handle.show("publishing", 1.0);
+        placement.publish(self, handle, deliveries)
+    }
+
+    /// Plans and runs the job, and starts over if a task shows that the work so far cannot be used.
+    fn run_until_settled(
+        &self,
+        spec: &JobSpec,
+        files: &[Vec<StoredFile>],
+        placement: &mut Placement,
+        handle: &JobHandle,
+    ) -> Result<BTreeMap<Role, Delivery>> {
+        let (mut thorough, mut restarts) = (false, 0);
+        loop {
+            let tables = Tables::inspect(spec, &self.store, files, thorough, &handle.control);
+            let may_have_more = tables.as_ref().map_or(!thorough, Tables::may_have_more_columns);
+            let result = tables.and_then(|tables| {
+                self.run_inspected(&tables, placement, handle)
+                    .map_err(|failure| checks::with_line_numbers(failure, &tables))
+            });
+            match result.as_ref().map_err(|failure| &failure.kind) {
+                // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
+                Err(FailureKind::Usage) if may_have_more => thorough = true,
+                Err(FailureKind::NeedsFullInspection) if !thorough => thorough = true,
+                // The map task's own counts and unmatched rows are in doubt too, not only what reducers made of it.
+                Err(FailureKind::ShuffleDiffers) if restarts < MAX_RESTARTS => {
+                    tracing::warn!("a task that ran again partitioned its rows differently, so the job starts over");
+                    restarts += 1;
+                }
+                _ => return result,
+            }
+            handle.report(|report| report.plan.clear());
+        }
+    }
+
+    fn run_inspected(
+        &self,
+        tables: &Tables,
+        placement: &mut Placement,
+        handle: &JobHandle,
+    ) -> Result<BTreeMap<Role, Delivery>> {
+        let spec = tables.spec;
+        handle.report(|report| {
+            report.inputs = tables
+                .inspected
+                .iter()
+                .enumerate()
+                .map(|(index, table)| format!("{}: {}", spec.label(index), table.summary))
+                .collect();
+        });
+        let mut start = |shapes: &Shapes| {
+            let large_buffers = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
+            let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
+            // A job that may yet fail a check or start over must not have shown any of its rows.
+            let may_stream = !spec.has_checks() && !tables.is_provisional() && !shapes.is_parquet(Role::Rows);
+            let sinks = shapes.sinks(&placement.targets(self, spec, handle, may_stream)?);
+            Ok::<_, Failure>((
+                Capacity { budget: capacity.budget.for_work(large_buffers), ..capacity },
+                sinks,
+                large_buffers,
+            ))
+        };
+        let (join, group) = match &spec.operation {
+            Operation::Join(options) => (Some(JoinPlanner::new(tables, options)?), None),
+            Operation::Group(options) => (None, Some(GroupPlanner::new(tables, options)?)),
+        };
+        let shapes = join.as_ref().map(|join| &join.shapes).or(group.as_ref().map(|group| &group.shapes));
+        let (capacity, sinks, large_buffers) = start(shapes.expect("a job joins or groups"))?;
+        let sampler = Sampler::new(&self.store, &tables.inspected);
+        let results = Results::default();
+        let mut driver =
+            Driver { runner: self, spec, handle, placement, sampler, capacity, sinks, large_buffers, results };
+        let mut too_large = Vec::new();
+        let graph = loop {
+            let (mut graph, notes) = match (&join, &group) {
+                (Some(join), _) => join.graph(&driver.sampler, capacity, &too_large, &mut driver.sinks)?,
+                (_, Some(group)) => (group.graph()?, Vec::new()),
+                _ => unreachable!(),
+            };
+            let shuffles = graph
+                .stages
+                .iter()
+                .any(|stage| matches!(stage.source, StageSource::PartitionedJoin { probe: Some(_), .. }));
+            let strategy = if shuffles || group.is_some() { Strategy::Shuffle } else { Strategy::Broadcast };
+            handle.report(|report| (report.strategy, report.plan) = (Some(strategy), notes));
+            if spec.mode == Mode::Explain {
+                driver.explain(&mut graph);
+                return Ok(BTreeMap::new());
+            }
+            match driver.run(&mut graph) {
+                // A worker builds its hash tables before it writes a row, so a stream has had nothing yet.
+                Err(Failure { kind: FailureKind::TableTooLarge, .. }) if spec.tuning.strategy.is_none() => {
+                    let largest = graph.broadcast_joins().max_by_key(|broadcast| broadcast.build_size.table_bytes);
+                    too_large.extend(largest.map(|broadcast| broadcast.join.id));
+                    driver.results.reset();
+                }
+                ended => break ended.map(|()| graph)?,
+            }
+        };
+        add_hints(&mut driver, &graph)?;
+        checks::judge(spec, &mut driver.results.metrics)?;
+        driver.placement.deliveries(&self.store, spec, &tables.inspected, &driver.sinks, &driver.results.pieces)
+    }
+
+    fn find_files(&self, inputs: &[Input]) -> Result<Vec<StoredFile>> {
+        let pin = |copy: &CopiedFile| match self.shared() {
+            None => self.store.pin_copy(&copy.name, &self.temp.path()?.join(&copy.id)),
+            Some(shared) => Ok(StoredFile {
+                digest: Some(copy.id.clone()),
+                folders_below_root: copy.folders_below_root,
+                ..self.store.pin_copy(&copy.name, &shared.uploads.path(&copy.id)?)?
+            }),
+        };
+        let files = inputs.iter().map(|input| match input {
+            Input::Path(path) => self.store.list(path),
+            Input::Copies(copies) => copies.iter().map(pin).collect(),
+        });
+        let files = files.collect::<Result<Vec<_>>>()?.concat();
+        match files.len() {
+            1..=MAX_FILES => Ok(files),
+            _ => Err(Failure::usage("a table must have from 1 to 1,000,000 files")),
+        }
+    }
+
+    fn wait_for_workers(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Capacity> {
+        let since = Instant::now();
+        loop {
+            let workers = self.dispatcher.workers().blocking_recv().map_err(|_| Dispatcher::crash())?;
+            if matches!(&spec.operation, Operation::Group(group) if group.reducer.is_some())
+                && workers.iter().any(|worker| !worker.profile.runs_programs)
+            {
+                return Err(Failure::usage(
+                    "--reducer runs a program on the workers, so all of them must be started with --allow-reducers",
+                ));
+            }
+            let budgets = workers.iter().map(|worker| Budget::new(worker.profile.memory_limit, worker.profile.threads));
+            if let Some(budget) = budgets.min_by_key(|budget| budget.bytes) {
+                return Ok(Capacity { workers: workers.len(), budget });
+            }
+            if since.elapsed() > self.dispatcher.policy.worker_wait {
+                return Err(no_workers());
+            }
+            handle.control.check()?;
+            handle.show(Progress::WAITING_FOR_WORKERS, 0.0);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+fn uses_s3(spec: &JobSpec) -> bool {
+    spec.inputs()
+        .map(Input::to_string)
+        .chain(spec.outputs.values().map(|output| output.name().to_owned()))
+        .any(|path| path.starts_with(S3_PREFIX))
+}

@@ -1,0 +1,17 @@
+//! All that the planner learns of the data beyond its schema. Choices depend on it; results never do.
+
+use tenon_model::{Estimate, Sample, SampleSize, StageSource};
+
+pub trait Statistics {
+    /// The size of the records that a scan gives.
+    fn estimate(&self, source: &StageSource) -> Estimate;
+
+    /// Shows `visit` one field of each sampled record whose key is not null. Field 0 is the key.
+    fn sample(
+        &self,
+        source: &StageSource,
+        size: SampleSize,
+        field: usize,
+        visit: &mut (dyn FnMut(&[u8]) + Send),
+    ) -> Sample;
+}

@@ -1,0 +1,158 @@
+//! The second half of a probe: makes output rows from rows that have or have not matched, by copying their fields.
+
+use tenon_model::{HashJoin, OperatorCounts, Result, Side, Sides};
+use tenon_scalar::Buffer;
+
+use crate::batch::Batch;
+use crate::hash_table::table::{JoinHashTable, Partners, RUN_LOOKAHEAD};
+use crate::output::sink::RowSinks;
+use crate::output::template::CompiledTemplate;
+use crate::pipeline::Downstream;
+use crate::record::{Record, Span};
+
+/// A copy of a longer record would take memory and save no time.
+const MAX_PRERENDERED_BYTES: usize = 4 << 10;
+
+/// A join's templates, compiled for the sinks of one attempt.
+pub struct Materializer<'a> {
+    pub join: &'a HashJoin,
+    pub pair: Option<CompiledTemplate>,
+    pub matched_left: Option<CompiledTemplate>,
+    unmatched: Sides<Vec<CompiledTemplate>>,
+}
+
+/// Whether probe rows are meeting their partners for the first time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    First,
+    /// The build side is joined in pieces. The rows have been counted, and only give more pairs.
+    Again,
+}
+
+/// The rows of `batch` from `first` on, with the partners of each.
+pub struct MatchedChunk<'a> {
+    pub batch: &'a Batch,
+    pub first: usize,
+    pub table: &'a JoinHashTable,
+    pub partners: &'a [Option<Partners<'a>>],
+    pub pass: Pass,
+}
+
+/// One thread's working memory.
+pub struct ProbeScratch {
+    /// The fields of a build row.
+    pub spans: Vec<Span>,
+    prerendered: Buffer,
+}
+
+impl ProbeScratch {
+    pub fn new(table: &JoinHashTable) -> Self {
+        ProbeScratch { spans: vec![Span::NULL; table.fields], prerendered: Buffer::default() }
+    }
+}
+
+impl<'a> Materializer<'a> {
+    pub fn new(join: &'a HashJoin, sinks: &RowSinks) -> Self {
+        let compile = |template| CompiledTemplate::new(template, sinks);
+        Materializer {
+            join,
+            pair: join.pair.as_ref().map(compile),
+            matched_left: join.matched_left.as_ref().map(compile),
+            unmatched: Sides::from_fn(|side| join.unmatched[side].iter().map(compile).collect()),
+        }
+    }
+
+    #[inline(never)]
+    pub fn write_chunk(
+        &self,
+        chunk: MatchedChunk,
+        scratch: &mut ProbeScratch,
+        downstream: &mut Downstream,
+    ) -> Result<()> {
+        let MatchedChunk { batch, first, table, partners, pass } = chunk;
+        let side = self.join.probe_side();
+        let is_new_left_row = side == Side::Left && pass == Pass::First;
+        for (row, partners) in (first..).zip(partners) {
+            let record = batch.record(row);
+            match (partners, &self.pair, &self.matched_left) {
+                (None, ..) => self.write_unmatched(side, batch.hashes[row], record, downstream)?,
+                (Some(partners), Some(pair), _) => {
+                    let partner = table.entry(partners.first, &mut scratch.spans).record;
+                    downstream.emit(pair, &arrange(side, record, partner))?;
+                    if !partners.later.is_empty() {
+                        if is_new_left_row {
+                            self.note_multiplied(batch.hashes[row], record, downstream);
+                        }
+                        self.write_later_pairs(pair, record, table, partners.later, scratch, downstream)?;
+                    }
+                }
+                (Some(_), None, Some(alone)) if is_new_left_row => downstream.emit_one(alone, record)?,
+                (Some(_), None, _) => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_later_pairs(
+        &self,
+        template: &CompiledTemplate,
+        record: Record,
+        table: &JoinHashTable,
+        offsets: &[u64],
+        ProbeScratch { spans, prerendered }: &mut ProbeScratch,
+        downstream: &mut Downstream,
+    ) -> Result<()> {
+        if template.is_only_counted() {
+            downstream.writer.rows_written += offsets.len() as u64;
+            return Ok(());
+        }
+        let side = self.join.probe_side();
+        let pays_to_prerender = offsets.len() > 2 && record.stored_len() <= MAX_PRERENDERED_BYTES;
+        let prerendered = if pays_to_prerender { template.prerender(side, record, prerendered) } else { None };
+        for (index, &offset) in offsets.iter().enumerate() {
+            if let Some(&ahead) = offsets.get(index + RUN_LOOKAHEAD) {
+                table.prefetch_row(ahead as usize);
+            }
+            let partner = table.entry(offset as usize, spans).record;
+            match prerendered {
+                Some(row) => downstream.writer.write_with(template, downstream.number, |out| row.fill(partner, out))?,
+                None => downstream.emit(template, &arrange(side, record, partner))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts and writes a record that has no partner.
+    pub fn write_unmatched(&self, side: Side, hash: u64, record: Record, downstream: &mut Downstream) -> Result<()> {
+        let OperatorCounts { counts, diagnostics } = downstream.counts(self.join.id);
+        match record.key() {
+            None => counts[side].null_key += 1,
+            Some(key) => {
+                counts[side].unmatched += 1;
+                if side == Side::Left {
+                    diagnostics.misses.add(hash, key, 1);
+                }
+            }
+        }
+        if let Some(field) = self.join.inputs[side].position_field {
+            diagnostics.note_unmatched(side, record.position(field), record.key());
+        }
+        self.unmatched[side].iter().try_for_each(|template| downstream.emit_one(template, record))
+    }
+
+    /// Notes a left row that is written more than once.
+    pub fn note_multiplied(&self, hash: u64, record: Record, downstream: &mut Downstream) {
+        let diagnostics = &mut downstream.counts(self.join.id).diagnostics;
+        diagnostics.multiplied_rows += 1;
+        diagnostics.multiplied.add(hash, record.key().unwrap_or_default(), 1);
+    }
+}
+
+#[inline(always)]
+fn arrange<'a>(side: Side, record: Record<'a>, partner: Record<'a>) -> Sides<Record<'a>> {
+    match side {
+        Side::Left => Sides { left: record, right: partner },
+        Side::Right => Sides { left: partner, right: record },
+    }
+}

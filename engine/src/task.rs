@@ -1,0 +1,219 @@
+//! Runs one task: creates the operators of its stage, and has its source feed them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use tenon_model::{
+    BloomFilter, Bounds, BroadcastJoin, Failure, FailureKind, HashJoin, InputFile, MatchBitmap, Operator, OperatorId,
+    Outcome, Remedy, Result, Role, Scan, Split, Stage, StageSink, StageSource, Task, Work, WorkInput,
+};
+
+use crate::context::TaskContext;
+use crate::group::combine::PartialAggregate;
+use crate::group::count::CountRows;
+use crate::group::limit::PartialLimit;
+use crate::group::sort::SortPartitions;
+use crate::hash_table::build::{Built, Limit};
+use crate::hash_table::table::JoinHashTable;
+use crate::join::build_rows::emit_build_rows;
+use crate::join::materialize::{Materializer, Pass};
+use crate::join::partitioned::PartitionedJoin;
+use crate::join::probe::Probe;
+use crate::join::unmatchable::DropUnmatchable;
+use crate::output::sink::RowSinks;
+use crate::pipeline::{BatchOperator, OperatorFactory, Pipeline, ThreadState};
+use crate::sequencer::Sequencer;
+use crate::shuffle::file::ShuffleFile;
+use crate::shuffle::sink::ShuffleSink;
+use crate::shuffle::source::Partitions;
+use crate::source::{ReadRequest, Source};
+
+/// What a task needs from its worker.
+pub trait TaskInputs: Partitions {
+    fn read<'a>(&'a self, request: ReadRequest<'a>) -> Box<dyn Source + 'a>;
+    /// The files of a broadcast table, as this worker can read them.
+    fn broadcast_files(&self, table: usize) -> Result<Vec<Arc<InputFile>>>;
+
+    /// Takes charge of the shuffle file that the task has made.
+    fn keep(&self, file: ShuffleFile);
+}
+
+pub struct TaskRun<'a> {
+    pub task: &'a Task,
+    pub context: TaskContext<'a>,
+    pub inputs: &'a dyn TaskInputs,
+    /// The hash table of each of the stage's broadcast joins.
+    pub tables: &'a BTreeMap<OperatorId, Arc<JoinHashTable>>,
+    pub sinks: &'a RowSinks<'a>,
+}
+
+/// What the threads share of a stage's joins.
+struct Joins<'a> {
+    materializers: BTreeMap<OperatorId, Materializer<'a>>,
+    tables: &'a BTreeMap<OperatorId, Arc<JoinHashTable>>,
+    /// The Bloom filter that the task creates.
+    bloom_filter: Vec<AtomicU64>,
+}
+
+impl TaskRun<'_> {
+    /// `bounds` are set even if the task fails. A failure counts only if the task began at a true record boundary.
+    pub fn run(&self, bounds: &mut Bounds) -> Result<Outcome> {
+        let stage = &*self.task.work.stage;
+        let joins = self.prepare_joins(stage);
+        let shuffle = match &stage.sink {
+            StageSink::Shuffle(partitioning) => {
+                let partitioning = partitioning.as_ref().expect("a shuffle is partitioned before its stage starts");
+                let combines =
+                    |operator| matches!(operator, &Operator::PartialLimit(_) | &Operator::PartialAggregate(_));
+                let makes_digest = !stage.operators.iter().any(combines);
+                Some(ShuffleSink::create(partitioning, self.context.temp, self.context.budget, makes_digest)?)
+            }
+            StageSink::Write(_) | StageSink::Discard => None,
+        };
+
+        let mut operators: Vec<_> = stage.operators.iter().map(|operator| self.factory(operator, &joins)).collect();
+        operators.extend(shuffle.as_ref().map(|sink| factory(move || sink.for_thread())));
+        let is_ordered = !matches!(stage.source, StageSource::PartitionedJoin { .. });
+        let mut outcome = self.feed(&Pipeline { operators, sinks: self.sinks, is_ordered }, &joins, bounds)?;
+
+        outcome.bloom_filter = joins.bloom_filter.into_iter().map(AtomicU64::into_inner).collect();
+        if let Some(sink) = shuffle {
+            let file = sink.finish(self.task.attempt)?;
+            outcome.partition_bytes = file.partition_bytes();
+            outcome.metrics.io.shuffle_bytes = outcome.partition_bytes.iter().sum();
+            self.inputs.keep(file);
+        }
+        for (&role, sink) in self.sinks {
+            outcome.pieces.extend(sink.finish()?.map(|piece| (role, piece)));
+        }
+        Ok(outcome)
+    }
+
+    fn prepare_joins<'s>(&'s self, stage: &'s Stage) -> Joins<'s> {
+        let mut joins: Vec<&HashJoin> = stage.broadcast_joins().map(|broadcast| &broadcast.join).collect();
+        let mut filter_words = 0;
+        if let StageSource::PartitionedJoin { join, .. } = &stage.source {
+            joins.push(join);
+        }
+        for operator in &stage.operators {
+            if let Operator::DropUnmatchable { join, bloom_filter, .. } = operator {
+                joins.push(join);
+                if let BloomFilter::Build(words) = bloom_filter {
+                    filter_words = *words;
+                }
+            }
+        }
+        Joins {
+            materializers: joins.into_iter().map(|join| (join.id, Materializer::new(join, self.sinks))).collect(),
+            tables: self.tables,
+            bloom_filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
+        }
+    }
+
+    fn factory<'s>(&self, operator: &'s Operator, joins: &'s Joins) -> OperatorFactory<'s> {
+        let budget = self.context.budget;
+        match operator {
+            Operator::Probe(broadcast) => {
+                let id = &broadcast.join.id;
+                factory(move || Probe::new(&joins.tables[id], &joins.materializers[id], Pass::First))
+            }
+            Operator::DropUnmatchable { join, side, bloom_filter } => factory(move || {
+                DropUnmatchable::new(&joins.materializers[&join.id], *side, bloom_filter, &joins.bloom_filter)
+            }),
+            Operator::CountRows(id) => factory(move || CountRows(*id)),
+            Operator::PartialLimit(count) => factory(move || PartialLimit::new(*count)),
+            Operator::PartialAggregate(aggregates) => factory(move || PartialAggregate::new(aggregates, budget)),
+        }
+    }
+
+    /// Runs the stage's source.
+    fn feed(&self, pipeline: &Pipeline, joins: &Joins, bounds: &mut Bounds) -> Result<Outcome> {
+        let Work { stage, input, .. } = &*self.task.work;
+        match (&stage.source, input) {
+            (StageSource::BuildRows(broadcast), WorkInput::BuildRows(matches)) => {
+                let (id, scan) = (&broadcast.join.id, &broadcast.build_scan);
+                let table = &joins.tables[id];
+                let mut all_matches = MatchBitmap::new(table.rows, broadcast.join.count_hits);
+                all_matches.merge(matches.clone());
+                if table.counts.rejected > 0 && self.sinks.contains_key(&Role::Rejects(Some(scan.table))) {
+                    self.write_rejects(scan)?;
+                }
+                emit_build_rows(&joins.materializers[id], table, &all_matches, pipeline, self.context.pool())
+            }
+            (StageSource::PartitionedJoin { join, .. }, WorkInput::Pairings(pairings)) => {
+                let materializer = &joins.materializers[&join.id];
+                PartitionedJoin { materializer, pipeline, context: self.context }.run(pairings, self.inputs)
+            }
+            (StageSource::Sort { sort, inputs }, WorkInput::Partitions(partitions)) => {
+                SortPartitions { sort, pipeline, context: self.context }.run(partitions, self.inputs, inputs.len())
+            }
+            (source, _) => {
+                let scan = source.scan().expect("only a scan is given splits").into_owned();
+                let scan = &Scan { identifies_rows: stage.shuffles(), ..scan };
+                let source = self.inputs.read(ReadRequest {
+                    proven_start: self.task.proven_start,
+                    growth: growth(stage, joins),
+                    ..ReadRequest::new(scan, self.task.work.splits(), self.context.budget.group_bytes)
+                });
+                let outcome = self.scan(scan, &*source, pipeline);
+                *bounds = source.bounds();
+                outcome
+            }
+        }
+    }
+
+    fn scan(&self, scan: &Scan, source: &dyn Source, pipeline: &Pipeline) -> Result<Outcome> {
+        let sequencer = Sequencer::default();
+        let threads = self.context.pool().for_each_batch(
+            source,
+            || pipeline.for_thread(&sequencer),
+            |thread, batch, number| {
+                thread.writer.begin_batch(scan.table, batch);
+                thread.process(number, |downstream| downstream.push(batch))
+            },
+        )?;
+        ThreadState::finish_all(threads, self.context.control)
+    }
+
+    /// A hash table does not hold its skipped rows, which could be any number, so they are found again.
+    fn write_rejects(&self, scan: &Scan) -> Result<()> {
+        let splits: Vec<Split> = self.inputs.broadcast_files(scan.table)?.iter().map(Split::whole).collect();
+        let source = self.inputs.read(ReadRequest::new(scan, &splits, self.context.budget.group_bytes));
+        self.scan(scan, &*source, &Pipeline { operators: Vec::new(), sinks: self.sinks, is_ordered: true }).map(drop)
+    }
+}
+
+fn factory<'a, O: BatchOperator + 'a>(create: impl Fn() -> O + Sync + 'a) -> OperatorFactory<'a> {
+    Box::new(move || Box::new(create()))
+}
+
+/// About how many times its own size a scanned row gives, if it has partners in every join of the stage.
+fn growth(stage: &Stage, joins: &Joins) -> u64 {
+    let Some(first) = stage.probed_joins().next() else { return 1 };
+    let row_bytes = first.probe_row_bytes.max(1) as f64;
+    let (mut rows, mut bytes_each) = (1.0, row_bytes);
+    for broadcast in stage.probed_joins().filter(|broadcast| broadcast.join.pair.is_some()) {
+        let table = &joins.tables[&broadcast.join.id];
+        rows *= table.partners_per_key;
+        bytes_each += table.row_bytes as f64;
+    }
+    (rows * bytes_each / row_bytes).max(1.0) as u64
+}
+
+pub fn build_hash_table(
+    broadcast: &BroadcastJoin,
+    files: &[Arc<InputFile>],
+    inputs: &dyn TaskInputs,
+    context: TaskContext,
+) -> Result<JoinHashTable> {
+    let splits: Vec<Split> = files.iter().map(Split::whole).collect();
+    let source = inputs.read(ReadRequest::new(&broadcast.build_scan, &splits, context.budget.group_bytes));
+    match JoinHashTable::build(&broadcast.join, &*source, context.pool(), Limit::Bytes(context.budget.bytes))? {
+        Built::Table(table) => Ok(*table),
+        Built::Refused { .. } => {
+            let cause = format!("the {} side does not fit in memory to be broadcast", broadcast.join.build_side);
+            Err(Failure::new(FailureKind::TableTooLarge, cause).with_remedy(Remedy::ShuffleOrMoreMemory))
+        }
+    }
+}

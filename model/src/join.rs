@@ -1,0 +1,83 @@
+//! A hash join as the engine runs it. Its kind has become templates: what to write for the rows that match, and for
+//! those that do not.
+
+use serde::{Deserialize, Serialize};
+
+use crate::estimate::Estimate;
+use crate::ids::OperatorId;
+use crate::layout::{Scan, Template};
+use crate::side::{Side, Sides};
+use crate::spec::{Direction, How, Multiple, Role};
+
+/// What a table does with a key that it meets again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DuplicateKeys {
+    Keep(Multiple),
+    Refuse,
+    /// Keep all, and give each streamed record the one that is nearest in time.
+    Nearest(AsOf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AsOf {
+    pub direction: Direction,
+    /// In the units of an instant.
+    pub tolerance: u128,
+}
+
+/// The build side's records are held in a hash table, and the probe side's are looked up in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HashJoin {
+    pub id: OperatorId,
+    /// Only for display.
+    pub kind: How,
+    pub build_side: Side,
+    pub inputs: Sides<JoinInput>,
+    pub duplicates: DuplicateKeys,
+    /// What is written for each pair of matching records.
+    pub pair: Option<Template>,
+    /// What is written once for a left record that has a partner, in a semi join.
+    pub matched_left: Option<Template>,
+    /// What is written for a record that has no partner.
+    pub unmatched: Sides<Vec<Template>>,
+    /// Count the partners of every key, to find the hottest.
+    pub count_hits: bool,
+}
+
+/// The records of one side.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinInput {
+    /// The table that their positions refer to.
+    pub table: usize,
+    pub fields: usize,
+    /// The field that holds the row's position, if the join may have to name or rank rows.
+    pub position_field: Option<usize>,
+    /// The field that starts with the time of an as-of join.
+    pub time_field: Option<usize>,
+}
+
+/// A join whose build side every worker reads whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BroadcastJoin {
+    pub join: HashJoin,
+    pub build_scan: Scan,
+    pub build_size: Estimate,
+    /// Roughly what a row of the probe side takes in its file.
+    pub probe_row_bytes: u64,
+}
+
+impl HashJoin {
+    pub fn probe_side(&self) -> Side {
+        self.build_side.other()
+    }
+
+    pub fn build_input(&self) -> &JoinInput {
+        &self.inputs[self.build_side]
+    }
+
+    /// The files that it writes to itself.
+    pub fn outputs(&self) -> impl Iterator<Item = Role> {
+        let alone = self.matched_left.iter().chain(&self.unmatched.left).chain(&self.unmatched.right);
+        self.pair.iter().chain(alone).filter_map(|template| template.output)
+    }
+}
