@@ -7,8 +7,19 @@ use std::hash::Hasher;
 use std::path::Path;
 use std::{fs, io};
 
-const SOURCES: [&str; 7] =
-    ["Cargo.toml", "coordinator/src", "engine/src", "model/src", "proto/src", "proto/tenon", "worker/src"];
+const SOURCES: [&str; 11] = [
+    "Cargo.toml",
+    "coordinator/src",
+    "engine/src",
+    "formats/src",
+    "planner/src",
+    "scalar/src",
+    "storage/src",
+    "model/src",
+    "proto/src",
+    "proto/tenon",
+    "worker/src",
+];
 
 fn hash(path: &Path, hasher: &mut impl Hasher) -> io::Result<()> {
     if path.is_dir() {

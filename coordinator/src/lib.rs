@@ -8,7 +8,6 @@ mod dispatcher;
 mod job;
 mod journal;
 mod metrics;
-mod planner;
 mod registry;
 pub mod scheduler;
 mod service;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Result};
+use tenon_planner::check;
 use tenon_proto::{status_of, v1};
 use tenon_storage::Scratch;
 use tokio::runtime::Handle;
@@ -19,7 +20,6 @@ use crate::job::handle::JobHandle;
 use crate::job::runner::{JobRunner, Shared};
 use crate::journal;
 use crate::metrics::Metrics;
-use crate::planner::check::check;
 
 const MAX_RUNNING: usize = 32;
 const MAX_UNFINISHED: usize = 1000;

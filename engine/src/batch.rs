@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tenon_model::{Counts, Position};
+use arrow_array::ArrayRef;
+use tenon_model::{Counts, NullWordWatch, Position, Remedy};
 use tenon_scalar::Buffer;
 
 use crate::record::{Record, Span, hash_key};
@@ -15,6 +16,8 @@ pub struct Batch {
     /// `fields` spans for each record.
     pub spans: Vec<Span>,
     pub fields: usize,
+    /// Typed values, with one element for each record.
+    pub columns: Vec<ArrayRef>,
     /// The hash of each record's key.
     pub hashes: Vec<u64>,
     /// If the scan asks for it, a number for each record that depends only on the input, however that is cut up.
@@ -22,6 +25,7 @@ pub struct Batch {
     /// What reading found: rows read, rejected and blank.
     pub counts: Counts,
     pub rejects: Vec<Reject>,
+    pub null_words: Vec<NullWordWatch>,
     /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
     pub continues: bool,
     /// Columns that are still encoded as in their file. The records then hold only row numbers for them, and only a
@@ -37,6 +41,8 @@ impl Batch {
         self.row_ids.clear();
         self.counts = Counts::default();
         self.rejects.clear();
+        self.null_words.clear();
+        self.columns.clear();
     }
 
     #[inline]
@@ -48,11 +54,20 @@ impl Batch {
         self.hashes.is_empty()
     }
 
+    /// Adds the next field of the record that is being made.
+    #[inline(always)]
+    pub fn add_field(&mut self, write: impl FnOnce(&mut Buffer)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.spans.push(Span::new(start, self.bytes.len()));
+    }
+
     /// Keeps only the records with these indices, which are in rising order.
     pub fn retain(&mut self, kept: &[u32]) {
         if kept.len() == self.len() {
             return;
         }
+        assert!(self.columns.is_empty(), "only an aggregation reads columns, and nothing drops rows before it");
         let fields = self.fields;
         for (to, from) in kept.iter().map(|&from| from as usize).enumerate() {
             self.spans.copy_within(from * fields..(from + 1) * fields, to * fields);
@@ -99,6 +114,8 @@ impl Batch {
 pub struct Reject {
     pub position: Position,
     pub reason: String,
+    /// What to do, if there is something better than to fix or skip the row.
+    pub remedy: Option<Remedy>,
     pub row: Vec<u8>,
 }
 

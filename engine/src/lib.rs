@@ -4,8 +4,10 @@
 //! It is fast because it parses only the key. The rest of a row stays a span of the bytes that were read, and
 //! is copied once, to the output.
 
+mod aggregate;
 mod batch;
 mod context;
+mod expr;
 mod group;
 mod hash_table;
 mod join;
@@ -20,13 +22,17 @@ mod source;
 mod task;
 mod thread_pool;
 
-pub use batch::{Batch, Reject};
+pub use batch::Batch;
 pub use context::TaskContext;
+pub use expr::arrow_types::{arrow_type, time_unit, type_of_leaf};
+pub use expr::cells::to_array;
+pub use expr::display::text_of_value;
+pub use expr::rows::Rows;
 pub use hash_table::table::JoinHashTable;
 pub use join::bloom::filter_excludes;
 pub use output::sink::{RowEncoder, RowSink, RowSinks};
-pub use projection::assemble::{Assembler, check_scan};
-pub use projection::rows::{Assembly, Rows};
+pub use projection::field::RecordBuffer;
+pub use projection::projector::Projector;
 pub use record::{Record, Span, hash_key, locate_fields};
 pub use sequencer::{BatchNumber, Sequencer};
 pub use shuffle::file::{FrameProducer, ShuffleFile, seal};

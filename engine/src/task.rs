@@ -9,8 +9,8 @@ use tenon_model::{
     Outcome, Remedy, Result, Role, Scan, Split, Stage, StageSink, StageSource, Task, Work, WorkInput,
 };
 
+use crate::aggregate::partial::PartialAggregate;
 use crate::context::TaskContext;
-use crate::group::combine::PartialAggregate;
 use crate::group::count::CountRows;
 use crate::group::limit::PartialLimit;
 use crate::group::sort::SortPartitions;
@@ -170,7 +170,10 @@ impl TaskRun<'_> {
             || pipeline.for_thread(&sequencer),
             |thread, batch, number| {
                 thread.writer.begin_batch(scan.table, batch);
-                thread.process(number, |downstream| downstream.push(batch))
+                thread.process(number, |downstream| {
+                    downstream.outcome.metrics.note_null_words(std::mem::take(&mut batch.null_words));
+                    downstream.push(batch)
+                })
             },
         )?;
         ThreadState::finish_all(threads, self.context.control)

@@ -1,8 +1,11 @@
 //! What must hold for any bytes at all. `formats/fuzz/run` looks for bytes that break it.
 
 use tenon_engine::{Record, decode, seal};
-use tenon_model::{Dialect, Quoting, Rule};
-use tenon_scalar::{Buffer, Collation, RuleChain, Sum, instant, tolerance};
+use tenon_model::{Collation, Dialect, Domain, Function, Quoting, TimeUnit};
+use tenon_scalar::{
+    Addend, Buffer, FunctionChain, instant, parse_ordinal, read_ordinal_key, show_key, tolerance, write_ordinal_key,
+    write_sort_key,
+};
 
 use crate::delimited::boundary::{last_boundary, search_forwards};
 use crate::delimited::field::value_of;
@@ -46,9 +49,9 @@ fn text(data: &[u8]) {
 /// No rule panics, each gives text, and a canonical number or date is its own canonical form.
 fn keys(data: &[u8]) {
     let Some((value, argument)) = str::from_utf8(data).ok().and_then(|text| text.split_once('\n')) else { return };
-    let (number, date) = (Rule::Number { decimal_mark: b'.' }, Rule::Date { format: None, standard: true });
-    let apply = |rules: &[Rule], value: &str| {
-        let result = RuleChain::new(rules).ok()?.apply(value.as_bytes().into(), true).ok()??.to_vec();
+    let (number, date) = (Function::Number { decimal_mark: b'.' }, Function::Date { format: None, standard: true });
+    let apply = |rules: &[Function], value: &str| {
+        let result = FunctionChain::new(rules).ok()?.apply(value.as_bytes().into(), true).ok()??.to_vec();
         Some(String::from_utf8(result).expect("a rule gives text"))
     };
     for rule in [&number, &date].map(std::slice::from_ref) {
@@ -56,18 +59,33 @@ fn keys(data: &[u8]) {
             assert_eq!(apply(rule, &canonical), Some(canonical));
         }
     }
-    apply(&[Rule::Nfkc, Rule::Lower, Rule::Trim, Rule::Substr { start: argument.len(), length: 3 }], value);
-    apply(&[Rule::Date { format: Some(argument.into()), standard: false }], value);
-    apply(&[number, Rule::NumberBucket(argument.into())], value);
-    apply(&[date, Rule::DateBucket(argument.into())], value);
+    apply(
+        &[Function::Nfkc, Function::Lower, Function::Trim, Function::Substr { start: argument.len(), length: 3 }],
+        value,
+    );
+    apply(&[Function::Date { format: Some(argument.into()), standard: false }], value);
+    apply(&[number, Function::NumberBucket(argument.into())], value);
+    apply(&[date, Function::DateBucket(argument.into())], value);
 
     let mut out = Buffer::default();
-    Collation::NumbersFirst.write(value.as_bytes(), true, &mut out);
+    write_sort_key(value.as_bytes(), Collation::Text, true, &mut out);
     let _ = (instant(value.as_bytes(), None), tolerance(argument));
-    if let [Ok(one), Ok(other)] = [value, argument].map(|text| Sum::parse(text.as_bytes()))
-        && let Some(sum) = one.plus(other)
-    {
-        assert!(sum.write_total(&mut out) && sum.write_mean(&mut out));
+    if let Ok(addend) = Addend::parse(value.as_bytes()) {
+        assert_eq!(parse_ordinal(value.as_bytes(), Domain::Scaled(addend.decimals)), Some(addend.units));
+    }
+    for domain in [
+        Domain::Scaled(2),
+        Domain::Float { bits: 32 },
+        Domain::Instant,
+        Domain::TimeOfDay,
+        Domain::Duration(TimeUnit::Second),
+    ] {
+        if let Some(ordinal) = parse_ordinal(value.as_bytes(), domain) {
+            out.clear();
+            write_ordinal_key(ordinal, domain, &mut out);
+            assert_eq!(read_ordinal_key(&out), Some(ordinal));
+            assert!(!show_key(&out).is_empty());
+        }
     }
 }
 

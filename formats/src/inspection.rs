@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_engine::ThreadPool;
-use tenon_model::{ColumnRef, Columns, Dialect, Failure, InputFile, ReadOptions, StoredFile, counted, printable};
+use tenon_model::{ColumnName, Failure, InputFile, ReadOptions, StoredFile, TableInfo, counted, printable};
 use tenon_storage::Store;
 
 use crate::parquet::types::ColumnType;
@@ -12,27 +12,23 @@ use crate::parquet::types::ColumnType;
 pub struct Inspected {
     /// Files with nothing in them are left out.
     pub files: Vec<Arc<InputFile>>,
-    pub columns: Columns,
-    pub format: TableFormat,
-    /// What messages call the table.
-    pub name: String,
+    /// What the planner needs.
+    pub info: TableInfo,
+    /// The type of each column in full, if the table is Parquet.
+    pub parquet_types: Vec<ColumnType>,
+    pub certainty: Certainty,
     /// What was found, for the report.
     pub summary: String,
 }
 
-pub enum TableFormat {
-    /// With the dialect of the first file.
-    Delimited(Dialect),
-    /// Unless `complete`, more fields may turn up further down.
-    JsonLines { complete: bool },
-    /// Unless `complete`, its INT96 times may turn out to need nanoseconds.
-    Parquet { types: Vec<ColumnType>, complete: bool },
-}
-
-impl Inspected {
-    pub fn type_of(&self, column: usize) -> ColumnType {
-        if let TableFormat::Parquet { types, .. } = &self.format { types[column].clone() } else { ColumnType::text() }
-    }
+/// Whether reading all of a table may show that its schema is another than its first rows suggest.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Certainty {
+    Certain,
+    /// More fields of JSON Lines may turn up further down.
+    MayHaveMoreColumns,
+    /// Its INT96 times may turn out to need nanoseconds.
+    MayNeedOtherTypes,
 }
 
 /// What is asked of a table.
@@ -45,7 +41,7 @@ pub struct Inspection<'a> {
     /// What the table's own options start with: `left-`, `right-` or nothing.
     pub option_prefix: &'a str,
     /// The columns that it must have.
-    pub keys: &'a [ColumnRef],
+    pub keys: &'a [ColumnName],
     /// Read all of JSON Lines for their fields, and all INT96 times for their precision.
     pub thorough: bool,
     pub pool: ThreadPool<'a>,

@@ -21,13 +21,10 @@ mod sample;
 mod text;
 mod write;
 
-pub use inspection::{Inspected, Inspection, TableFormat};
+pub use inspection::{Certainty, Inspected, Inspection};
 pub use locate::Locator;
 pub use parquet::output_schema::merge_pieces;
-pub use parquet::schema::{OutputField, empty_file};
-pub use parquet::types::ColumnType;
 pub use reading::Reading;
 pub use rejects::write_rejects;
 pub use sample::sample;
-pub use text::compress::compress;
-pub use write::open_sinks;
+pub use write::{open_sinks, plan_sink};

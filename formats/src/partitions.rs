@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use tenon_model::{StoredFile, columns_named, counted, loosely};
+use tenon_model::{DataType, StoredFile, columns_named, counted, loosely};
 use tenon_storage::CLUSTER_PREFIX;
 
 use crate::inspection::Inspected;
@@ -40,7 +40,8 @@ pub fn names<'a>(files: impl Iterator<Item = &'a StoredFile>, stored: &[String])
 
 /// Gives a table of text its partition columns, after the stored ones.
 pub fn add_columns(mut table: Inspected) -> Inspected {
-    let added = names(table.files.iter().map(|file| &file.stored), table.columns.names.as_deref().unwrap_or_default());
+    let added =
+        names(table.files.iter().map(|file| &file.stored), table.info.schema.names.as_deref().unwrap_or_default());
     if added.is_empty() {
         return table;
     }
@@ -49,8 +50,8 @@ pub fn add_columns(mut table: Inspected) -> Inspected {
         file.constants = added.iter().map(|name| value_named(&own, name)?.clone()).collect();
     }
     table.summary += &format!(", {} from folders", counted(added.len() as u64, "more column"));
-    table.columns.width += added.len();
-    if let Some(names) = &mut table.columns.names {
+    table.info.schema.types.extend(added.iter().map(|_| DataType::Text));
+    if let Some(names) = &mut table.info.schema.names {
         names.extend(added);
     }
     table

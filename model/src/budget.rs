@@ -2,6 +2,8 @@
 //!
 //! A worker runs one task at a time, so the shares are fixed in advance and nothing waits for memory.
 
+use serde::{Deserialize, Serialize};
+
 /// What one thread's batch, field index and output buffers may take.
 const THREAD_BYTES: u64 = 4 << 20;
 const MAX_GROUP: u64 = 32 << 20;
@@ -78,4 +80,12 @@ impl Budget {
         // Beyond this the buffers fall out of the processor's cache, and larger writes gain nothing.
         (self.bytes / 2 / self.threads as u64).min(16 << 20)
     }
+}
+
+/// What the job will run on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Capacity {
+    pub workers: usize,
+    /// That of the smallest worker.
+    pub budget: Budget,
 }

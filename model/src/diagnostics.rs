@@ -105,3 +105,27 @@ impl<const N: usize> KeySample<N> {
         self.iter().next().map(|(key, _)| key)
     }
 }
+
+/// What a column of text has held, if the job picks its greatest value.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NullWordWatch {
+    /// Numbers, dates and times.
+    pub quantities: u64,
+    /// Values that are neither quantities nor null words.
+    pub other_words: u64,
+    /// The first word such as `NA`.
+    pub first_word: Option<(Position, String)>,
+}
+
+impl NullWordWatch {
+    /// The first null word, if it stands among quantities. Among words, `NA` may well be Namibia.
+    pub fn misplaced_word(&self) -> Option<&(Position, String)> {
+        self.first_word.as_ref().filter(|_| self.quantities > 0 && self.quantities >= self.other_words)
+    }
+
+    pub fn merge(&mut self, other: NullWordWatch) {
+        self.quantities += other.quantities;
+        self.other_words += other.other_words;
+        self.first_word = self.first_word.take().into_iter().chain(other.first_word).min();
+    }
+}

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::estimate::Estimate;
 use crate::ids::OperatorId;
-use crate::layout::{Scan, Template};
+use crate::projection::{Scan, Template};
 use crate::side::{Side, Sides};
 use crate::spec::{Direction, How, Multiple, Role};
 

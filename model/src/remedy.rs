@@ -10,16 +10,27 @@ pub enum Remedy {
     LimitOrPipeGroup,
     /// A key repeats where it was declared to be unique.
     AllowDuplicateKeys,
+    /// This word probably means null.
+    DeclareNull(String),
+    /// A result does not fit the type that the output gives it.
+    CastResult,
 }
 
 impl Remedy {
     /// The advice in terms of the command's options.
-    pub fn for_command(&self) -> &'static str {
-        match self {
+    pub fn for_command(&self) -> String {
+        let advice = match self {
+            Remedy::DeclareNull(word) => {
+                let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+                let word = if is_plain { word.clone() } else { format!("'{word}'") };
+                return format!("if it means null, add --null {word}; to compare as text, write text(COLUMN)");
+            }
+            Remedy::CastResult => "choose a type with cast, as in sum(cast(x as float64)) or cast(x as decimal(38,6))",
             Remedy::FixOrSkipRow => "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)",
             Remedy::ShuffleOrMoreMemory => "use --strategy auto or raise --memory-limit",
             Remedy::LimitOrPipeGroup => "use --head or --reducer",
             Remedy::AllowDuplicateKeys => "--validate forbids that, so remove one of the rows or loosen the check",
-        }
+        };
+        advice.to_owned()
     }
 }

@@ -3,7 +3,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostics::JoinDiagnostics;
+use crate::diagnostics::{JoinDiagnostics, NullWordWatch};
 use crate::side::{Side, Sides};
 use crate::spec::Strategy;
 
@@ -97,7 +97,9 @@ impl AddAssign for IoMetrics {
 /// What a thread, a task or a job has counted so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskMetrics {
-    /// One for each link of a join, or each input of a group.
+    /// For each of the scanned table's maximized expressions.
+    pub null_words: Vec<NullWordWatch>,
+    /// By [`OperatorId`](crate::ids::OperatorId).
     pub operators: Vec<OperatorCounts>,
     pub rows_written: u64,
     pub io: IoMetrics,
@@ -126,9 +128,15 @@ impl TaskMetrics {
             Side::BOTH.into_iter().for_each(|side| ours.counts[side] += theirs.counts[side]);
             ours.diagnostics.merge(theirs.diagnostics);
         }
+        self.note_null_words(other.null_words);
         self.rows_written += other.rows_written;
         self.io += other.io;
         other.counters.into_iter().for_each(|(name, amount)| self.count(name, amount));
+    }
+
+    pub fn note_null_words(&mut self, watches: Vec<NullWordWatch>) {
+        self.null_words.resize_with(self.null_words.len().max(watches.len()), NullWordWatch::default);
+        self.null_words.iter_mut().zip(watches).for_each(|(ours, theirs)| ours.merge(theirs));
     }
 
     pub fn count(&mut self, counter: String, amount: i64) {

@@ -42,9 +42,9 @@ impl JobSpec {
         self.tables.iter_mut().flat_map(|table| &mut table.inputs)
     }
 
-    /// Link `n` joins table `n + 1` to what the tables before it have given.
+    /// Join `n` joins table `n + 1` to what the tables before it have given.
     pub fn joins(&self) -> &[JoinSpec] {
-        if let Operation::Join(join) = &self.operation { &join.links } else { &[] }
+        if let Operation::Join(join) = &self.operation { &join.joins } else { &[] }
     }
 
     /// Where in a metrics a table's rows are counted.
@@ -64,7 +64,7 @@ impl JobSpec {
 
     /// Whether the job may fail on its counts, after all its rows have been made.
     pub fn has_checks(&self) -> bool {
-        self.joins().iter().any(|link| link.checks != Checks::default())
+        self.joins().iter().any(|join| join.checks != Checks::default())
             || self.tables.iter().any(|table| table.max_rejected.is_some())
     }
 }
@@ -95,7 +95,7 @@ impl Default for Operation {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JoinOptions {
-    pub links: Vec<JoinSpec>,
+    pub joins: Vec<JoinSpec>,
     pub columns: ColumnOptions,
     pub keep_order: bool,
 }
@@ -183,7 +183,7 @@ impl Output {
 pub enum Role {
     /// The skipped rows of one table, or with `None` of any table that has no file of its own.
     Rejects(Option<usize>),
-    /// The rows of one side of a link that have no partner.
+    /// The rows of one side of a join that have no partner.
     Unmatched(usize, Side),
     /// Records for a later stage of the same job. They are never published.
     Intermediate(usize),
@@ -207,6 +207,8 @@ pub struct ReadOptions {
     pub escape_sequences: Option<bool>,
     /// Rows may end in any number of spare delimiters.
     pub trailing_delimiters: bool,
+    /// Lists such as `qty=int64,day=date`. A later entry for a column replaces an earlier one.
+    pub types: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::aggregate::Aggregate;
 use crate::ids::OperatorId;
 use crate::join::{BroadcastJoin, HashJoin};
-use crate::layout::Scan;
+use crate::projection::Scan;
 use crate::side::Side;
-use crate::sort::{Aggregate, Reduction, Sort};
+use crate::sort::{Reduction, Sort};
 use crate::spec::Role;
 
 /// Which partition a record goes to.
@@ -203,13 +204,15 @@ impl StageGraph {
         self.stages.iter().flat_map(Stage::probed_joins)
     }
 
-    /// The first scan of a table.
+    /// The scan that a table's rows come from.
     pub fn scan_of(&self, table: usize) -> Option<&Scan> {
         let in_sources = self.stages.iter().filter_map(|stage| match &stage.source {
             StageSource::Scan(scan) => Some(scan),
             _ => None,
         });
-        in_sources.chain(self.broadcast_joins().map(|join| &join.build_scan)).find(|scan| scan.table == table)
+        in_sources
+            .chain(self.broadcast_joins().map(|join| &join.build_scan))
+            .find(|scan| scan.table == table && scan.writes_rejects)
     }
 
     /// The stage that reads the shuffle files of stage `id`.

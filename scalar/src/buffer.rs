@@ -81,6 +81,11 @@ impl Buffer {
         self.bytes
     }
 
+    /// The content, followed by arbitrary bytes.
+    pub fn into_padded_vec(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// Gives back the memory that an unusually long record took.
     pub fn release_above(&mut self, capacity: usize) {
         if self.bytes.len() > capacity {

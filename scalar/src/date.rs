@@ -61,6 +61,17 @@ fn has_field(format: &str, letter: &str) -> bool {
         .any(|field| field.trim_start_matches(|flag: char| !flag.is_ascii_alphabetic()).starts_with(letter))
 }
 
+/// Whether a format can read a time of day or a zone, or only gives whole days.
+pub fn format_has_time(format: &str) -> bool {
+    let print = |hour: i8, fraction: i32| {
+        let time = date(2023, 11, 23)
+            .at(hour, hour, hour, fraction)
+            .to_zoned_datetime(TimeZone::fixed(jiff::tz::offset(hour)));
+        strtime::format(format, &time.ok()?).ok()
+    };
+    print(1, 0) != print(14, 123_456_789)
+}
+
 /// Refuses a format that reads a field and then drops it, as `%Y-%W` does: a week without a weekday names no day.
 fn check_format(format: &str) -> Result<()> {
     let print = |time: DateTime| strtime::format(format, &time.to_zoned_datetime(TimeZone::UTC).ok()?).ok();
@@ -182,6 +193,10 @@ impl DateBucket {
             "y" | "year" | "years" => DateBucket::Months(12 * count),
             _ => return None,
         })
+    }
+
+    pub fn is_whole_days(&self) -> bool {
+        !matches!(self, DateBucket::Seconds { width, .. } if width % 86_400 != 0)
     }
 
     pub fn start_of(&self, canonical: &str, out: &mut Vec<u8>) -> Result<(), Expected> {

@@ -1,7 +1,7 @@
 //! The functions that normalise text before it is compared, such as `trim` and `number`.
 
 use regex::bytes::{CaptureLocations, Regex};
-use tenon_model::{Failure, Result, Rule, quoted};
+use tenon_model::{Failure, Function, Result, quoted};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::date::{DateBucket, DateParser};
@@ -10,7 +10,7 @@ use crate::number::{self, NumberBucket, trim};
 use crate::padded_slice::Padded;
 
 /// The rules of one key part, ready to apply.
-pub struct RuleChain {
+pub struct FunctionChain {
     steps: Vec<Step>,
     done: Vec<u8>,
     next: Vec<u8>,
@@ -29,10 +29,10 @@ enum Step {
     DateBucket(DateBucket),
 }
 
-impl RuleChain {
-    pub fn new(rules: &[Rule]) -> Result<Self> {
-        let steps = rules.iter().filter(|rule| **rule != Rule::Text).map(Step::new).collect::<Result<_>>()?;
-        Ok(RuleChain { steps, done: Vec::new(), next: Vec::new() })
+impl FunctionChain {
+    pub fn new(rules: &[Function]) -> Result<Self> {
+        let steps = rules.iter().filter(|rule| **rule != Function::Text).map(Step::new).collect::<Result<_>>()?;
+        Ok(FunctionChain { steps, done: Vec::new(), next: Vec::new() })
     }
 
     /// The text to compare in place of `value`, or `None` for null.
@@ -59,15 +59,15 @@ impl RuleChain {
 }
 
 impl Step {
-    fn new(rule: &Rule) -> Result<Step> {
+    fn new(rule: &Function) -> Result<Step> {
         Ok(match rule {
-            Rule::Text => Step::Substr { skip: 0, length: usize::MAX },
-            Rule::Trim => Step::Trim,
-            Rule::Lower => Step::Lower,
-            Rule::Nfc => Step::Nfc,
-            Rule::Nfkc => Step::Nfkc,
-            Rule::Substr { start, length } => Step::Substr { skip: start.saturating_sub(1), length: *length },
-            Rule::Regex(pattern) => {
+            Function::Text => Step::Substr { skip: 0, length: usize::MAX },
+            Function::Trim => Step::Trim,
+            Function::Lower => Step::Lower,
+            Function::Nfc => Step::Nfc,
+            Function::Nfkc => Step::Nfkc,
+            Function::Substr { start, length } => Step::Substr { skip: start.saturating_sub(1), length: *length },
+            Function::Regex(pattern) => {
                 let unusable = |cause: &str| Failure::usage(format!("the pattern {} {cause}", quoted(pattern)));
                 // The text flavour refuses patterns that could cut a character in half.
                 let checked = regex::Regex::new(pattern).and_then(|_| Regex::new(pattern));
@@ -80,10 +80,10 @@ impl Step {
                 let locations = regex.capture_locations();
                 Step::Regex(regex, locations)
             }
-            Rule::Number { decimal_mark } => Step::Number { decimal_mark: *decimal_mark },
-            Rule::Date { format, standard } => Step::Date(DateParser::new(format.clone(), *standard)?),
-            Rule::NumberBucket(width) => Step::NumberBucket(NumberBucket::new(width)?),
-            Rule::DateBucket(width) => Step::DateBucket(DateBucket::new(width)?),
+            Function::Number { decimal_mark } => Step::Number { decimal_mark: *decimal_mark },
+            Function::Date { format, standard } => Step::Date(DateParser::new(format.clone(), *standard)?),
+            Function::NumberBucket(width) => Step::NumberBucket(NumberBucket::new(width)?),
+            Function::DateBucket(width) => Step::DateBucket(DateBucket::new(width)?),
         })
     }
 

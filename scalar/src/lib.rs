@@ -1,6 +1,7 @@
 //! Single values: how they are parsed, normalised, ordered and written. The planner applies this code to literals
 //! and the engine to rows, so the two always agree. Nothing here does I/O.
 
+mod addend;
 mod buffer;
 mod cell;
 mod date;
@@ -8,23 +9,32 @@ mod delimited;
 mod digits;
 mod expected;
 mod function;
+mod instant;
+mod key;
+mod null_word;
 mod number;
 mod order;
+mod ordinal;
 mod padded_slice;
-mod sum;
+mod temporal;
 #[cfg(test)]
 mod tests;
 mod value;
 
+pub use addend::{Addend, TOO_LARGE};
 pub use buffer::Buffer;
 pub use cell::{LONG_MARKER, NULL_MARKER, write_cell, write_length};
-pub use date::write_day;
+pub use date::{DateBucket, format_has_time, write_day};
 pub use delimited::{Unwritable, write_value};
 pub use digits::write_scaled;
 pub use expected::Expected;
-pub use function::RuleChain;
-pub use number::is_number;
-pub use order::{Collation, instant, instant_bytes, read_instant, tolerance, write_key};
+pub use function::FunctionChain;
+pub use instant::{INSTANT_DECIMALS, instant, instant_bytes, instant_of_nanoseconds, read_instant, tolerance};
+pub use key::{key_parts, read_ordinal_key, show_key, write_key_part_as_text, write_ordinal_key};
+pub use null_word::{is_null_word, is_quantity};
+pub use number::{canonical, is_number, trim};
+pub use order::{NULL_SORT_KEY, is_number_sort_key, write_group_key, write_ordinal_sort_key, write_sort_key};
+pub use ordinal::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, expected_in, float_of_ordinal, float_ordinal, parse_ordinal};
 pub use padded_slice::{Literal, Padded, SHORT};
-pub use sum::{Sum, TOO_LARGE};
+pub use temporal::{write_interval, write_time_of_day, write_timestamp};
 pub use value::{BARE_MARK, Value, write_json_string};

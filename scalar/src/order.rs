@@ -1,53 +1,53 @@
-//! Values as bytes that sort: numbers by value, then other text by its bytes.
+//! Sort keys: values as bytes that sort as they do.
+//!
+//! No sort key is the start of another, so more can follow it, and inverting its bytes reverses the order.
 
-use tenon_model::{Result, Rule, TimeKind};
+use tenon_model::Collation;
 
 use crate::buffer::Buffer;
-use crate::date::nanoseconds;
-use crate::expected::Expected;
 use crate::number::Decimal;
 
-const NEGATIVE: u8 = 1;
-const ZERO: u8 = 2;
-const POSITIVE: u8 = 3;
-const TEXT: u8 = 4;
+const NEGATIVE_INFINITY: u8 = 1;
+const NEGATIVE: u8 = 2;
+const ZERO: u8 = 3;
+const POSITIVE: u8 = 4;
+const INFINITY: u8 = 5;
+const NOT_A_NUMBER: u8 = 6;
+const TEXT: u8 = 7;
+/// Nulls come last, in either direction.
+pub const NULL_SORT_KEY: u8 = 0xFF;
 
-/// An instant counts in units of 10^-18, of one or of a second.
-pub const INSTANT_DECIMALS: i64 = 18;
-
-/// How the values that some rules give are ordered.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Collation {
-    NumbersFirst,
-    Bytes,
-    /// As bytes without the closing Z, which would put 10:20:30 after 10:20:30.5.
-    Dates,
+/// For a collation of text.
+#[inline]
+pub fn write_sort_key(text: &[u8], collation: Collation, descending: bool, out: &mut Buffer) {
+    let start = out.len();
+    match (collation, text) {
+        (Collation::Bytes, _) => write_text(text, out),
+        _ if let Some(number) = Decimal::parse(text.trim_ascii(), b'.') => write_number(&number, out),
+        (Collation::Number, b"-inf") => out.push(NEGATIVE_INFINITY),
+        (Collation::Number, b"inf") => out.push(INFINITY),
+        (Collation::Number, b"NaN") => out.push(NOT_A_NUMBER),
+        _ => write_text(text, out),
+    }
+    if descending {
+        invert(&mut out[start..]);
+    }
 }
 
-impl Collation {
-    pub fn after(rules: &[Rule]) -> Self {
-        match rules.last() {
-            Some(Rule::Date { .. } | Rule::DateBucket(_)) => Collation::Dates,
-            _ if rules.contains(&Rule::Text) => Collation::Bytes,
-            _ => Collation::NumbersFirst,
-        }
-    }
+/// Whether an ascending sort key of text stands for a number.
+pub fn is_number_sort_key(sort_key: &[u8]) -> bool {
+    sort_key.first() < Some(&TEXT)
+}
 
-    /// No result is the start of another, so more can follow, and inverting the bytes reverses the order.
-    #[inline]
-    pub fn write(self, value: &[u8], descending: bool, out: &mut Buffer) {
-        let start = out.len();
-        match self {
-            Collation::NumbersFirst if let Some(number) = Decimal::parse(value.trim_ascii(), b'.') => {
-                write_number(&number, out)
-            }
-            Collation::Dates => write_text(value.strip_suffix(b"Z").unwrap_or(value), out),
-            _ => write_text(value, out),
-        }
-        if descending {
-            invert(&mut out[start..]);
-        }
-    }
+/// A byte for the sign and the length, then the ordinal's significant bytes, highest first.
+#[inline]
+pub fn write_ordinal_sort_key(ordinal: i128, descending: bool, out: &mut Buffer) {
+    let ordinal = if descending { !ordinal } else { ordinal };
+    let len = 16 - (ordinal ^ ordinal >> 127).leading_zeros() as usize / 8;
+    let end = out.len() + 1 + len;
+    out.push(if ordinal < 0 { 0x7F - len as u8 } else { 0x80 + len as u8 });
+    out.extend(&ordinal.unbounded_shl(128 - 8 * len as u32).to_be_bytes());
+    out.truncate(end);
 }
 
 #[inline]
@@ -91,47 +91,11 @@ fn invert(bytes: &mut [u8]) {
 
 /// A key as bytes that more can follow. Keys need only come together, so their order is that of their bytes.
 #[inline]
-pub fn write_key(key: &[u8], out: &mut Buffer) {
+pub fn write_group_key(key: &[u8], out: &mut Buffer) {
     if key.iter().all(|&byte| byte > 1) {
         out.extend(key);
     } else {
         key.iter().for_each(|&byte| if byte > 1 { out.push(byte) } else { out.extend(&[1, byte + 1]) });
     }
     out.push(0);
-}
-
-/// A number, or a date that cannot be misread, as the time of an as-of join.
-pub fn instant(value: &[u8], kind: Option<TimeKind>) -> Result<i128, Expected> {
-    match Decimal::parse(value.trim_ascii(), b'.') {
-        Some(_) if kind == Some(TimeKind::Date) => Err("a date, as the other times are"),
-        None if kind == Some(TimeKind::Number) => Err("a number, as the other times are"),
-        Some(number) => {
-            number.exactly_in_units(-INSTANT_DECIMALS).ok_or("a number below 10^20 with at most 18 decimals")
-        }
-        None => nanoseconds(value)
-            .map(|nanoseconds| nanoseconds * 1_000_000_000)
-            .ok_or("a number, or a date that cannot be misread"),
-    }
-}
-
-pub fn instant_bytes(instant: i128) -> [u8; 16] {
-    (instant as u128 ^ 1 << 127).to_be_bytes()
-}
-
-/// The instant that a field starts with, as a number that keeps its order and its differences.
-#[inline]
-pub fn read_instant(field: &[u8]) -> u128 {
-    field.first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes))
-}
-
-/// How far apart two instants may be: a number, or a time such as `5m` or `2 days`.
-pub fn tolerance(text: &str) -> Option<u128> {
-    let nanoseconds = || {
-        let span: jiff::Span = text.parse().ok()?;
-        Some(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_nanos() * 1_000_000_000)
-    };
-    Decimal::parse(text.as_bytes(), b'.')
-        .map_or_else(nanoseconds, |number| number.exactly_in_units(-INSTANT_DECIMALS))?
-        .try_into()
-        .ok()
 }

@@ -1,13 +1,13 @@
-use tenon_model::Rule;
+use tenon_model::Function;
 
-use crate::function::RuleChain;
+use crate::function::FunctionChain;
 
-const NUMBER: Rule = Rule::Number { decimal_mark: b'.' };
-const DATE: Rule = Rule::Date { format: None, standard: true };
+const NUMBER: Function = Function::Number { decimal_mark: b'.' };
+const DATE: Function = Function::Date { format: None, standard: true };
 
 #[track_caller]
-fn check(rules: &[Rule], cases: &[(&str, &str)]) {
-    let mut chain = RuleChain::new(rules).unwrap();
+fn check(rules: &[Function], cases: &[(&str, &str)]) {
+    let mut chain = FunctionChain::new(rules).unwrap();
     for (value, expected) in cases {
         let result = match chain.apply(value.as_bytes().into(), true) {
             Ok(Some(text)) => str::from_utf8(text.bytes()).unwrap(),
@@ -48,7 +48,7 @@ fn numbers_are_exact_and_exponents_stay_small() {
             ("1e9223372036854775807", "bad"),
         ],
     );
-    check(&[Rule::Number { decimal_mark: b',' }], &[("1,50", "1.5"), ("1.500", "bad")]);
+    check(&[Function::Number { decimal_mark: b',' }], &[("1,50", "1.5"), ("1.500", "bad")]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn dates_are_read_only_where_they_cannot_be_misread() {
         &["01/02/2024", "01/02/03", "1 Mar 24", "20240301", "2024-02-30", "2024-03-01T10:00[Europe/Oslo]"]
             .map(|text| (text, "bad")),
     );
-    let format = |format: &str| Rule::Date { format: Some(format.into()), standard: false };
+    let format = |format: &str| Function::Date { format: Some(format.into()), standard: false };
     check(&[format("%d/%m/%Y")], &[("01/02/2024", "2024-02-01"), ("2024-02-01", "bad")]);
     check(&[format("%s")], &[("86401", "1970-01-02T00:00:01Z")]);
     check(&[format("%s%.f")], &[("1.5", "1970-01-01T00:00:01.5Z"), ("-1.5", "1969-12-31T23:59:58.5Z")]);
@@ -85,7 +85,7 @@ fn dates_are_read_only_where_they_cannot_be_misread() {
 #[test]
 fn a_date_format_must_use_every_field_that_it_reads() {
     let is_valid =
-        |format: &str| RuleChain::new(&[Rule::Date { format: Some(format.into()), standard: false }]).is_ok();
+        |format: &str| FunctionChain::new(&[Function::Date { format: Some(format.into()), standard: false }]).is_ok();
     for format in ["%Y-%W", "%Y-%U", "%G-%V", "%Y %d", "%Y-%m %a", "%F %M", "%H:%M"] {
         assert!(!is_valid(format), "{format}");
     }
@@ -107,11 +107,11 @@ fn a_date_format_must_use_every_field_that_it_reads() {
 #[test]
 fn buckets_round_down() {
     check(
-        &[NUMBER, Rule::NumberBucket("100".into())],
+        &[NUMBER, Function::NumberBucket("100".into())],
         &[("199.9", "100"), ("-0.1", "-100"), ("-100", "-100"), ("1e-99", "0"), ("1e99", "bad")],
     );
-    check(&[NUMBER, Rule::NumberBucket("0.25".into())], &[("1.3", "1.25"), ("7", "7")]);
-    let bucket = |width: &str| [DATE, Rule::DateBucket(width.into())];
+    check(&[NUMBER, Function::NumberBucket("0.25".into())], &[("1.3", "1.25"), ("7", "7")]);
+    let bucket = |width: &str| [DATE, Function::DateBucket(width.into())];
     check(&bucket("1 month"), &[("2024-02-29 23:59", "2024-02-01"), ("1969-12-31", "1969-12-01")]);
     check(&bucket("1 week"), &[("2024-03-03", "2024-02-26")]);
     check(&bucket("15m"), &[("1969-12-31 23:59:59.5", "1969-12-31T23:45:00Z")]);
@@ -119,9 +119,9 @@ fn buckets_round_down() {
 
 #[test]
 fn text_rules_count_characters_and_know_unicode() {
-    check(&[Rule::Trim, Rule::Lower], &[("\u{a0}Straße\t", "strasse"), ("  ", "null")]);
-    check(&[Rule::Nfc], &[("e\u{301}", "é"), ("ﬁ", "ﬁ")]);
-    check(&[Rule::Nfkc], &[("ﬁ１", "fi1")]);
-    check(&[Rule::Substr { start: 2, length: 2 }], &[("北京移动", "京移"), ("ab", "b"), ("a", "null")]);
-    check(&[Rule::Regex(r"-(\d+)".into())], &[("a-12b", "12"), ("a", "null")]);
+    check(&[Function::Trim, Function::Lower], &[("\u{a0}Straße\t", "strasse"), ("  ", "null")]);
+    check(&[Function::Nfc], &[("e\u{301}", "é"), ("ﬁ", "ﬁ")]);
+    check(&[Function::Nfkc], &[("ﬁ１", "fi1")]);
+    check(&[Function::Substr { start: 2, length: 2 }], &[("北京移动", "京移"), ("ab", "b"), ("a", "null")]);
+    check(&[Function::Regex(r"-(\d+)".into())], &[("a-12b", "12"), ("a", "null")]);
 }

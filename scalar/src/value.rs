@@ -1,6 +1,6 @@
-//! A value between the format that it was read from and the one that it will be written in.
+//! A value between the formatat that it was read from and the one that it will be written in.
 
-use tenon_model::{Cast, Form};
+use tenon_model::CellFormat;
 
 use crate::buffer::Buffer;
 use crate::cell::write_cell;
@@ -19,7 +19,7 @@ pub enum Value<'a> {
 pub const BARE_MARK: u8 = 0xFD;
 
 impl<'a> Value<'a> {
-    /// Reads what `Derivation::Value` has stored.
+    /// Reads text that was stored with its mark.
     pub fn from_marked(stored: &'a [u8]) -> Self {
         stored.strip_prefix(&[BARE_MARK]).map_or(Value::Text(stored.into()), |bare| Value::Bare(bare.into()))
     }
@@ -37,21 +37,23 @@ impl<'a> Value<'a> {
         self.text().map_or(&[], Padded::bytes)
     }
 
-    /// Returns false if `form` cannot hold the value.
     #[inline(always)]
-    pub fn write(self, form: &Form, out: &mut Buffer) -> bool {
-        match (form, self) {
-            (Form::Text(dialect), _) => return write_value(self.text(), dialect, out),
-            (Form::Json, Value::Null) => out.extend(b"null"),
-            (Form::Json, Value::Bare(json)) => out.append(json),
-            (Form::Json, Value::Text(text)) => write_json_string(text, out),
-            (Form::Binary(Cast::ToInt64), _) => {
-                let number =
-                    self.text().and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).map(i64::to_le_bytes);
-                write_cell(number.as_ref().map(|bytes| bytes[..].into()), out);
-            }
-            (Form::Binary(_), _) => write_cell(self.text(), out),
-            (Form::Escaped, _) => write_escaped(self.bytes(), out),
+    pub fn write_json(self, out: &mut Buffer) {
+        match self {
+            Value::Null => out.extend(b"null"),
+            Value::Bare(json) => out.append(json),
+            Value::Text(text) => write_json_string(text, out),
+        }
+    }
+
+    /// Returns false if `format` cannot hold the value.
+    #[inline(always)]
+    pub fn write(self, format: &CellFormat, out: &mut Buffer) -> bool {
+        match (format, self) {
+            (CellFormat::Delimited(dialect), _) => return write_value(self.text(), dialect, out),
+            (CellFormat::Json, _) => self.write_json(out),
+            (CellFormat::Binary, _) => write_cell(self.text(), out),
+            (CellFormat::Escaped, _) => write_escaped(self.bytes(), out),
         }
         true
     }

@@ -223,7 +223,7 @@ impl JoinArgs {
         };
         self.job.spec(
             tables,
-            Operation::Join(JoinOptions { links, columns, keep_order: self.keep_order }),
+            Operation::Join(JoinOptions { joins: links, columns, keep_order: self.keep_order }),
             self.strategy,
             side_files,
         )

@@ -43,9 +43,15 @@ fn definitions(prefix: &str) -> Vec<Arg> {
             "trailing-delimiters",
             "Let rows end in any number of spare delimiters [default: only if all rows do alike]",
         ),
-        value("null", "TEXT", "A further spelling of null in keys; may be repeated")
+        value("null", "TEXT", "A further spelling of null, wherever a value is used or typed; may be repeated")
             .action(ArgAction::Append)
             .allow_negative_numbers(true),
+        value(
+            "types",
+            "COLUMN=TYPE",
+            "Read text columns as types: 'qty=int64,rate=decimal(9,2),day=date'; may be repeated",
+        )
+        .action(ArgAction::Append),
         value("encoding", "LABEL", "Such as windows-1252 or gbk [default: UTF-8, or what a byte order mark says]"),
         value("skip-lines", "N", "Lines above the header or the first row").value_parser(value_parser!(u64)),
         value("where", "CONDITION", "Read only the rows that meet it: 'number(qty)>=10', 'ship<due'; may be repeated")
@@ -86,6 +92,7 @@ impl<const SIDED: bool> ReadingArgs<SIDED> {
                 .find(|(name, _)| self.0.get_flag(&format!("{prefix}{name}")))
         };
         let reading = ReadOptions {
+            types: self.common_and_own(prefix, "types"),
             format: self.all(prefix, "format").pop(),
             delimiter: self.all(prefix, "delimiter").pop(),
             header: said(prefix).or_else(|| said("")).map(|(_, header)| header),
@@ -101,12 +108,15 @@ impl<const SIDED: bool> ReadingArgs<SIDED> {
                 .iter()
                 .any(|prefix| self.0.get_flag(&format!("{prefix}trailing-delimiters"))),
         };
-        // Conditions add up, where other options replace each other.
-        let mut filters: Vec<String> = self.all("", "where");
-        filters.extend(
-            self.all::<String>(prefix, "where").into_iter().filter(|own| !filters.contains(own)).collect::<Vec<_>>(),
-        );
+        let filters = self.common_and_own(prefix, "where");
         TableSpec { inputs: paths.iter().cloned().map(Input::Path).collect(), reading, filters, ..TableSpec::default() }
+    }
+
+    /// For the options that add up, where others replace each other.
+    fn common_and_own(&self, prefix: &str, name: &str) -> Vec<String> {
+        let common: Vec<String> = self.all("", name);
+        let own = self.all::<String>(prefix, name).into_iter().filter(|own| !common.contains(own));
+        common.iter().cloned().chain(own).collect()
     }
 
     pub fn rejects(&self, prefix: &str) -> Option<String> {

@@ -35,6 +35,11 @@ const SHUFFLE: Job =
 const GROUP: Job = Job { command: "group cluster:a --by k --sort-by a:desc --head 3", last_map_stage: Some(1) };
 const SORTED: Job = Job {
     command: "join cluster:a cluster:b.csv --on k --how left --order-by a:desc --strategy broadcast",
+    last_map_stage: Some(2),
+};
+/// Its sort key comes from the build side, so the joined rows are stored before they are sampled and shuffled.
+const STORED_THEN_SORTED: Job = Job {
+    command: "join cluster:a cluster:b.csv --on k --how left --order-by b:desc,a --strategy broadcast",
     last_map_stage: Some(3),
 };
 
@@ -89,7 +94,8 @@ struct Setting {
 impl Setting {
     fn draw(fault: Fault, random: &mut Rng) -> Setting {
         let needs_shuffle = matches!(fault, Fault::DeleteShuffleFiles | Fault::CorruptShuffleFiles);
-        let jobs = &[BROADCAST, SHUFFLE, SHUFFLE, SHUFFLE, GROUP, SORTED][usize::from(needs_shuffle)..];
+        let jobs =
+            &[BROADCAST, SHUFFLE, SHUFFLE, SHUFFLE, GROUP, SORTED, STORED_THEN_SORTED][usize::from(needs_shuffle)..];
         let mut workers = WORKERS.to_vec();
         random.shuffle(&mut workers);
         workers.pop();

@@ -123,6 +123,6 @@ fn many_blocks_on_many_threads_keep_the_left_order() {
 fn explain_gives_reasons_and_runs_nothing() {
     let shop = shop();
     let plan = shop.run(&format!("tenon join {SHOP} --explain -o out.csv")).ok();
-    assert!(plan.contains("broadcast the right side: a table of the right side takes about"), "{plan}");
+    assert!(plan.contains("plan: broadcast join: items.csv needs about") && plan.contains("└─ Stage 1"), "{plan}");
     assert!(!shop.path("out.csv").exists());
 }

@@ -1,11 +1,12 @@
 //! What must hold before a job may publish, and errors that point at lines.
 
-use tenon_formats::Locator;
+use tenon_formats::{Inspected, Locator};
 use tenon_model::{
-    Allowance, Counts, Failure, JobSpec, OperatorCounts, Place, Result, Side, TaskMetrics, counted, grouped, show_key,
+    Allowance, Counts, Failure, JobSpec, NullWordWatch, OperatorCounts, Place, Remedy, Result, Side, TaskMetrics,
+    counted, grouped, quoted,
 };
-
-use crate::planner::tables::Tables;
+use tenon_scalar::show_key;
+use tenon_storage::Store;
 
 pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
     if let Some(counts) = metrics
@@ -57,6 +58,15 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
     Ok(())
 }
 
+/// A word sorts after every number, so one that means null would be taken for the greatest value.
+pub fn check_null_words(metrics: &TaskMetrics) -> Result<()> {
+    let Some((position, word)) = metrics.null_words.iter().filter_map(NullWordWatch::misplaced_word).min() else {
+        return Ok(());
+    };
+    let cause = format!("{} stands among numbers or dates, and would count as greater than all of them", quoted(word));
+    Err(Failure::data(cause).with_remedy(Remedy::DeclareNull(word.clone())).at(0, *position))
+}
+
 fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fate: &str) -> Result<()> {
     allowance.filter(|allowance| !allowance.allows(rows, out_of)).map_or(Ok(()), |allowance| {
         Err(Failure::data(format!(
@@ -68,11 +78,11 @@ fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fat
 }
 
 /// Replaces offsets by lines, where the files can still be read.
-pub fn with_line_numbers(mut failure: Failure, tables: &Tables) -> Failure {
+pub fn with_line_numbers(mut failure: Failure, store: &Store, tables: &[Inspected]) -> Failure {
     for place in &mut failure.places {
         if let Place::Offset { table, position } = *place
-            && let Some(file) = tables.inspected.get(table).and_then(|table| table.files.get(position.file()))
-            && let Ok(mut locator) = Locator::open(tables.store, file)
+            && let Some(file) = tables.get(table).and_then(|table| table.files.get(position.file()))
+            && let Ok(mut locator) = Locator::open(store, file)
         {
             *place = locator.place_at(position.offset());
         }

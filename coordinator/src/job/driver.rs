@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use tenon_engine::filter_excludes;
 use tenon_model::{
-    BloomFilter, FileFormat, InputFile, JobSpec, MatchBitmap, OperatorId, Outcome, Packing, Partitioning, Piece,
-    Result, Role, Sink, SinkFormat, Sinks, Split, Stage, StageGraph, StageId, StageSink, StageSource, StoredFile,
-    Target, TaskMetrics, Work, WorkInput,
+    BloomFilter, Capacity, FileFormat, InputFile, JobSpec, MatchBitmap, OperatorId, Outcome, Packing, Partitioning,
+    Piece, Result, Role, Sink, SinkFormat, Sinks, Split, Stage, StageGraph, StageId, StageSink, StageSource,
+    StoredFile, Target, TaskMetrics, Work, WorkInput,
 };
+use tenon_planner::{Explainer, KeyCounts, ShuffleDecision, ShufflePlanner, set_bloom_filter};
 
+use super::checks::check_null_words;
 use super::handle::JobHandle;
 use super::placement::Placement;
 use super::runner::{Deployment, JobRunner};
 use super::sampler::Sampler;
 use super::stage::{FinishedStage, StageRun};
 use super::tasks::{pack, pairings, split_files, task_bytes};
-use crate::planner::explain::Explainer;
-use crate::planner::partitioning::{KeyCounts, ShuffleDecision, ShufflePlanner, set_bloom_filter};
-use crate::planner::strategy::Capacity;
 
 const INTERMEDIATE_NAME: &str = "the job's intermediate rows";
 
@@ -64,6 +63,7 @@ impl<'a> Driver<'a> {
             self.partition(graph, id);
             self.show_stages(graph);
             self.run_stage(graph, id)?;
+            check_null_words(&self.results.metrics)?;
             self.pass_on_bloom_filter(graph, id);
         }
         Ok(())
@@ -84,7 +84,7 @@ impl<'a> Driver<'a> {
     fn explainer(&self) -> Explainer<'a> {
         Explainer {
             spec: self.spec,
-            table_names: self.sampler.tables.iter().map(|table| table.name.as_str()).collect(),
+            table_names: self.sampler.tables.iter().map(|table| table.info.name.as_str()).collect(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a user should know about a join that went through: why keys missed, and which ones multiplied rows.
 
-use tenon_model::{HotKey, OperatorCounts, Result, StageGraph, counted, show_key};
+use tenon_model::{HotKey, OperatorCounts, Result, StageGraph, counted};
+use tenon_scalar::show_key;
 
 use super::driver::Driver;
 use super::near_misses::find_near_misses;

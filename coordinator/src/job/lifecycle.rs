@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use tenon_engine::ThreadPool;
+use tenon_formats::{Certainty, Inspected, Inspection, plan_sink};
 use tenon_model::{
-    Budget, CopiedFile, Failure, FailureKind, Input, JobSpec, MAX_FILES, Mode, Operation, Progress, Result, Role,
-    StageSource, StoredFile, Strategy,
+    Budget, Capacity, Control, CopiedFile, Failure, FailureKind, Input, JobSpec, MAX_FILES, Mode, Operation, Progress,
+    Result, Role, Sinks, StoredFile, TableFormat, TableInfo,
 };
+use tenon_planner::{PhysicalPlan, StrategyContext, bind, check, key_columns, plan_stages};
 use tenon_storage::{Delivery, S3_PREFIX};
 
 use super::checks;
@@ -19,12 +22,6 @@ use super::sampler::Sampler;
 use crate::commit::Handover;
 use crate::dispatcher::Dispatcher;
 use crate::dispatcher::messages::no_workers;
-use crate::planner::check::check;
-use crate::planner::group::GroupPlanner;
-use crate::planner::join::JoinPlanner;
-use crate::planner::outputs::Shapes;
-use crate::planner::strategy::Capacity;
-use crate::planner::tables::Tables;
 
 /// How long a job that has ended waits for its attempts to stop, before it removes their files anyway.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -77,11 +74,13 @@ impl JobRunner {
     ) -> Result<BTreeMap<Role, Delivery>> {
         let (mut thorough, mut restarts) = (false, 0);
         loop {
-            let tables = Tables::inspect(spec, &self.store, files, thorough, &handle.control);
-            let may_have_more = tables.as_ref().map_or(!thorough, Tables::may_have_more_columns);
+            let tables = self.inspect(spec, files, thorough, &handle.control);
+            let may_have_more = tables.as_ref().map_or(!thorough, |tables| {
+                tables.iter().any(|table| table.certainty == Certainty::MayHaveMoreColumns)
+            });
             let result = tables.and_then(|tables| {
-                self.run_inspected(&tables, placement, handle)
-                    .map_err(|failure| checks::with_line_numbers(failure, &tables))
+                self.plan_and_run(spec, &tables, placement, handle)
+                    .map_err(|failure| checks::with_line_numbers(failure, &self.store, &tables))
             });
             match result.as_ref().map_err(|failure| &failure.kind) {
                 // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
@@ -94,77 +93,97 @@ impl JobRunner {
                 }
                 _ => return result,
             }
-            handle.report(|report| report.plan.clear());
         }
     }
 
-    fn run_inspected(
+    /// With `thorough`, files are read to their end where their first rows may not show all of their schema.
+    fn inspect(
         &self,
-        tables: &Tables,
+        spec: &JobSpec,
+        files: &[Vec<StoredFile>],
+        thorough: bool,
+        control: &Control,
+    ) -> Result<Vec<Inspected>> {
+        let pool = ThreadPool { threads: std::thread::available_parallelism().map_or(1, usize::from), control };
+        let mut tables = Vec::new();
+        for (index, keys) in key_columns(spec)?.iter().enumerate() {
+            let option_prefix =
+                if spec.joins().is_empty() { "" } else { ["left-", "right-"].get(index).unwrap_or(&"") };
+            let (files, given) = (&files[index], &spec.tables[index].reading);
+            tables.push(Inspection { store: &self.store, files, given, option_prefix, keys, thorough, pool }.run()?);
+        }
+        Ok(tables)
+    }
+
+    fn plan_and_run(
+        &self,
+        spec: &JobSpec,
+        tables: &[Inspected],
         placement: &mut Placement,
         handle: &JobHandle,
     ) -> Result<BTreeMap<Role, Delivery>> {
-        let spec = tables.spec;
-        handle.report(|report| {
-            report.inputs = tables
-                .inspected
-                .iter()
-                .enumerate()
-                .map(|(index, table)| format!("{}: {}", spec.label(index), table.summary))
-                .collect();
-        });
-        let mut start = |shapes: &Shapes| {
-            let large_buffers = tables.has_parquet() || shapes.has_parquet() || uses_s3(spec);
-            let capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
-            // A job that may yet fail a check or start over must not have shown any of its rows.
-            let may_stream = !spec.has_checks() && !tables.is_provisional() && !shapes.is_parquet(Role::Rows);
-            let sinks = shapes.sinks(&placement.targets(self, spec, handle, may_stream)?);
-            Ok::<_, Failure>((
-                Capacity { budget: capacity.budget.for_work(large_buffers), ..capacity },
-                sinks,
-                large_buffers,
-            ))
-        };
-        let (join, group) = match &spec.operation {
-            Operation::Join(options) => (Some(JoinPlanner::new(tables, options)?), None),
-            Operation::Group(options) => (None, Some(GroupPlanner::new(tables, options)?)),
-        };
-        let shapes = join.as_ref().map(|join| &join.shapes).or(group.as_ref().map(|group| &group.shapes));
-        let (capacity, sinks, large_buffers) = start(shapes.expect("a job joins or groups"))?;
-        let sampler = Sampler::new(&self.store, &tables.inspected);
-        let results = Results::default();
+        let summaries =
+            tables.iter().enumerate().map(|(index, table)| format!("{}: {}", spec.label(index), table.summary));
+        handle.report(|report| report.inputs = summaries.collect());
+        let infos: Vec<TableInfo> = tables.iter().map(|table| table.info.clone()).collect();
+        let sampler = Sampler::new(&self.store, tables);
+        let logical = bind(spec, &infos, &sampler)?;
+
+        let outputs = logical.outputs();
+        let large_buffers = infos.iter().any(|table| matches!(table.format, TableFormat::Parquet { .. }))
+            || outputs.values().any(|output| output.format.is_parquet())
+            || uses_s3(spec);
+        let mut capacity: Capacity = self.remember(handle, "capacity", || self.wait_for_workers(spec, handle))?;
+        capacity.budget = capacity.budget.for_work(large_buffers);
+        // A job that may yet fail a check or start over must not have shown any of its rows.
+        let may_stream = !spec.has_checks()
+            && tables.iter().all(|table| table.certainty == Certainty::Certain)
+            && !outputs[&Role::Rows].format.is_parquet();
+        let targets = placement.targets(self, spec, handle, may_stream)?;
+
+        let (sinks, results) = (Sinks::new(), Results::default());
         let mut driver =
             Driver { runner: self, spec, handle, placement, sampler, capacity, sinks, large_buffers, results };
         let mut too_large = Vec::new();
-        let graph = loop {
-            let (mut graph, notes) = match (&join, &group) {
-                (Some(join), _) => join.graph(&driver.sampler, capacity, &too_large, &mut driver.sinks)?,
-                (_, Some(group)) => (group.graph()?, Vec::new()),
-                _ => unreachable!(),
+        loop {
+            let forced = spec.tuning.strategy;
+            let context = StrategyContext {
+                tables: &infos,
+                statistics: &driver.sampler,
+                capacity,
+                forced,
+                too_large: &too_large,
             };
-            let shuffles = graph
-                .stages
-                .iter()
-                .any(|stage| matches!(stage.source, StageSource::PartitionedJoin { probe: Some(_), .. }));
-            let strategy = if shuffles || group.is_some() { Strategy::Shuffle } else { Strategy::Broadcast };
+            let PhysicalPlan { mut graph, outputs, strategy, notes } = plan_stages(logical.clone(), &context)?;
             handle.report(|report| (report.strategy, report.plan) = (Some(strategy), notes));
             if spec.mode == Mode::Explain {
                 driver.explain(&mut graph);
                 return Ok(BTreeMap::new());
             }
+            for (&role, target) in &targets {
+                driver.sinks.insert(role, plan_sink(outputs.get(&role), tables, target.clone())?);
+            }
             match driver.run(&mut graph) {
                 // A worker builds its hash tables before it writes a row, so a stream has had nothing yet.
-                Err(Failure { kind: FailureKind::TableTooLarge, .. }) if spec.tuning.strategy.is_none() => {
+                Err(Failure { kind: FailureKind::TableTooLarge, .. }) if forced.is_none() => {
                     let largest = graph.broadcast_joins().max_by_key(|broadcast| broadcast.build_size.table_bytes);
                     too_large.extend(largest.map(|broadcast| broadcast.join.id));
                     driver.results.reset();
                 }
-                ended => break ended.map(|()| graph)?,
+                Err(failure) => return Err(failure),
+                Ok(()) => {
+                    add_hints(&mut driver, &graph)?;
+                    checks::judge(spec, &mut driver.results.metrics)?;
+                    return driver.placement.deliveries(
+                        &self.store,
+                        spec,
+                        tables,
+                        &driver.sinks,
+                        &driver.results.pieces,
+                    );
+                }
             }
-        };
-        add_hints(&mut driver, &graph)?;
-        checks::judge(spec, &mut driver.results.metrics)?;
-        driver.placement.deliveries(&self.store, spec, &tables.inspected, &driver.sinks, &driver.results.pieces)
+        }
     }
 
     fn find_files(&self, inputs: &[Input]) -> Result<Vec<StoredFile>> {

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use tenon_engine::hash_key;
 use tenon_formats::sample;
-use tenon_model::{InputFile, KeySample, PART_SEPARATOR, Result, Rule, SampleSize, Scan, key_parts, show_key};
-use tenon_scalar::{RuleChain, is_number};
+use tenon_model::{Function, InputFile, KeySample, PART_SEPARATOR, Result, SampleSize, Scan};
+use tenon_scalar::{FunctionChain, is_number, key_parts, show_key};
 use tenon_storage::Store;
 
 const RIGHT_SAMPLE: SampleSize = SampleSize { stretches: 32, bytes_each: 256 << 10 };
 
 /// What a user can ask for to loosen a comparison. A set of these is a bit mask.
-const LOOSENINGS: [(&str, Rule); 4] = [
-    ("--trim", Rule::Trim),
-    ("nfkc() around the key", Rule::Nfkc),
-    ("--ignore-case", Rule::Lower),
-    ("--numeric", Rule::Number { decimal_mark: b'.' }),
+const LOOSENINGS: [(&str, Function); 4] = [
+    ("--trim", Function::Trim),
+    ("nfkc() around the key", Function::Nfkc),
+    ("--ignore-case", Function::Lower),
+    ("--numeric", Function::Number { decimal_mark: b'.' }),
 ];
 const ALL: usize = (1 << LOOSENINGS.len()) - 1;
 
@@ -84,7 +84,7 @@ fn describe(set: usize, key: &[u8]) -> String {
 }
 
 struct Loosener {
-    rules: Vec<RuleChain>,
+    rules: Vec<FunctionChain>,
     part: Vec<u8>,
     key: Vec<u8>,
 }
@@ -92,7 +92,7 @@ struct Loosener {
 impl Loosener {
     fn new() -> Result<Self> {
         let rules =
-            LOOSENINGS.iter().map(|(_, rule)| RuleChain::new(std::slice::from_ref(rule))).collect::<Result<_>>()?;
+            LOOSENINGS.iter().map(|(_, rule)| FunctionChain::new(std::slice::from_ref(rule))).collect::<Result<_>>()?;
         Ok(Loosener { rules, part: Vec::new(), key: Vec::new() })
     }
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use tenon_engine::JoinHashTable;
 use tenon_formats::{Inspected, sample};
 use tenon_model::{Estimate, FileFormat, InputFile, Sample, SampleSize, Split, StageSource};
+use tenon_planner::Statistics;
 use tenon_storage::Store;
-
-use crate::planner::statistics::Statistics;
 
 const SIZE_SAMPLE: SampleSize = SampleSize { stretches: 4, bytes_each: 64 << 10 };
 /// Each stretch of Parquet costs a whole page of every column.
@@ -42,7 +41,7 @@ impl Statistics for Sampler<'_> {
         let sample = self.sample(source, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, &mut |_| {});
         let stored_bytes = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
         // A sample without a row means very long ones, or a narrow filter.
-        let has_filter = source.scan().is_some_and(|scan| !scan.conditions.is_empty());
+        let has_filter = source.scan().is_some_and(|scan| !scan.predicates.is_empty());
         let record_bytes =
             if sample.rows == 0 && !has_filter { stored_bytes } else { sample.scale(sample.record_bytes) };
         let rows = sample.scale(sample.rows);

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_model::{Failure, InputFile, Pairing, Result, Share, Split, grouped};
-
-use crate::planner::strategy::Capacity;
+use tenon_model::{Capacity, Failure, InputFile, Pairing, Result, Share, Split, grouped};
 
 const MAX_TASKS: u64 = 1_000_000;
 /// More tasks than workers even out their differences, and let other jobs in between.

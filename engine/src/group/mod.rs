@@ -1,8 +1,6 @@
 //! Grouping and ordering.
 
-pub mod combine;
 pub mod count;
-pub mod fold;
 pub mod limit;
 pub mod pipe;
 pub mod sort;

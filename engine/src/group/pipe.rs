@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tenon_model::{
-    Cannot, Failure, FailureKind, Form, MAX_RECORD_BYTES, NULL_PART, Result, TaskMetrics, key_parts, printable,
+    Cannot, CellFormat, Failure, FailureKind, MAX_RECORD_BYTES, NULL_PART, Result, TaskMetrics, printable,
 };
-use tenon_scalar::{Buffer, Value};
+use tenon_scalar::{Buffer, Value, key_parts, write_key_part_as_text};
 
 use super::sorter::Sorter;
 use crate::output::writer::Writer;
@@ -73,13 +73,16 @@ pub fn through(
 }
 
 fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, batch_number: &BatchNumber) -> Result<()> {
-    let mut lines = Buffer::default();
+    let (mut lines, mut text) = (Buffer::default(), Buffer::default());
     loop {
         let record = sorted.next()?;
         if let Some(record) = record {
             for part in key_parts(record.field(0)) {
-                (if part == [NULL_PART] { Value::Null } else { Value::Text(part.into()) })
-                    .write(&Form::Escaped, &mut lines);
+                if part != [NULL_PART] {
+                    text.clear();
+                    write_key_part_as_text(part, &mut text);
+                    Value::Text(text[..].into()).write(&CellFormat::Escaped, &mut lines);
+                }
                 lines.push(b'\t');
             }
             lines.append(record.padded(LINE_FIELD));

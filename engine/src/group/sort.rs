@@ -4,10 +4,10 @@
 
 use tenon_model::{ORDER_FIELD, Outcome, Reduction, Result, Sort};
 
-use super::fold::Folder;
 use super::limit::emit_limited;
 use super::pipe;
 use super::sorter::Sorter;
+use crate::aggregate::merge::GroupMerger;
 use crate::context::TaskContext;
 use crate::output::template::CompiledTemplate;
 use crate::pipeline::{Pipeline, ThreadState};
@@ -51,11 +51,9 @@ impl SortPartitions<'_, '_> {
                     sorter.sort(&mut downstream.outcome.metrics.io)?;
                     match &self.sort.reduction {
                         Reduction::Limit(count) => emit_limited(sorter, *count, &template, downstream),
-                        Reduction::Fold(aggregates) => {
-                            let for_distinct =
-                                || Sorter::new(1, 0, budget.divide(4 * aggregates.len().max(1)), temp, control);
-                            Folder::new(aggregates, &self.sort.results, for_distinct)?
-                                .fold(sorter, &mut |record| downstream.emit_one(&template, record))
+                        Reduction::Aggregate(plan) => {
+                            let context = TaskContext { budget: budget.divide(4), ..self.context };
+                            GroupMerger::new(plan, context)?.run(sorter, &template, downstream)
                         }
                         Reduction::Pipe(command) => {
                             pipe::through(command, sorter, downstream.writer, &mut downstream.outcome.metrics, number)

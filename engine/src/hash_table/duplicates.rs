@@ -1,8 +1,8 @@
 //! What becomes of the rows whose key a table already has: a run, a choice among them, or a failure.
 
 use parking_lot::Mutex;
-use tenon_model::{DuplicateKeys, Failure, JoinInput, Multiple, Remedy, Result, show_key};
-use tenon_scalar::read_instant;
+use tenon_model::{DuplicateKeys, Failure, JoinInput, Multiple, Remedy, Result};
+use tenon_scalar::{read_instant, show_key};
 
 use super::table::{JoinHashTable, Slot};
 use crate::memory::huge_vec;

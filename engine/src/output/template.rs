@@ -21,7 +21,7 @@ pub struct CompiledTemplate {
 
 struct PaddedPattern {
     prefix: Literal,
-    slots: Vec<(Side, usize, Literal)>,
+    placeholders: Vec<(Side, usize, Literal)>,
 }
 
 /// A row with a gap for one field of a partner.
@@ -43,14 +43,15 @@ impl PrerenderedRow<'_> {
 
 impl PaddedPattern {
     fn new(pattern: &Pattern) -> Self {
-        let slots = pattern.slots.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
-        PaddedPattern { prefix: Literal::new(&pattern.prefix), slots }
+        let placeholders =
+            pattern.placeholders.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
+        PaddedPattern { prefix: Literal::new(&pattern.prefix), placeholders }
     }
 
     #[inline(always)]
     fn fill(&self, records: &Sides<Record>, out: &mut Buffer) {
         out.append_any(&self.prefix);
-        for (side, field, suffix) in &self.slots {
+        for (side, field, suffix) in &self.placeholders {
             out.append(records[*side].padded(*field));
             out.append_any(suffix);
         }
@@ -58,7 +59,7 @@ impl PaddedPattern {
 
     #[inline(always)]
     fn len(&self, records: &Sides<Record>) -> usize {
-        self.slots.iter().fold(self.prefix.get().len(), |len, (side, field, suffix)| {
+        self.placeholders.iter().fold(self.prefix.get().len(), |len, (side, field, suffix)| {
             len + records[*side].spans[*field].len as usize + suffix.get().len()
         })
     }
@@ -90,7 +91,7 @@ impl CompiledTemplate {
         let (pattern, mut gap) = (self.patterns.first().filter(|_| !self.as_records)?, None);
         room.clear();
         room.append_any(&pattern.prefix);
-        for (from, field, suffix) in &pattern.slots {
+        for (from, field, suffix) in &pattern.placeholders {
             if *from == side {
                 room.append(record.padded(*field));
             } else if gap.replace((*field, room.len())).is_some() {

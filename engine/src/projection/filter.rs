@@ -1,96 +1,150 @@
-//! The tests of `--where`.
+//! Tests a predicate. Both operands are encoded in its collation, as keys or as sort keys, and their bytes are compared.
 
 use std::cmp::Ordering;
 
-use tenon_model::{Condition, Failure, Operand, Result, Rule, Scan, quoted};
-use tenon_scalar::{Buffer, Collation, RuleChain};
+use tenon_model::{Collation, Expr, Failure, Predicate, Remedy, Result, quoted};
+use tenon_scalar::{
+    Buffer, expected_in, is_null_word, is_number_sort_key, is_quantity, parse_ordinal, write_ordinal_key,
+    write_ordinal_sort_key, write_sort_key,
+};
 
-use super::rows::{Rows, Unreadable, compared};
+use super::encoder::{Encoder, Evaluated};
+use crate::expr::evaluate::Evaluator;
+use crate::expr::program::Program;
+use crate::expr::rows::Rows;
 
-pub struct Test {
-    passes: [bool; 3],
-    left: Column,
-    right: Comparand,
+pub struct Filter<'a> {
+    predicate: &'a Predicate,
+    left: Encoder<'a>,
+    right: RightOperand<'a>,
 }
 
-enum Comparand {
-    /// As a column would give it. `None` for null.
-    Literal(Option<Vec<u8>>),
-    Column(Column),
+enum RightOperand<'a> {
+    /// Equal to null and to empty text, and below all else.
+    Empty,
+    Encoded(Vec<u8>),
+    Column(Encoder<'a>),
 }
 
-/// Reads a column's values in the form in which their bytes are compared.
-struct Column {
-    index: usize,
-    rules: RuleChain,
-    /// `None` if only equality matters.
-    collation: Option<Collation>,
-    scratch: Vec<u8>,
-    sortable: Buffer,
-}
-
-impl Column {
-    fn new(index: usize, rules: &[Rule], collation: Option<Collation>) -> Result<Self> {
-        Ok(Column { index, rules: RuleChain::new(rules)?, collation, scratch: Vec::new(), sortable: Buffer::default() })
-    }
-
-    #[inline(always)]
-    fn read<'a>(&'a mut self, scan: &Scan, rows: &'a impl Rows, row: usize) -> Result<Option<&'a [u8]>, Unreadable> {
-        let Some(value) = compared(scan, rows, rows.value(row, self.index, &mut self.scratch)) else { return Ok(None) };
-        let value = self.rules.apply(value, rows.empty_is_null()).map_err(|expected| (self.index, expected))?;
-        Ok(value.map(|value| comparable(value.bytes(), self.collation, &mut self.sortable)))
-    }
-}
-
-#[inline(always)]
-fn comparable<'a>(text: &'a [u8], collation: Option<Collation>, sortable: &'a mut Buffer) -> &'a [u8] {
-    let Some(collation) = collation else { return text };
-    sortable.clear();
-    collation.write(text, false, sortable);
-    sortable
-}
-
-impl Test {
-    pub fn new(Condition { column, rules, passes, operand }: &Condition) -> Result<Self> {
-        let collation = (passes[0] != passes[2]).then(|| Collation::after(rules));
-        let right = match operand {
-            Operand::Literal(text) => {
-                let literal = read_literal(text, rules)?;
-                Comparand::Literal(literal.map(|text| comparable(&text, collation, &mut Buffer::default()).to_vec()))
-            }
-            Operand::Column { column, rules } => Comparand::Column(Column::new(*column, rules, collation)?),
-        };
-        Ok(Test { passes: *passes, left: Column::new(*column, rules, collation)?, right })
-    }
-
-    /// Null meets no comparison, but equals the empty literal.
-    #[inline]
-    pub fn admits(&mut self, scan: &Scan, rows: &impl Rows, row: usize) -> Result<bool, Unreadable> {
-        let order = match (self.left.read(scan, rows, row)?, &mut self.right) {
-            (None | Some([]), Comparand::Literal(None)) => Some(Ordering::Equal),
-            (Some(_), Comparand::Literal(None)) => Some(Ordering::Greater),
-            (value, Comparand::Literal(Some(literal))) => value.map(|value| value.cmp(literal)),
-            (value, Comparand::Column(other)) => {
-                value.zip(other.read(scan, rows, row)?).map(|(value, other)| value.cmp(other))
+impl<'a> Filter<'a> {
+    pub fn new(predicate: &'a Predicate, program: &mut Program) -> Result<Self> {
+        let Predicate { left, comparison, right, collation } = predicate;
+        let is_empty = matches!(right, Expr::Literal(text) if text.is_empty());
+        let mut encoder = |expr: &Expr| {
+            if comparison.is_equality() || is_empty {
+                Encoder::key(expr, *collation, program)
+            } else {
+                Encoder::sort_key(expr, *collation, false, program)
             }
         };
-        Ok(order.is_some_and(|order| self.passes[(order as i8 + 1) as usize]))
+        let left = encoder(left);
+        let right = match right {
+            _ if is_empty => RightOperand::Empty,
+            Expr::Literal(text) => RightOperand::Encoded(encode_literal(text, predicate)?),
+            column => RightOperand::Column(encoder(column)),
+        };
+        Ok(Filter { predicate, left, right })
+    }
+
+    /// Drops the rows that fail from the selection, and returns how many those are.
+    pub fn apply(&self, evaluator: &mut Evaluator, rows: &impl Rows) -> Result<u64> {
+        let right = if let RightOperand::Column(encoder) = &self.right { Some(encoder) } else { None };
+        let nodes = [self.left.node(), right.and_then(Encoder::node)];
+        nodes.iter().flatten().try_for_each(|&node| evaluator.evaluate(node, rows))?;
+
+        let mut selected = std::mem::take(&mut evaluator.selected);
+        let before = selected.len();
+        let null_words = self.retain_passing(&Evaluated { evaluator, rows, table: 0 }, right, &mut selected);
+        let filtered = before - selected.len() - null_words.len();
+        evaluator.selected = selected;
+        for (row, operand, word) in null_words {
+            let node = nodes[operand].expect("the word is a column's");
+            evaluator.reject(
+                node,
+                rows,
+                row,
+                "would count as greater than every number and date",
+                Some(Remedy::DeclareNull(word)),
+            );
+        }
+        Ok(filtered as u64)
+    }
+
+    /// Also drops, and returns, the rows that would pass only because a word such as `NA` sorts after a quantity. Each
+    /// comes with the operand that holds the word, and the word.
+    fn retain_passing<R: Rows>(
+        &self,
+        input: &Evaluated<R>,
+        right: Option<&Encoder>,
+        selected: &mut Vec<u32>,
+    ) -> Vec<(usize, usize, String)> {
+        let Predicate { comparison, collation, .. } = *self.predicate;
+        let operands = [Some(self.left.bind(input)), right.map(|encoder| encoder.bind(input))];
+        let [Some(left), right] = &operands else { unreachable!("there is a left operand") };
+        let may_meet_quantities = collation == Collation::Text
+            && !comparison.is_equality()
+            && !matches!(&self.predicate.right, Expr::Literal(text) if !is_quantity(text.as_bytes()));
+        let (mut ours, mut theirs, mut scratch) = (Buffer::default(), Buffer::default(), Vec::new());
+        if let RightOperand::Encoded(literal) = &self.right {
+            theirs.extend(literal);
+        }
+        let (mut kept, mut null_words) = (0, Vec::new());
+        for index in 0..selected.len() {
+            let row = selected[index] as usize;
+            ours.clear();
+            let is_present = left.write(row, &mut scratch, &mut ours);
+            let order = match (&self.right, right) {
+                (RightOperand::Empty, _) if is_present && !ours.is_empty() => Ordering::Greater,
+                (RightOperand::Empty, _) => Ordering::Equal,
+                _ if !is_present => continue,
+                (_, None) => ours.cmp(&theirs),
+                (_, Some(right)) => {
+                    theirs.clear();
+                    if !right.write(row, &mut scratch, &mut theirs) {
+                        continue;
+                    }
+                    ours.cmp(&theirs)
+                }
+            };
+            if !comparison.admits(order) {
+                continue;
+            }
+            let greater = usize::from(order.is_lt());
+            if may_meet_quantities
+                && !is_number_sort_key([&ours, &theirs][greater])
+                && let Some(operand) = &operands[greater]
+                && let Some(word) =
+                    operand.column.operand(input.rows, row, &mut scratch).filter(|text| is_null_word(text))
+                && operands[1 - greater].as_ref().is_none_or(|lesser| {
+                    lesser.column.operand(input.rows, row, &mut Vec::new()).is_some_and(|text| is_quantity(&text))
+                })
+            {
+                null_words.push((row, greater, String::from_utf8_lossy(&word).into_owned()));
+                continue;
+            }
+            selected[kept] = row as u32;
+            kept += 1;
+        }
+        selected.truncate(kept);
+        null_words
     }
 }
 
-/// The literal is spelled like a value that `rules` read, but is already the part that is compared.
-fn read_literal(literal: &str, rules: &[Rule]) -> Result<Option<Vec<u8>>> {
-    let spelling = rules.iter().filter_map(|rule| match rule {
-        Rule::Substr { .. } | Rule::Regex(_) | Rule::Trim => None,
-        Rule::Date { format, .. } => Some(Rule::Date { format: format.clone(), standard: true }),
-        Rule::Number { .. } if !literal.contains(',') => Some(Rule::Number { decimal_mark: b'.' }),
-        other => Some(other.clone()),
-    });
-    let mut spelling = RuleChain::new(&spelling.collect::<Vec<_>>())?;
-    if literal.is_empty() {
-        return Ok(None);
+fn encode_literal(text: &str, Predicate { comparison, collation, .. }: &Predicate) -> Result<Vec<u8>> {
+    let mut out = Buffer::default();
+    match (*collation, comparison.is_equality()) {
+        (Collation::Ordinal(domain), is_equality) => {
+            let ordinal = parse_ordinal(text.as_bytes(), domain);
+            let ordinal =
+                ordinal.ok_or_else(|| Failure::usage(format!("{} is not {}", quoted(text), expected_in(domain))))?;
+            if is_equality {
+                write_ordinal_key(ordinal, domain, &mut out)
+            } else {
+                write_ordinal_sort_key(ordinal, false, &mut out)
+            }
+        }
+        (_, true) => out.extend(text.as_bytes()),
+        (collation, false) => write_sort_key(text.as_bytes(), collation, false, &mut out),
     }
-    let value = spelling.apply(literal.as_bytes().into(), true);
-    let value = value.map_err(|expected| Failure::usage(format!("--where: {} is not {expected}", quoted(literal))))?;
-    Ok(value.map(|value| value.to_vec()))
+    Ok(out.into_vec())
 }

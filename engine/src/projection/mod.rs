@@ -1,6 +1,6 @@
 //! Turns rows into records.
 
-pub mod assemble;
+pub mod encoder;
+pub mod field;
 pub mod filter;
-pub mod rows;
-pub mod segment;
+pub mod projector;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    ColumnRef, Columns, Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, StoredFile,
-    TrailingDelimiters, align, columns_named, counted, printable,
+    ColumnName, Dialect, Failure, FileFormat, Format, InputFile, MAX_COLUMNS, Result, Schema, StoredFile, TableFormat,
+    TableInfo, TrailingDelimiters, align, columns_named, counted, printable,
 };
 use tenon_storage::Store;
 
 use super::escapes;
 use super::sniffer::DialectSniffer;
-use crate::inspection::{Inspected, Inspection, TableFormat};
+use crate::inspection::{Certainty, Inspected, Inspection};
 use crate::options::Options;
 use crate::partitions;
 use crate::text::head::{Head, SAMPLE_ROWS, commonest, too_many_columns};
@@ -34,13 +34,13 @@ struct Finding {
 struct Inspector<'a> {
     store: &'a Store,
     options: Options<'a>,
-    names: Vec<&'a ColumnRef>,
+    names: Vec<&'a ColumnName>,
     has_header: bool,
 }
 
 pub fn inspect_delimited(asked: Inspection, options: Options) -> Result<Inspected> {
     let Inspection { store, files: stored, given, keys, pool, .. } = asked;
-    let named: Vec<&ColumnRef> = keys.iter().filter(|key| key.position.is_none()).collect();
+    let named: Vec<&ColumnName> = keys.iter().filter(|key| key.position.is_none()).collect();
     let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
     let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
     let from_folders = partitions::names(stored.iter(), &[]);
@@ -79,9 +79,13 @@ pub fn inspect_delimited(asked: Inspection, options: Options) -> Result<Inspecte
     Ok(Inspected {
         files: files.collect::<Result<_>>()?,
         summary: summarise(&findings, width),
-        name: printable(&first.file.stored.name),
-        columns: Columns { width, names },
-        format: TableFormat::Delimited(dialect),
+        info: TableInfo {
+            name: printable(&first.file.stored.name),
+            schema: Schema::of_text(width, names),
+            format: TableFormat::Delimited(dialect),
+        },
+        parquet_types: Vec::new(),
+        certainty: Certainty::Certain,
     })
 }
 
@@ -140,23 +144,20 @@ impl Inspector<'_> {
     }
 
     /// A table without a single line has the columns of `--columns`, or else as many as its keys' positions need.
-    fn empty_side(&self, file: &StoredFile, keys: &[ColumnRef]) -> Inspected {
+    fn empty_side(&self, file: &StoredFile, keys: &[ColumnName]) -> Inspected {
         let names = self.options.given.columns.clone();
-        let columns = match names.len() {
-            0 => Columns {
-                width: keys.iter().filter_map(|key| key.position).max().map_or(1, |last| last + 1),
-                names: None,
-            },
-            width => Columns { width, names: Some(names) },
+        let schema = match names.len() {
+            0 => Schema::of_text(keys.iter().filter_map(|key| key.position).max().map_or(1, |last| last + 1), None),
+            width => Schema::of_text(width, Some(names)),
         };
         let delimiter = self.options.delimiter.as_deref().or(self.expected_delimiter(file)).unwrap_or(",");
         let name = printable(&file.name);
         Inspected {
             files: Vec::new(),
-            columns,
-            format: TableFormat::Delimited(self.options.dialect(delimiter)),
             summary: format!("{name}: empty"),
-            name,
+            info: TableInfo { name, schema, format: TableFormat::Delimited(self.options.dialect(delimiter)) },
+            parquet_types: Vec::new(),
+            certainty: Certainty::Certain,
         }
     }
 }

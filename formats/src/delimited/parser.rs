@@ -4,22 +4,22 @@
 
 use std::cmp::Ordering;
 
-use tenon_engine::{Assembler, Assembly, Batch, Reject, Rows, Span};
+use tenon_engine::{Batch, Projector, RecordBuffer, Rows, Span};
 use tenon_model::{
-    BadRows, Dialect, Failure, Form, HIVE_NULL, MAX_RECORD_BYTES, Position, Quoting, Result, Scan, TrailingDelimiters,
-    counted,
+    BadRows, CellFormat, Dialect, Failure, HIVE_NULL, MAX_RECORD_BYTES, Position, Quoting, Result, Scan,
+    TrailingDelimiters, counted,
 };
 use tenon_scalar::{Buffer, Padded, Value};
 
 use super::field::{has_stray_quote, value_inset, value_of};
 use super::scan::{Fault, Fields, Row};
 use super::syntax::{Syntax, after_spaces, is_line_end};
-use crate::text::constants::assemble_with_constants;
+use crate::text::constants::project_with_constants;
 use crate::text::origin::{Origin, record_too_long};
 
 pub struct DelimitedParser<'a> {
     scan: &'a Scan,
-    assembler: Assembler<'a>,
+    projector: Projector<'a>,
     fields: Fields,
     rows: Vec<Row>,
     made: Buffer,
@@ -171,11 +171,11 @@ impl Rows for Grid<'_> {
         is_plain.then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
-    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
+    fn cells_span(&self, first: usize, count: usize, format: &CellFormat) -> Option<impl Fn(usize) -> Option<Span>> {
         let (field, last) = (self.field_of(first), self.field_of(first) + count - 1);
         let in_order = (0..count).all(|step| self.field_of(first + step) == field + step);
         let (grid, all_copy) = (*self, self.special_bytes.is_none() && !self.is_padded);
-        (in_order && self.syntax.copies_to(dialect)).then_some(
+        (in_order && self.has_format(format)).then_some(
             #[inline(always)]
             move |row: usize| {
                 let row = grid.rows[row];
@@ -192,8 +192,8 @@ impl Rows for Grid<'_> {
         })
     }
 
-    fn has_form(&self, form: &Form) -> bool {
-        matches!(form, Form::Text(dialect) if self.syntax.copies_to(dialect))
+    fn has_format(&self, form: &CellFormat) -> bool {
+        matches!(form, CellFormat::Delimited(dialect) if self.syntax.copies_to(dialect))
     }
 }
 
@@ -213,7 +213,7 @@ impl<'a> DelimitedParser<'a> {
     pub fn new(scan: &'a Scan) -> Result<Self> {
         Ok(DelimitedParser {
             scan,
-            assembler: Assembler::new(scan)?,
+            projector: Projector::new(scan)?,
             fields: Default::default(),
             rows: Default::default(),
             made: Default::default(),
@@ -240,12 +240,12 @@ impl<'a> DelimitedParser<'a> {
 
         self.made.clear();
         let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, special_bytes, is_padded };
-        let out = Assembly { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
-        assemble_with_constants(&mut self.assembler, &grid, width, &origin.file.constants, out);
+        let out = RecordBuffer { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
+        project_with_constants(&mut self.projector, &grid, width, &origin.file.constants, out)?;
         batch.bytes.extend(&self.made);
         batch.counts.blank = blank;
         self.fields = fields;
-        self.assembler.finish(batch)?;
+        self.projector.finish(batch)?;
         fatal.map_or(Ok(()), |(offset, failure)| Err(failure.at(self.scan.table, origin.position(offset))))
     }
 
@@ -257,11 +257,7 @@ impl<'a> DelimitedParser<'a> {
         let mut faults = fields.faults.as_slice();
         let mut blank = 0;
         let mut reject = |row: Row, reason: String| {
-            self.assembler.rejects.push(Reject {
-                position: grid.origin.position(row.start as usize),
-                reason,
-                row: grid.line(row).to_vec(),
-            });
+            self.projector.reject(grid.origin.position(row.start as usize), reason, grid.line(row));
         };
         self.rows.clear();
         for row in fields.rows(grid.text, expected) {

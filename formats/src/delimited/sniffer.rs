@@ -1,8 +1,8 @@
 //! Works out one file's delimiter and header.
 
 use memchr::memmem;
-use tenon_model::{ColumnRef, Columns, Dialect, Failure, Result, loosely, quoted};
-use tenon_scalar::is_number;
+use tenon_model::{ColumnName, Dialect, Failure, Result, Schema, quoted};
+use tenon_scalar::{is_null_word, is_number};
 
 use crate::options::Options;
 use crate::text::head::{Head, Line, commonest};
@@ -13,7 +13,6 @@ const DELIMITERS: [&str; 5] = [",", "\t", ";", "|", "\x01"];
 const STEADY: f64 = 0.75;
 /// The share of rows with spare delimiters that shows the others to be at fault.
 const CONSISTENT: f64 = 0.9;
-const NULL_SPELLINGS: [&str; 7] = ["na", "n/a", "nan", "null", "none", "\\n", "-"];
 
 /// One way to read a file.
 pub struct TextLayout {
@@ -65,7 +64,7 @@ pub struct DialectSniffer<'a> {
     pub head: &'a Head,
     pub options: &'a Options<'a>,
     /// The key columns that are given by name and must be in the header.
-    pub names: &'a [&'a ColumnRef],
+    pub names: &'a [&'a ColumnName],
     pub has_header: bool,
     pub is_first_file: bool,
     /// The delimiter of the extension, or else of the side's first file.
@@ -271,7 +270,7 @@ impl DialectSniffer<'_> {
                 self.options.flag("delimiter")
             ),
         };
-        let columns = Columns { width: names.len(), names: Some(names) };
+        let columns = Schema::of_text(names.len(), Some(names));
         let cause =
             self.names.iter().find_map(|column| columns.find(column).err()).unwrap_or_else(|| "is in doubt".to_owned());
         self.head.locate(Failure::usage(format!("the header {cause} ({advice})")), start)
@@ -282,9 +281,7 @@ impl DialectSniffer<'_> {
         let Some(first_start) = self.first_record_start(layout.rows_start, &layout.dialect) else { return Ok(()) };
         let Some((first, mut next)) = self.head.record(first_start, &layout.dialect)? else { return Ok(()) };
         let is_null = |value: &String| {
-            value.trim().is_empty()
-                || NULL_SPELLINGS.contains(&loosely(value).as_str())
-                || self.options.given.nulls.contains(value)
+            value.trim().is_empty() || is_null_word(value.as_bytes()) || self.options.given.nulls.contains(value)
         };
         let is_word =
             |value: &String| !is_null(value) && !is_number(value.as_bytes()) && value.chars().any(char::is_alphabetic);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use tenon_model::{
-    Columns, Failure, FileFormat, InputFile, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, StoredFile, columns_named,
-    counted, printable, quoted,
+    Failure, FileFormat, InputFile, MAX_COLUMNS, MAX_RECORD_BYTES, Packing, Result, Schema, StoredFile, TableFormat,
+    TableInfo, columns_named, counted, printable, quoted,
 };
 use tenon_scalar::Buffer;
 
 use super::parser::{for_each_field, lines};
-use crate::inspection::{Inspected, Inspection, TableFormat};
+use crate::inspection::{Certainty, Inspected, Inspection};
 use crate::options::Options;
 use crate::partitions;
 use crate::text::head::{Head, too_many_columns};
@@ -141,9 +141,13 @@ pub fn inspect_json(asked: Inspection, options: &Options) -> Result<Inspected> {
     );
     Ok(Inspected {
         files: files.collect(),
-        columns: Columns { width, names: Some(Vec::clone(&names)) },
-        format: TableFormat::JsonLines { complete },
-        name: printable(&asked.files[0].name),
+        info: TableInfo {
+            name: printable(&asked.files[0].name),
+            schema: Schema::of_text(width, Some(Vec::clone(&names))),
+            format: TableFormat::JsonLines,
+        },
+        parquet_types: Vec::new(),
+        certainty: if complete { Certainty::Certain } else { Certainty::MayHaveMoreColumns },
         summary: Inspection::summary(
             &asked.files[0],
             asked.files.len(),

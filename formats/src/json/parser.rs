@@ -7,12 +7,12 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use tenon_engine::{Assembler, Assembly, Batch, Reject, Rows, Span};
-use tenon_model::{Failure, FailureKind, Form, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
+use tenon_engine::{Batch, Projector, RecordBuffer, Rows, Span};
+use tenon_model::{CellFormat, Failure, FailureKind, MAX_RECORD_BYTES, Position, Result, Scan, quoted};
 use tenon_scalar::{Buffer, Padded, Value};
 
 use super::fast_path::FastPath;
-use crate::text::constants::assemble_with_constants;
+use crate::text::constants::project_with_constants;
 use crate::text::origin::{Origin, record_too_long};
 
 /// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
@@ -90,7 +90,7 @@ pub struct JsonParser<'a> {
     names: &'a [String],
     columns: HashMap<&'a str, usize>,
     fast_path: FastPath,
-    assembler: Assembler<'a>,
+    projector: Projector<'a>,
     lines: Vec<Span>,
     /// For each row and column, the source text of the value. Empty if the field is absent.
     values: Vec<Span>,
@@ -102,13 +102,13 @@ impl<'a> JsonParser<'a> {
     const BATCH_VALUES: usize = 1 << 16;
 
     pub fn new(scan: &'a Scan, names: &'a [String]) -> Result<Self> {
-        let (columns, assembler) = (names.iter().map(String::as_str).zip(0..).collect(), Assembler::new(scan)?);
+        let (columns, projector) = (names.iter().map(String::as_str).zip(0..).collect(), Projector::new(scan)?);
         Ok(JsonParser {
             scan,
             names,
             columns,
             fast_path: FastPath::new(names),
-            assembler,
+            projector,
             lines: Vec::new(),
             values: Vec::new(),
             made: Buffer::default(),
@@ -132,12 +132,12 @@ impl<'a> JsonParser<'a> {
                 }
             }
             let rows = JsonRows { text, origin, width: self.names.len(), lines: &self.lines, values: &self.values };
-            let out = Assembly { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
-            assemble_with_constants(&mut self.assembler, &rows, rows.width, &origin.file.constants, out);
+            let out = RecordBuffer { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
+            project_with_constants(&mut self.projector, &rows, rows.width, &origin.file.constants, out)?;
         }
         drop(lines);
         batch.bytes.extend(&self.made);
-        self.assembler.finish(batch)
+        self.projector.finish(batch)
     }
 
     fn parse(&mut self, text: &str, start: usize, line: &str, origin: Origin) -> Result<()> {
@@ -180,7 +180,7 @@ impl<'a> JsonParser<'a> {
         match (parsed.err().or(fault), unknown) {
             (Some(reason), _) => {
                 self.values.truncate(first);
-                self.assembler.rejects.push(Reject { position, reason, row: line.into() });
+                self.projector.reject(position, reason, line.as_bytes());
             }
             (None, Some(name)) => {
                 return Err(Failure::new(FailureKind::NeedsFullInspection, format!("the field {name} is new"))
@@ -224,8 +224,8 @@ impl Rows for JsonRows<'_> {
         Some(self.values[row * self.width + column].padded_in(self.text.as_bytes())).filter(|source| !source.is_empty())
     }
 
-    fn has_form(&self, form: &Form) -> bool {
-        *form == Form::Json
+    fn has_format(&self, form: &CellFormat) -> bool {
+        *form == CellFormat::Json
     }
 
     fn position(&self, row: usize) -> Position {

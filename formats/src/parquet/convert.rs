@@ -7,6 +7,7 @@ use arrow_array::types::{Date32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, Int64Array, ListArray, MapArray, StructArray, make_array, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
+use tenon_engine::time_unit;
 use tenon_model::{Failure, FailureKind, Result};
 
 use super::calendar::Calendar;
@@ -87,15 +88,6 @@ pub fn relabel(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef, Arro
     array.to_data().into_builder().data_type(data_type.clone()).build().map(make_array)
 }
 
-pub fn ticks_per_second(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1_000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000,
-    }
-}
-
 /// Each value is the nanoseconds of its day, then its Julian day number. `unit` is microseconds or nanoseconds.
 fn read_int96(array: &ArrayRef, unit: TimeUnit) -> Result<Int64Array, ArrowError> {
     let read = |bytes: &[u8; 12]| {
@@ -133,7 +125,7 @@ fn days_to_gregorian(day: i64) -> i64 {
 }
 
 fn rebase_times(times: &ArrayRef, unit: TimeUnit, is_utc: bool) -> Result<Int64Array, ArrowError> {
-    let ticks_per_day = 86_400 * ticks_per_second(unit);
+    let ticks_per_day = 86_400 * time_unit(unit).per_second();
     relabel(times, &DataType::Int64)?.as_primitive::<Int64Type>().try_unary(|time| match time.div_euclid(ticks_per_day) {
         FIRST_DAY_OF_1900.. => Ok(time),
         day if is_utc => Ok(time.saturating_add(days_to_gregorian(day) * ticks_per_day)),

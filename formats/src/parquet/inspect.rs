@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenon_model::{
-    Columns, Failure, FileFormat, InputFile, Packing, Result, StoredFile, counted, list, match_names, printable, quoted,
+    DataType, Failure, FileFormat, InputFile, Packing, Result, Schema, StoredFile, TableFormat, TableInfo, counted,
+    list, match_names, printable, quoted,
 };
 
 use super::file::ParquetFile;
 use super::schema::{OutputField, empty_file};
 use super::types::ColumnType;
-use crate::inspection::{Inspected, Inspection, TableFormat};
+use crate::inspection::{Certainty, Inspected, Inspection};
 use crate::partitions;
 
 type Fields = Vec<(String, ColumnType)>;
@@ -36,6 +37,8 @@ pub fn inspect_parquet(asked: Inspection) -> Result<Inspected> {
         Ok::<_, Failure>(table)
     })?;
     let from_folders = partitions::names(stored.iter().copied(), &names_of(&table));
+    let mut types: Vec<DataType> = table.iter().map(|(_, kind)| kind.logical_type()).collect();
+    types.resize(table.len() + from_folders.len(), DataType::Text);
     table.extend(from_folders.into_iter().map(|name| (name, ColumnType::text())));
 
     let names = names_of(&table);
@@ -90,13 +93,20 @@ pub fn inspect_parquet(asked: Inspection) -> Result<Inspected> {
         facts.push(format!("null for {} where missing ({})", list(&absent), counted(incomplete_files, "file")));
     }
     let complete = asked.thorough || !schemas.iter().flatten().any(|(_, kind)| kind.has_int96());
+    let format = TableFormat::Parquet { copyable_columns: copyable_columns(&files, names.len()) };
     Ok(Inspected {
         summary: Inspection::summary(first, files.len(), &facts),
         files,
-        columns: Columns { width: names.len(), names: Some(names) },
-        format: TableFormat::Parquet { types: table.into_iter().map(|(_, kind)| kind).collect(), complete },
-        name: printable(&first.name),
+        info: TableInfo { name: printable(&first.name), schema: Schema { names: Some(names), types }, format },
+        parquet_types: table.into_iter().map(|(_, kind)| kind).collect(),
+        certainty: if complete { Certainty::Certain } else { Certainty::MayNeedOtherTypes },
     })
+}
+
+/// How many of the first columns every file stores. Where folders give columns, these must be the same in every file.
+fn copyable_columns(files: &[Arc<InputFile>], width: usize) -> usize {
+    let constants = files.iter().map(|file| file.constants.len()).max().unwrap_or(0);
+    if constants == 0 || files.iter().all(|file| file.field_order.is_none()) { width - constants } else { 0 }
 }
 
 /// The file's columns, and the same with the null type for those that hold only nulls.

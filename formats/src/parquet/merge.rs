@@ -1,7 +1,8 @@
 //! Finds the type that holds the values of two columns exactly, as those of a table's files or of a join's two keys.
 
-use arrow_schema::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
-use tenon_model::{Cast, Result, match_names};
+use arrow_schema::DataType;
+use tenon_engine::{arrow_type, type_of_leaf};
+use tenon_model::{Result, match_names};
 
 use super::types::{Annotation, ColumnType, Kind, Leaf};
 
@@ -61,16 +62,6 @@ impl ColumnType {
         fields.extend(added.map(|((name, kind), _)| (name.clone(), kind.clone().or_null())));
         Ok(())
     }
-
-    /// The type of a join's key column that shows the keys of both sides, and how they get there.
-    pub fn shared_with(&self, other: &ColumnType) -> (ColumnType, Cast) {
-        let fits_int64 = |kind: DataType| kind.is_integer() && kind != DataType::UInt64;
-        match self.merge(other) {
-            Some(merged) if self.data_type() == other.data_type() => (merged, Cast::None),
-            _ if fits_int64(self.data_type()) && fits_int64(other.data_type()) => (Self::int64(), Cast::ToInt64),
-            _ => (Self::text(), Cast::ToText),
-        }
-    }
 }
 
 /// For each of the `wanted` fields, the one of `fields` that has its name.
@@ -91,52 +82,9 @@ fn merge_leaves(ours: &Leaf, theirs: &Leaf) -> Option<Leaf> {
 }
 
 fn widen(one: &DataType, other: &DataType) -> Option<DataType> {
-    use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
-    let wider = || if one.primitive_width() >= other.primitive_width() { one.clone() } else { other.clone() };
-    Some(match (one, other) {
-        _ if one == other => one.clone(),
-        _ if one.is_floating() && other.is_floating() => wider(),
-        _ if one.is_integer() && other.is_integer() && one.is_signed_integer() == other.is_signed_integer() => wider(),
-        _ if one.is_integer() && other.is_integer() => {
-            let needed = |kind: &DataType| {
-                kind.primitive_width().map(|width| if kind.is_signed_integer() { width } else { 2 * width })
-            };
-            let mut signed = [DataType::Int16, DataType::Int32, DataType::Int64].into_iter();
-            signed
-                .find(|kind| kind.primitive_width() >= needed(one).max(needed(other)))
-                .unwrap_or(DataType::Decimal128(20, 0))
-        }
-        (Timestamp(ours, zone), Timestamp(theirs, other_zone)) if zone.is_some() == other_zone.is_some() => {
-            Timestamp(*ours.max(theirs), zone.as_ref().map(|_| "UTC".into()))
-        }
-        (Duration(ours), Duration(theirs)) => Duration(*ours.max(theirs)),
-        (Time32(ours) | Time64(ours), Time32(theirs) | Time64(theirs)) => match *ours.max(theirs) {
-            unit @ (TimeUnit::Second | TimeUnit::Millisecond) => Time32(unit),
-            unit => Time64(unit),
-        },
-        (Date32, Date64) | (Date64, Date32) => Date32,
-        _ => {
-            let ((our_whole, our_scale), (their_whole, their_scale)) = (decimal_digits(one)?, decimal_digits(other)?);
-            let scale = our_scale.max(their_scale);
-            match u8::try_from(our_whole.max(their_whole) + i16::from(scale)).ok()? {
-                precision @ ..=DECIMAL128_MAX_PRECISION => DataType::Decimal128(precision, scale),
-                // Few readers take these, so two columns that do without them are not made into one.
-                precision @ ..=DECIMAL256_MAX_PRECISION if wider().primitive_width() > Some(16) => {
-                    DataType::Decimal256(precision, scale)
-                }
-                _ => return None,
-            }
-        }
-    })
-}
-
-/// The digits that an exact number has before and after its point.
-fn decimal_digits(kind: &DataType) -> Option<(i16, i8)> {
-    match *kind {
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-            Some((i16::from(precision) - i16::from(scale), scale))
-        }
-        _ if kind.is_integer() => Some(((u64::MAX >> (64 - 8 * kind.primitive_width()?)).ilog10() as i16 + 1, 0)),
-        _ => None,
+    match (one, other) {
+        _ if one == other => Some(one.clone()),
+        (DataType::Date32, DataType::Date64) | (DataType::Date64, DataType::Date32) => Some(DataType::Date32),
+        _ => Some(arrow_type(&type_of_leaf(one)?.widen(&type_of_leaf(other)?)?)),
     }
 }

@@ -5,7 +5,6 @@
 //! readers, which the output repeats for as long as it is true.
 
 pub mod calendar;
-pub mod cells;
 pub mod convert;
 pub mod copy;
 pub mod file;
@@ -15,7 +14,6 @@ pub mod hints;
 pub mod inspect;
 pub mod merge;
 pub mod output_schema;
-pub mod plain;
 pub mod read;
 pub mod schema;
 pub mod sink;

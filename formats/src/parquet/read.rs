@@ -1,21 +1,20 @@
 //! Reads Parquet splits. Threads claim slices of row groups, and decode only the columns that the scan uses.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::ArrowError;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use tenon_engine::{Assembler, Assembly, Batch, BatchNumber, Reader, Rows, Source};
-use tenon_model::{Cast, Condition, Failure, FileFormat, Form, InputFile, Part, Position, Result, Scan, Split};
-use tenon_scalar::{Padded, Value};
+use tenon_engine::{Batch, BatchNumber, Projector, Reader, RecordBuffer, Rows, Source, text_of_value};
+use tenon_model::{Failure, FileFormat, Fragment, InputFile, Position, Result, Split};
+use tenon_scalar::Value;
 
-use super::cells::Cells;
 use super::convert::convert;
 use super::file::{ParquetFile, TypedColumns, read_schema};
-use super::plain::Plain;
+use super::types::ColumnType;
 use crate::reading::Reading;
 
 /// Decoded, spelled and assembled together, while they are in the processor's cache.
@@ -56,26 +55,22 @@ struct Slice {
     stored_bytes_per_row: f64,
 }
 
-/// In which forms a column is needed.
-#[derive(Clone, Copy, Default)]
-struct Needs {
-    plain: bool,
-    native: bool,
-}
-
 pub struct ParquetSource<'a> {
     reading: Reading<'a>,
-    needs: BTreeMap<usize, Needs>,
+    /// The columns of the table that the scan reads.
+    columns: BTreeSet<usize>,
     whole_groups: bool,
     cursor: Mutex<(&'a [Split], VecDeque<Slice>)>,
 }
 
 impl<'a> ParquetSource<'a> {
     pub fn new(reading: Reading<'a>) -> Self {
-        let whole_groups = reading.request.scan.segments.iter().flatten().any(|part| *part == Part::RowNumber);
+        let scan = reading.request.scan;
+        let whole_groups =
+            scan.projection.fields.iter().flatten().any(|fragment| matches!(fragment, Fragment::RowNumber(_)));
         ParquetSource {
             reading,
-            needs: needs_of(reading.request.scan),
+            columns: scan.columns_read(),
             whole_groups,
             cursor: Mutex::new((reading.request.splits, VecDeque::new())),
         }
@@ -131,32 +126,17 @@ impl<'a> ParquetSource<'a> {
     fn fields_in(&self, input: &InputFile, file: &ParquetFile) -> Vec<usize> {
         let stored = file.columns.len();
         let mut fields: Vec<usize> =
-            self.needs.keys().map(|&column| field_of(input, column)).filter(|&field| field < stored).collect();
+            self.columns.iter().map(|&column| field_of(input, column)).filter(|&field| field < stored).collect();
         fields.sort_unstable();
         fields
     }
-}
-
-fn needs_of(scan: &Scan) -> BTreeMap<usize, Needs> {
-    let mut needs: BTreeMap<usize, Needs> = BTreeMap::new();
-    let compared =
-        scan.key.parts.iter().map(|part| part.column).chain(scan.conditions.iter().flat_map(Condition::columns));
-    compared.for_each(|column| needs.entry(column).or_default().plain = true);
-    for part in scan.segments.iter().flatten() {
-        match part {
-            Part::Cell { column, form: Form::Binary(Cast::None) } => needs.entry(*column).or_default().native = true,
-            Part::Cell { column, .. } | Part::Derived { column, .. } => needs.entry(*column).or_default().plain = true,
-            _ => {}
-        }
-    }
-    needs
 }
 
 impl Source for ParquetSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
         Ok(Box::new(ParquetReader {
             source: self,
-            assembler: Assembler::new(self.reading.request.scan)?,
+            projector: Projector::new(self.reading.request.scan)?,
             slice: None,
             batches: None,
         }))
@@ -165,7 +145,7 @@ impl Source for ParquetSource<'_> {
 
 struct ParquetReader<'a, 'b> {
     source: &'a ParquetSource<'b>,
-    assembler: Assembler<'a>,
+    projector: Projector<'a>,
     /// The rows of the claim that are still to come.
     slice: Option<Slice>,
     batches: Option<ParquetRecordBatchReader>,
@@ -213,7 +193,8 @@ impl Reader for ParquetReader<'_, '_> {
                 })?;
                 Decoded::new(&batch, &fields, source, group, rows.start)
             })?;
-            self.assembler.assemble(&decoded, Assembly { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 });
+            self.projector
+                .project(&decoded, RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 })?;
             rows.start += decoded.count;
         }
         source.reading.control.add_bytes_read(((rows.start - first) as f64 * *stored_bytes_per_row).ceil() as u64);
@@ -222,20 +203,24 @@ impl Reader for ParquetReader<'_, '_> {
         if !batch.continues {
             file.bytes.file.check_unchanged()?;
         }
-        self.assembler.finish(batch)
+        self.projector.finish(batch)
     }
 }
 
-#[derive(Default)]
-struct Column<'a> {
-    plain: Option<Plain>,
-    cells: Option<Cells>,
-    /// The value of a `key=value` folder. A column that the file lacks has none.
-    constant: Option<&'a str>,
+#[derive(Clone, Copy)]
+enum ColumnSource<'a> {
+    /// The column is not read, or the file lacks it.
+    Absent,
+    /// Its place among the decoded arrays.
+    Decoded(usize),
+    /// The value of a `key=value` folder.
+    Folder(&'a str),
 }
 
 struct Decoded<'a> {
-    columns: Vec<Column<'a>>,
+    /// For each column of the table.
+    origins: Vec<ColumnSource<'a>>,
+    arrays: Vec<(ArrayRef, &'a ColumnType)>,
     group: &'a RowGroup,
     first: usize,
     count: usize,
@@ -251,22 +236,21 @@ impl<'a> Decoded<'a> {
     ) -> Result<Self, ArrowError> {
         let stored = &group.file.columns;
         let constants = &group.input.constants;
-        let mut columns: Vec<Column> = (0..source.reading.request.scan.width).map(|_| Column::default()).collect();
-        for (&column, needs) in &source.needs {
+        let mut origins = vec![ColumnSource::Absent; source.reading.request.scan.width];
+        let mut arrays = Vec::new();
+        for &column in &source.columns {
             let field = group.field_of(column);
-            columns[column] = match fields.binary_search(&field) {
+            origins[column] = match fields.binary_search(&field) {
                 Ok(index) => {
                     let (_, own) = &stored[field];
                     let kind = group.table.as_ref().map_or(own, |table| &table[column].1);
-                    let array = &convert(batch.column(index), own, kind)?;
-                    let (plain, cells) =
-                        (needs.plain.then(|| Plain::of(array, kind)), needs.native.then(|| Cells::of(array)));
-                    Column { plain: plain.transpose()?, cells: cells.transpose()?, constant: None }
+                    arrays.push((convert(batch.column(index), own, kind)?, kind));
+                    ColumnSource::Decoded(arrays.len() - 1)
                 }
-                Err(_) => Column { constant: constants[field - stored.len()].as_deref(), ..Column::default() },
+                Err(_) => constants[field - stored.len()].as_deref().map_or(ColumnSource::Absent, ColumnSource::Folder),
             };
         }
-        Ok(Decoded { columns, group, first, count: batch.num_rows() })
+        Ok(Decoded { origins, arrays, group, first, count: batch.num_rows() })
     }
 }
 
@@ -276,34 +260,36 @@ impl Rows for Decoded<'_> {
     }
 
     #[inline(always)]
-    fn value<'a>(&'a self, row: usize, column: usize, _: &'a mut Vec<u8>) -> Value<'a> {
-        match &self.columns[column] {
-            Column { plain: Some(plain), .. } => plain.get(row),
-            Column { constant: Some(text), .. } => Value::Text(text.as_bytes().into()),
-            _ => Value::Null,
+    fn value<'a>(&'a self, _: usize, column: usize, _: &'a mut Vec<u8>) -> Value<'a> {
+        if let ColumnSource::Folder(text) = self.origins[column] {
+            Value::Text(text.as_bytes().into())
+        } else {
+            Value::Null
         }
     }
 
-    #[inline(always)]
-    fn native<'a>(&'a self, row: usize, column: usize, scratch: &'a mut Vec<u8>) -> Option<Padded<'a>> {
-        match &self.columns[column] {
-            Column { cells: Some(cells), .. } => cells.get(row),
-            _ => self.value(row, column, scratch).text(),
-        }
+    fn array(&self, column: usize) -> Option<&ArrayRef> {
+        if let ColumnSource::Decoded(index) = self.origins[column] { Some(&self.arrays[index].0) } else { None }
     }
 
     fn position(&self, row: usize) -> Position {
         Position::new(self.group.input.index, self.group.first_row + (self.first + row) as u64)
     }
 
-    /// Only the columns that the job has read as text.
+    /// Only the columns that the job has read.
     fn whole(&self, row: usize) -> Vec<u8> {
-        let values = (0..self.columns.len()).map(|column| self.value(row, column, &mut Vec::new()).bytes().to_vec());
+        let values = self.origins.iter().map(|origin| match *origin {
+            ColumnSource::Absent => Vec::new(),
+            ColumnSource::Decoded(index) => {
+                text_of_value(&self.arrays[index].0, &self.arrays[index].1.logical_type(), row)
+            }
+            ColumnSource::Folder(text) => text.into(),
+        });
         values.collect::<Vec<_>>().join(&b","[..])
     }
 
     #[inline(always)]
-    fn number_in_group(&self, row: usize) -> u32 {
+    fn encoded_row(&self, row: usize) -> u32 {
         (self.first + row) as u32
     }
 }

@@ -8,12 +8,13 @@ use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::{ColumnDescPtr, Type, TypePtr};
+use tenon_engine::{arrow_type, type_of_leaf};
 
 use super::calendar::Calendar;
 use super::footer::value_of;
 use super::hints::{ArrowHint, ColumnNotes};
 
-/// The type of a column of any format, or of a part of one. TypedColumns that are not Parquet are text.
+/// The Parquet type of a column, or of a part of one.
 #[derive(Clone, Debug)]
 pub struct ColumnType {
     pub(super) kind: Kind,
@@ -78,8 +79,26 @@ impl ColumnType {
         Self::of_leaf(Leaf::new(DataType::Utf8))
     }
 
-    pub fn int64() -> Self {
-        Self::of_leaf(Leaf::new(DataType::Int64))
+    /// The usual Parquet type of such values.
+    pub fn of(data_type: &tenon_model::DataType) -> Self {
+        Self::of_leaf(Leaf::new(arrow_type(data_type)))
+    }
+
+    /// What the planner and the engine know it as.
+    pub fn logical_type(&self) -> tenon_model::DataType {
+        use tenon_model::DataType as Logical;
+        match &self.kind {
+            Kind::Leaf(leaf) => match (leaf.annotation(), type_of_leaf(&leaf.data_type)) {
+                (Some(Annotation::Uuid), Some(Logical::FixedBinary(16))) => Logical::Uuid,
+                (Some(Annotation::Interval), Some(Logical::FixedBinary(12))) => Logical::Interval,
+                (_, logical) => logical.expect("Parquet decodes to no other types"),
+            },
+            Kind::Struct(fields, _) => {
+                Logical::Struct(fields.iter().map(|(name, part)| (name.clone(), part.logical_type())).collect())
+            }
+            Kind::List(element) => Logical::List(Box::new(element.logical_type())),
+            Kind::Map(entry) => Logical::Map(Box::new(entry.each_ref().map(ColumnType::logical_type))),
+        }
     }
 
     /// The type of a column that holds only nulls, which merges with any other.
@@ -169,10 +188,6 @@ impl ColumnType {
     pub fn is_text(&self) -> bool {
         self.data_type() == DataType::Utf8
     }
-
-    pub fn is_floating(&self) -> bool {
-        self.data_type().is_floating()
-    }
 }
 
 impl fmt::Display for ColumnType {
@@ -234,7 +249,9 @@ impl Describer<'_> {
             }
             // Parquet has no durations and no seconds, so only the hint gives such integers their unit.
             (DataType::Int32 | DataType::Int64, Some(hinted))
-                if hinted.is_temporal() && hinted.primitive_width() == decoded.primitive_width() =>
+                if hinted.is_temporal()
+                    && type_of_leaf(hinted).is_some()
+                    && hinted.primitive_width() == decoded.primitive_width() =>
             {
                 hinted.clone()
             }

@@ -10,10 +10,9 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, UInt32Array};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::{ParquetError, Result};
-use tenon_engine::{Span, locate_fields};
+use tenon_engine::{Span, locate_fields, to_array};
 
 use super::calendar::Calendar;
-use super::cells::to_array;
 use super::convert::convert;
 use super::copy::RawChunk;
 use super::flat::FlatColumn;

@@ -1,22 +1,22 @@
 //! Adds the values of a text file's `key=value` folders to each of its rows.
 
-use tenon_engine::{Assembler, Assembly, Rows, Span};
-use tenon_model::{Dialect, Form, Position};
+use tenon_engine::{Projector, RecordBuffer, Rows, Span};
+use tenon_model::{CellFormat, Position, Result};
 use tenon_scalar::{Padded, Value};
 
 /// For `rows` that hold the first `stored` columns. `constants` are the others.
 #[inline(always)]
-pub fn assemble_with_constants<R: Rows>(
-    assembler: &mut Assembler,
+pub fn project_with_constants<R: Rows>(
+    projector: &mut Projector,
     rows: &R,
     stored: usize,
     constants: &[Option<String>],
-    out: Assembly,
-) {
+    out: RecordBuffer,
+) -> Result<()> {
     if constants.is_empty() {
-        assembler.assemble(rows, out)
+        projector.project(rows, out)
     } else {
-        assembler.assemble(&WithConstants { rows, stored, constants }, out)
+        projector.project(&WithConstants { rows, stored, constants }, out)
     }
 }
 
@@ -60,8 +60,8 @@ impl<R: Rows> Rows for WithConstants<'_, R> {
         if column < self.stored { self.rows.value_span(row, column) } else { None }
     }
 
-    fn stretch(&self, first: usize, count: usize, dialect: &Dialect) -> Option<impl Fn(usize) -> Option<Span>> {
-        if first + count <= self.stored { self.rows.stretch(first, count, dialect) } else { None }
+    fn cells_span(&self, first: usize, count: usize, format: &CellFormat) -> Option<impl Fn(usize) -> Option<Span>> {
+        if first + count <= self.stored { self.rows.cells_span(first, count, format) } else { None }
     }
 
     #[inline(always)]
@@ -69,7 +69,7 @@ impl<R: Rows> Rows for WithConstants<'_, R> {
         if column < self.stored { self.rows.raw(row, column) } else { None }
     }
 
-    fn has_form(&self, form: &Form) -> bool {
-        self.rows.has_form(form)
+    fn has_format(&self, form: &CellFormat) -> bool {
+        self.rows.has_format(form)
     }
 }

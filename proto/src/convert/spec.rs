@@ -22,12 +22,12 @@ impl v1::SubmitJobRequest {
 
 fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
     let side = |link: usize, side: Side| {
-        let (table, checks) = (link + side as usize, &options.links[link].checks);
+        let (table, checks) = (link + side as usize, &options.joins[link].checks);
         let (require_match, unique, unmatched) =
             (checks.require_match[side], checks.unique[side], wire_output(spec, Role::Unmatched(link, side)));
         Some(v1::Input { require_match, unique, unmatched, ..wire_input(spec, table, &spec.tables[table].inputs[0]) })
     };
-    let mut links = options.links.iter().enumerate().map(|(index, link)| {
+    let mut links = options.joins.iter().enumerate().map(|(index, link)| {
         let KeyOptions { on, ignore_case, trim, numeric, nulls_equal } = link.keys.clone();
         v1::FurtherTable {
             table: side(index, Side::Right),
@@ -143,6 +143,7 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
         bad_rows,
         escape_sequences,
         trailing_delimiters,
+        types,
     } = reading.clone();
     let (path, uploads) = match input.clone() {
         Input::Path(path) => (path, Vec::new()),
@@ -170,6 +171,7 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
         bad_rows: bad_rows.to_wire(),
         escape_sequences,
         trailing_delimiters,
+        types,
         rejects: wire_output(spec, Role::Rejects(Some(table))),
         label: label.clone(),
         filters: filters.clone(),
@@ -282,7 +284,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
     Ok(JobSpec {
         tables,
         operation: Operation::Join(JoinOptions {
-            links,
+            joins: links,
             columns: ColumnOptions { select, replace, fill, indicator },
             keep_order: wire.keep_order,
         }),
@@ -352,6 +354,7 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
         skip_lines,
         escape_sequences,
         trailing_delimiters,
+        types,
         label,
         filters,
         ..
@@ -384,6 +387,7 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
         bad_rows,
         escape_sequences,
         trailing_delimiters,
+        types,
     };
     Ok(TableSpec { inputs: vec![input], label, reading, filters, max_rejected: allowance(max_rejected)? })
 }

@@ -14,6 +14,7 @@ use proptest::sample::select;
 use serde_json::{Map, Value};
 use tenon_model::{Format, Input, JobSpec, Output, Role, TableSpec};
 
+use super::compare;
 use crate::harness::Folder;
 use crate::harness::parquet::{parquet_with, snappy};
 
@@ -23,7 +24,7 @@ pub type Row = Vec<String>;
 pub const NAMES: [&str; 4] = ["k1", "k2", "n", "v"];
 const KEYS: [&str; 9] = ["a", "a", "a", "b", "ab", "", "007", "7", "x,\"y\"\n"];
 const VALUES: [&str; 14] =
-    ["", "1.50", "NA", "\"", "a,b;c|d", "\n", "\r\n", "x\ry", "\ta", " é ", "\"q\"\n1,2,3\n", "\n\"\n", "-2e1", "\\"];
+    ["", "1.50", "NB", "\"", "a,b;c|d", "\n", "\r\n", "x\ry", "\ta", " é ", "\"q\"\n1,2,3\n", "\n\"\n", "-2e1", "\\"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -122,6 +123,13 @@ fn as_parquet(rows: &[Row]) -> Vec<u8> {
 }
 
 impl Kind {
+    /// The documented order of a column of strings. Parquet's are known to be strings; text may hold numbers.
+    pub fn compare_strings(self, a: &str, b: &str, descending: bool) -> std::cmp::Ordering {
+        if self != Kind::Parquet {
+            return compare(a, b, descending);
+        }
+        a.is_empty().cmp(&b.is_empty()).then(if descending { b.cmp(a) } else { a.cmp(b) })
+    }
     /// Has a job write its rows to the file `out` in this format.
     pub fn choose_for(self, spec: &mut JobSpec, folder: &Folder) {
         spec.outputs.insert(Role::Rows, output(folder, "out"));
@@ -160,7 +168,12 @@ impl Kind {
                     let columns: Vec<ArrayRef> = batch
                         .columns()
                         .iter()
-                        .map(|column| arrow_cast::cast(column, &DataType::Utf8).unwrap())
+                        .map(|column| match column.data_type() {
+                            // The only decimals here are sums of whole numbers.
+                            DataType::Decimal128(..) => arrow_cast::cast(column, &DataType::Int64).unwrap(),
+                            _ => column.clone(),
+                        })
+                        .map(|column| arrow_cast::cast(&column, &DataType::Utf8).unwrap())
                         .collect();
                     (0..batch.num_rows()).map(move |row| {
                         columns.iter().map(|column| column.as_string::<i32>().value(row).to_owned()).collect()

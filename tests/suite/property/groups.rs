@@ -46,9 +46,9 @@ fn cases(memory_limits: &'static [u64]) -> impl Strategy<Value = Case> {
     )
 }
 
-fn fold(key: &str, rows: &[Row], all: bool) -> Row {
+fn fold(key: &str, rows: &[Row], kind: Kind, all: bool) -> Row {
     let values = |column: usize| rows.iter().map(move |row| row[column].clone()).filter(|value| !value.is_empty());
-    let by_value = |a: &String, b: &String| compare(a, b, false);
+    let by_value = |a: &String, b: &String| kind.compare_strings(a, b, false);
     let results = [
         Some(key.to_owned()),
         Some(rows.len().to_string()),
@@ -112,15 +112,17 @@ fn check(case: &Case) -> Report {
         Reduction::Fold { all } => {
             let count = |row: &Row| -row[1].parse::<i64>().unwrap();
             assert!(!case.order_by || rows.is_sorted_by_key(count));
-            assert_eq!(sorted(rows), sorted(groups.iter().map(|(key, rows)| fold(key, rows, all))));
+            assert_eq!(sorted(rows), sorted(groups.iter().map(|(key, rows)| fold(key, rows, case.table.kind, all))));
         }
         reduction => {
             if let Reduction::Head(Some(count)) = reduction {
                 groups.values_mut().for_each(|rows| rows.truncate(count as usize));
             }
             if spec.order_by.is_some() {
-                assert!(rows.is_sorted_by(|a, b| compare(&a[3], &b[3], false).is_le()));
-                groups.values_mut().for_each(|rows| rows.sort_by(|a, b| compare(&a[3], &b[3], false)));
+                assert!(rows.is_sorted_by(|a, b| case.table.kind.compare_strings(&a[3], &b[3], false).is_le()));
+                groups
+                    .values_mut()
+                    .for_each(|rows| rows.sort_by(|a, b| case.table.kind.compare_strings(&a[3], &b[3], false)));
             } else {
                 assert_eq!(
                     rows.chunk_by(|a, b| key_of(a) == key_of(b)).count(),

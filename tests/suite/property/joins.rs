@@ -8,7 +8,7 @@ use tenon_model::{
 };
 
 use super::files::{Kind, Row, Table, kinds, output, tables};
-use super::{Machine, PLENTY, TINY, check_cases, compare, machines, planned};
+use super::{Machine, PLENTY, TINY, check_cases, machines, planned};
 use crate::harness::{Folder, sorted};
 
 const TIME: usize = 2;
@@ -175,7 +175,7 @@ fn spec_of(case: &Case, folder: &Folder, fill: &str) -> JobSpec {
         (planned.keys.on, planned.keys.nulls_equal) =
             (["left.k1=k1", "left.k2=k2"][..link.key_parts].join(","), link.nulls_equal);
         spec.tables.push(table);
-        options.links.push(planned);
+        options.joins.push(planned);
         spec.outputs.extend(
             Side::BOTH.map(|side| (Role::Unmatched(index, side), output(folder, &format!("{side}{index}.csv")))),
         );
@@ -225,11 +225,11 @@ fn check(case: &Case) -> Report {
     // Which of several outer joins' extra rows come first is not promised.
     let has_one_order = case.links.len() == 1 || !case.links.iter().any(|link| link.how.keeps_unmatched(Side::Right));
     if let Order::ByValue { descending } = case.order {
-        expected.sort_by(|a, b| compare(&a[3], &b[3], descending));
-        assert!(rows.is_sorted_by(|a, b| compare(&a[3], &b[3], descending).is_le()));
+        expected.sort_by(|a, b| case.left.kind.compare_strings(&a[3], &b[3], descending));
+        assert!(rows.is_sorted_by(|a, b| case.left.kind.compare_strings(&a[3], &b[3], descending).is_le()));
     }
     if !has_one_order
-        || case.order == Order::Any && (planned(&report, "shuffle") || planned(&report, "broadcast the left"))
+        || case.order == Order::Any && (planned(&report, "shuffle") || planned(&report, "build side left, broadcast"))
     {
         rows.sort();
         expected.sort();
@@ -249,9 +249,9 @@ fn every_join_equals_a_nested_loop() {
         cases(PLENTY),
         check,
         &[
-            ("broadcast", |report| planned(report, "broadcast the right")),
-            ("left tables", |report| planned(report, "tables of the left")),
-            ("right tables", |report| planned(report, "tables of the right")),
+            ("broadcast", |report| planned(report, "build side right, broadcast")),
+            ("left tables", |report| shuffles_with_build_side(report, "left")),
+            ("right tables", |report| shuffles_with_build_side(report, "right")),
             ("hot keys", |report| planned(report, "hot key")),
             ("Bloom filter", |report| planned(report, "Bloom")),
             ("one pass", |report| {
@@ -273,7 +273,7 @@ fn every_join_equals_a_nested_loop_in_tiny_memory() {
         cases(TINY),
         check,
         &[
-            ("left broadcast", |report| planned(report, "broadcast the left")),
+            ("left broadcast", |report| planned(report, "build side left, broadcast")),
             ("broadcast given up", |report| planned(report, "turned out too large")),
             ("spill", |report| report.io.spill_bytes > 0),
             ("spill of a spill", |report| report.io.spilled_partitions > 16),
@@ -282,4 +282,8 @@ fn every_join_equals_a_nested_loop_in_tiny_memory() {
             ("as-of key merged", |report| report.io.sorted_runs > 0 && !planned(report, "Sort")),
         ],
     );
+}
+
+fn shuffles_with_build_side(report: &Report, side: &str) -> bool {
+    report.stages.iter().any(|stage| stage.steps[0].starts_with("PartitionedJoin") && stage.steps[0].ends_with(side))
 }

@@ -1,0 +1,32 @@
+//! Chooses the code for each aggregate of a plan.
+
+use tenon_model::Aggregate;
+
+use super::accumulator::{Accumulator, FinalAccumulator, accumulator};
+use super::count::{Collect, Count, CountDistinct};
+use super::extreme::{Extreme, Pick};
+use super::sum::{ExactSum, FloatSum};
+use crate::context::TaskContext;
+
+/// `None` for a holistic aggregate, which has no partial state.
+pub fn mergeable_accumulator(aggregate: &Aggregate) -> Option<Box<dyn Accumulator + '_>> {
+    Some(match aggregate {
+        &Aggregate::Count { field } => accumulator(Count { field }),
+        Aggregate::ExactSum { input, result } => accumulator(ExactSum { input, result }),
+        &Aggregate::FloatSum { column, is_mean } => accumulator(FloatSum { column, is_mean }),
+        &Aggregate::Extreme { column, is_max, ref data_type } => accumulator(Extreme { column, is_max, data_type }),
+        &Aggregate::Pick { rank_field, value_field, is_max, ref data_type } => {
+            accumulator(Pick { rank_field, value_field, is_max, data_type })
+        }
+        Aggregate::CountDistinct { .. } | Aggregate::Collect { .. } => return None,
+    })
+}
+
+/// `context` has the memory that this one aggregate may take.
+pub fn final_accumulator<'a>(aggregate: &'a Aggregate, context: TaskContext<'a>) -> Box<dyn FinalAccumulator + 'a> {
+    match (mergeable_accumulator(aggregate), aggregate) {
+        (Some(accumulator), _) => accumulator,
+        (None, Aggregate::CountDistinct { .. }) => Box::new(CountDistinct::new(context)),
+        (None, _) => Box::new(Collect::default()),
+    }
+}

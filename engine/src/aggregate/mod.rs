@@ -1,0 +1,9 @@
+//! Aggregation: partial results on the map side, and their merging on the reduce side.
+
+pub mod accumulator;
+pub mod count;
+pub mod extreme;
+pub mod functions;
+pub mod merge;
+pub mod partial;
+pub mod sum;

@@ -1,0 +1,10 @@
+//! Evaluates expressions, a whole batch at a time.
+
+pub mod arrow_types;
+pub mod cells;
+pub mod column;
+pub mod display;
+pub mod evaluate;
+pub mod ordinals;
+pub mod program;
+pub mod rows;

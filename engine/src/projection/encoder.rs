@@ -1,0 +1,205 @@
+//! Writes one fragment of a record from evaluated columns. It cannot fail: bad rows have been sorted out by then.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, Decimal128Array};
+use tenon_model::{CellFormat, Collation, DataType, Domain, Encoding, Expr, NULL_PART, TimeAxis};
+use tenon_scalar::{
+    BARE_MARK, Buffer, NULL_SORT_KEY, Unwritable, Value, expected_in, write_cell, write_group_key, write_ordinal_key,
+    write_ordinal_sort_key, write_sort_key,
+};
+
+use crate::expr::column::Column;
+use crate::expr::evaluate::Evaluator;
+use crate::expr::program::{NodeId, NodeOp, Program};
+use crate::expr::rows::Rows;
+
+// A plain tag is quicker to match on than one folded into a field.
+#[repr(u8)]
+pub enum Encoder<'a> {
+    Cell {
+        text: NodeId,
+        format: &'a CellFormat,
+        column: usize,
+    },
+    /// Bytes behind their length.
+    BinaryCell(NodeId),
+    /// Bytes as they are.
+    Bytes(NodeId),
+    /// `text` is what the ordinals were parsed from, if they were.
+    OrdinalKey {
+        ordinals: NodeId,
+        domain: Domain,
+        text: Option<NodeId>,
+    },
+    SortKey {
+        text: NodeId,
+        collation: Collation,
+        descending: bool,
+    },
+    OrdinalSortKey {
+        ordinals: NodeId,
+        descending: bool,
+    },
+    Presence(NodeId),
+    Stored(NodeId),
+    Position,
+    RowNumber,
+    GroupKey,
+}
+
+/// What encoders read.
+pub struct Evaluated<'a, R> {
+    pub evaluator: &'a Evaluator,
+    pub rows: &'a R,
+    pub table: usize,
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(expr: &Expr, encoding: &'a Encoding, program: &mut Program) -> Self {
+        match *encoding {
+            Encoding::Cell(ref format) if format.keeps_types() => Encoder::BinaryCell(program.cells(expr)),
+            Encoding::Cell(ref format) => {
+                let text = program.text(expr);
+                Encoder::Cell { text, format, column: program.nodes[text].source.index }
+            }
+            Encoding::Key(collation) => Encoder::key(expr, collation, program),
+            Encoding::SortKey { collation, descending } => Encoder::sort_key(expr, collation, descending, program),
+            Encoding::Presence => Encoder::Presence(program.compile(expr)),
+            Encoding::Stored => Encoder::Stored(program.cells(expr)),
+            Encoding::Addend => {
+                let text = program.text(expr);
+                Encoder::Bytes(program.add(NodeOp::ToAddends, text, DataType::Binary))
+            }
+            Encoding::AsOfTime(TimeAxis::Text(kind)) => {
+                let text = program.text(expr);
+                Encoder::Bytes(program.add(NodeOp::TextToAsOfTimes(kind), text, DataType::Binary))
+            }
+            Encoding::AsOfTime(TimeAxis::Ordinal(domain)) => {
+                let ordinals = program.ordinals(expr, domain, Some(expected_in(domain).to_owned()));
+                Encoder::Bytes(program.add(NodeOp::OrdinalsToAsOfTimes(domain), ordinals, DataType::Binary))
+            }
+        }
+    }
+
+    pub fn key(expr: &Expr, collation: Collation, program: &mut Program) -> Self {
+        let Collation::Ordinal(domain) = collation else {
+            return Encoder::Bytes(program.collated_text(expr, collation, false));
+        };
+        let ordinals = program.ordinals(expr, domain, None);
+        let text = (!domain.holds(&expr.data_type())).then(|| program.nodes[ordinals].input);
+        Encoder::OrdinalKey { ordinals, domain, text }
+    }
+
+    pub fn sort_key(expr: &Expr, collation: Collation, descending: bool, program: &mut Program) -> Self {
+        match collation {
+            Collation::Ordinal(domain) => {
+                let ordinals = program.ordinals(expr, domain, Some(expected_in(domain).to_owned()));
+                Encoder::OrdinalSortKey { ordinals, descending }
+            }
+            _ => Encoder::SortKey { text: program.collated_text(expr, collation, true), collation, descending },
+        }
+    }
+
+    /// The last node that it needs.
+    pub fn node(&self) -> Option<NodeId> {
+        match *self {
+            Encoder::Cell { text: node, .. }
+            | Encoder::BinaryCell(node)
+            | Encoder::Bytes(node)
+            | Encoder::OrdinalKey { ordinals: node, .. }
+            | Encoder::SortKey { text: node, .. }
+            | Encoder::OrdinalSortKey { ordinals: node, .. }
+            | Encoder::Presence(node)
+            | Encoder::Stored(node) => Some(node),
+            Encoder::Position | Encoder::RowNumber | Encoder::GroupKey => None,
+        }
+    }
+
+    /// Looks up its columns, once for a batch.
+    pub fn bind<'b, R: Rows>(&'b self, input: &Evaluated<'b, R>) -> BoundEncoder<'b, R> {
+        static NONE: Column = Column::Input { index: 0, is_null: Vec::new() };
+        let column = self.node().map_or(&NONE, |node| input.evaluator.column(node));
+        let (column, ordinals) = match *self {
+            Encoder::OrdinalKey { text, .. } => {
+                (text.map_or(column, |text| input.evaluator.column(text)), Some(column.array().as_primitive()))
+            }
+            Encoder::OrdinalSortKey { .. } => (column, Some(column.array().as_primitive())),
+            _ => (column, None),
+        };
+        let copies_raw = matches!(self, Encoder::Cell { format, .. } if input.rows.has_format(format));
+        BoundEncoder { encoder: self, column, ordinals, copies_raw, rows: input.rows, table: input.table }
+    }
+}
+
+pub struct BoundEncoder<'a, R> {
+    encoder: &'a Encoder<'a>,
+    pub column: &'a Column,
+    ordinals: Option<&'a Decimal128Array>,
+    /// The input's cells are already in the output's format.
+    copies_raw: bool,
+    rows: &'a R,
+    table: usize,
+}
+
+impl<R: Rows> BoundEncoder<'_, R> {
+    /// Appends the row's fragment, and returns false if its value is null. For a group key, `scratch` holds the key.
+    #[inline(always)]
+    pub fn write(&self, row: usize, scratch: &mut Vec<u8>, out: &mut Buffer) -> bool {
+        let (rows, column) = (self.rows, self.column);
+        let ordinal = || self.ordinals.filter(|ordinals| ordinals.is_valid(row)).map(|ordinals| ordinals.value(row));
+        let null = |mark: u8, out: &mut Buffer| {
+            out.push(mark);
+            false
+        };
+        match *self.encoder {
+            Encoder::Cell { .. }
+                if self.copies_raw
+                    && let Some(raw) = column.input_index(row).and_then(|index| rows.raw(row, index)) =>
+            {
+                out.append(raw)
+            }
+            Encoder::Cell { format, column: index, .. } => {
+                if !column.value(rows, row, scratch).write(format, out) {
+                    Unwritable { table: self.table, position: rows.position(row), column: index }.write(out);
+                }
+            }
+            Encoder::BinaryCell(_) => write_cell(column.value(rows, row, scratch).text(), out),
+            Encoder::OrdinalKey { domain, .. } if let Some(ordinal) = ordinal() => {
+                write_ordinal_key(ordinal, domain, out)
+            }
+            Encoder::Bytes(_) | Encoder::OrdinalKey { .. } => match column.operand(rows, row, scratch) {
+                Some(bytes) => out.append(bytes),
+                None => return null(NULL_PART, out),
+            },
+            Encoder::SortKey { collation, descending, .. } => match column.operand(rows, row, scratch) {
+                Some(text) => write_sort_key(&text, collation, descending, out),
+                None => return null(NULL_SORT_KEY, out),
+            },
+            Encoder::OrdinalSortKey { descending, .. } => match ordinal() {
+                Some(ordinal) => write_ordinal_sort_key(ordinal, descending, out),
+                None => return null(NULL_SORT_KEY, out),
+            },
+            Encoder::Presence(_) => {
+                let is_null = match column {
+                    Column::Arrow(array) => array.is_null(row) || array.data_type().is_null(),
+                    text => text.operand(rows, row, scratch).is_none(),
+                };
+                if is_null {
+                    return null(NULL_PART, out);
+                }
+            }
+            Encoder::Stored(_) => match column.value(rows, row, scratch) {
+                Value::Text(text) if !(text.is_empty() && rows.empty_is_null()) => out.append(text),
+                Value::Bare(text) => {
+                    out.push(BARE_MARK);
+                    out.append(text);
+                }
+                _ => return false,
+            },
+            Encoder::Position => out.extend(&rows.position(row).0.to_be_bytes()),
+            Encoder::RowNumber => write_cell(Some(rows.encoded_row(row).to_le_bytes()[..].into()), out),
+            Encoder::GroupKey => write_group_key(scratch, out),
+        }
+        true
+    }
+}

@@ -1,0 +1,88 @@
+//! Aggregates as the engine runs them.
+//!
+//! The map side reads records whose fields and columns hold the arguments. It gives records of partial results: the key,
+//! the order field, and then one state for each aggregate. The reduce side merges the states of each group.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data_type::DataType;
+use crate::projection::Scan;
+
+/// The field of a partial result that holds the state of its first aggregate.
+pub const FIRST_STATE_FIELD: usize = 2;
+
+/// A mean has this many decimals more than its values, less any zeros at the end.
+pub const MEAN_EXTRA_DECIMALS: u8 = 12;
+
+/// Each `field` and `column` is one of the map side's input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aggregate {
+    /// Of rows, or of those where the field does not say null.
+    Count {
+        field: Option<usize>,
+    },
+    ExactSum {
+        input: Addends,
+        result: SumResult,
+    },
+    FloatSum {
+        column: usize,
+        is_mean: bool,
+    },
+    /// The least or the greatest value of a type that has ordinals.
+    Extreme {
+        column: usize,
+        is_max: bool,
+        data_type: DataType,
+    },
+    /// The value of the row with the least or the greatest rank.
+    Pick {
+        rank_field: usize,
+        value_field: usize,
+        is_max: bool,
+        data_type: DataType,
+    },
+    CountDistinct {
+        field: usize,
+    },
+    /// A JSON array of the values.
+    Collect {
+        field: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Addends {
+    /// Read from text, each with its own number of decimals.
+    Field(usize),
+    Column {
+        column: usize,
+        data_type: DataType,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SumResult {
+    Total(DataType),
+    /// A [`DataType::Number`] with 12 decimals more than its values have, but no more than these.
+    Mean {
+        max_decimals: u8,
+    },
+}
+
+impl Aggregate {
+    /// If the aggregate needs all of a group's values in one place, the field that holds them.
+    pub fn holistic_field(&self) -> Option<usize> {
+        if let Aggregate::CountDistinct { field } | Aggregate::Collect { field } = self { Some(*field) } else { None }
+    }
+}
+
+/// The reduce side.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FinalAggregate {
+    /// What each part of the key is read back as.
+    pub key_types: Vec<DataType>,
+    pub aggregates: Vec<Aggregate>,
+    /// Makes records of the results, which are a table of the key's parts and then the aggregates.
+    pub results: Scan,
+}

@@ -1,0 +1,12 @@
+//! A group that keeps all its rows changes only their order. If a sort follows, one shuffle serves both.
+
+use crate::logical::LogicalPlan;
+
+pub fn fuse_sort_into_group(plan: &mut LogicalPlan) {
+    if let LogicalPlan::Sort { input, keys } = plan
+        && let LogicalPlan::Group { limit: None, total_order, .. } = &mut **input
+    {
+        *total_order = std::mem::take(keys);
+        *plan = LogicalPlan::clone(input);
+    }
+}

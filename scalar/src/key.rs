@@ -1,0 +1,107 @@
+//! Keys: bytes that are equal exactly if their values are.
+//!
+//! A key is its parts, joined by [`PART_SEPARATOR`]. A part is text, [`NULL_PART`], or an ordinal. An ordinal starts
+//! with a tag that UTF-8 never holds, so it equals no text, and a message can show it without knowing the plan.
+
+use std::fmt::Write;
+
+use tenon_model::{Domain, NULL_PART, PART_SEPARATOR, TimeUnit, quoted};
+
+use crate::buffer::Buffer;
+use crate::date::write_day;
+use crate::digits::write_scaled;
+use crate::ordinal::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, float_of_ordinal};
+use crate::temporal::write_time_of_day;
+
+const INTEGER: u8 = 0xF5;
+/// The scale follows.
+const DECIMAL: u8 = 0xF6;
+const FLOAT32: u8 = 0xF7;
+const FLOAT64: u8 = 0xF8;
+const INSTANT: u8 = 0xF9;
+const TIME_OF_DAY: u8 = 0xFA;
+const DURATION: u8 = 0xFB;
+const BOOLEAN: u8 = 0xFC;
+/// Added to each digit, since the bytes 0 and 1 would need escaping in a sort.
+const DIGIT_OFFSET: u8 = 2;
+
+/// The tag, then the ordinal with its sign in the lowest bit, in digits of seven bits, lowest first.
+#[inline]
+pub fn write_ordinal_key(ordinal: i128, domain: Domain, out: &mut Buffer) {
+    match domain {
+        Domain::Scaled(0) => out.push(INTEGER),
+        Domain::Scaled(scale) => out.extend(&[DECIMAL, scale + DIGIT_OFFSET]),
+        Domain::Float { bits } => out.push(if bits <= 32 { FLOAT32 } else { FLOAT64 }),
+        Domain::Instant => out.push(INSTANT),
+        Domain::TimeOfDay => out.push(TIME_OF_DAY),
+        Domain::Duration(_) => out.push(DURATION),
+        Domain::Boolean => out.push(BOOLEAN),
+    }
+    let mut rest = (ordinal << 1 ^ ordinal >> 127) as u128;
+    while rest >> 56 > 0 {
+        out.append_word(spread_digits(rest as u64), 8);
+        rest >>= 56;
+    }
+    out.append_word(spread_digits(rest as u64), (64 - (rest as u64).leading_zeros() as usize).div_ceil(7));
+}
+
+/// Puts each seven of the lowest 56 bits in a byte of their own.
+#[inline(always)]
+fn spread_digits(bits: u64) -> u64 {
+    let halves = bits & 0x0FFF_FFFF | (bits >> 28 & 0x0FFF_FFFF) << 32;
+    let quarters = halves & 0x0000_3FFF_0000_3FFF | (halves & 0x0FFF_C000_0FFF_C000) << 2;
+    (quarters & 0x007F_007F_007F_007F | (quarters & 0x3F80_3F80_3F80_3F80) << 1) + u64::from_le_bytes([DIGIT_OFFSET; 8])
+}
+
+/// `None` if the part is text or null.
+pub fn read_ordinal_key(part: &[u8]) -> Option<i128> {
+    let ([DECIMAL, _, digits @ ..] | [INTEGER..=BOOLEAN, digits @ ..]) = part else { return None };
+    let bits = digits.iter().rev().fold(0u128, |bits, digit| bits << 7 | u128::from(digit - DIGIT_OFFSET));
+    Some((bits >> 1) as i128 ^ -((bits & 1) as i128))
+}
+
+pub fn key_parts(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.split(|&byte| byte == PART_SEPARATOR)
+}
+
+/// Writes a part that is not null as text.
+pub fn write_key_part_as_text(part: &[u8], out: &mut Buffer) {
+    let Some(ordinal) = read_ordinal_key(part) else { return out.extend(part) };
+    match part[0] {
+        INTEGER => write_scaled(ordinal, 0, out),
+        DECIMAL => write_scaled(ordinal, (part[1] - DIGIT_OFFSET).into(), out),
+        FLOAT32 => _ = write!(out, "{:?}", float_of_ordinal(ordinal) as f32),
+        FLOAT64 => _ = write!(out, "{:?}", float_of_ordinal(ordinal)),
+        INSTANT if ordinal.abs() == INFINITE_INSTANT => {
+            out.extend(if ordinal > 0 { b"infinity" } else { b"-infinity" })
+        }
+        INSTANT => {
+            write_day(ordinal.div_euclid(NANOSECONDS_PER_DAY) as i64, out);
+            if let time @ 1.. = ordinal.rem_euclid(NANOSECONDS_PER_DAY) {
+                out.push(b'T');
+                write_time_of_day(time as i64, TimeUnit::Nanosecond, out);
+                out.push(b'Z');
+            }
+        }
+        TIME_OF_DAY => write_time_of_day(ordinal as i64, TimeUnit::Nanosecond, out),
+        DURATION => {
+            write_scaled(ordinal, 9, out);
+            out.push(b's');
+        }
+        _ => _ = write!(out, "{}", ordinal != 0),
+    }
+}
+
+/// A key as a message shows it: `"7"`, or `("7", null)`.
+pub fn show_key(key: &[u8]) -> String {
+    let show = |part: &[u8]| {
+        if part == [NULL_PART] {
+            return "null".to_owned();
+        }
+        let mut text = Buffer::default();
+        write_key_part_as_text(part, &mut text);
+        quoted(&String::from_utf8_lossy(&text))
+    };
+    let parts: Vec<String> = key_parts(key).map(show).collect();
+    if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(", ")) }
+}
