@@ -16,6 +16,8 @@ mod plan;
 mod rules;
 mod statistics;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub use check::{check, key_columns};
 pub use explain::Explainer;

@@ -1,0 +1,266 @@
+//! Plans as values and as snapshots. The tables exist only as schemas and sizes, so no file is read.
+
+use tenon_model::{
+    Budget, Capacity, CellFormat, Collation, ColumnRef, DataType, Dialect, Domain, Encoding, Estimate, Expr, Fragment,
+    GroupOptions, How, JobSpec, JoinOptions, JoinSpec, KeyOptions, Operation, Output, Pattern, Placeholder, Projection,
+    Result, Role, Sample, SampleSize, Schema, Side, SinkFormat, StageSink, StageSource, TableFormat, TableInfo,
+    TableSpec, stage_tree,
+};
+
+use crate::explain::Explainer;
+use crate::logical::LogicalPlan;
+use crate::plan::{PhysicalPlan, bind, plan_stages};
+use crate::rules::choose_strategies::StrategyContext;
+use crate::statistics::Statistics;
+
+const MIB: u64 = 1 << 20;
+
+/// The size of each table in MiB. Every sample is empty.
+struct Sizes([u64; 3]);
+
+impl Statistics for Sizes {
+    fn estimate(&self, source: &StageSource) -> Estimate {
+        let bytes = source.scan().map_or(0, |scan| self.0[scan.table] * MIB);
+        Estimate { stored_bytes: bytes, rows: bytes / 100, record_bytes: bytes, table_bytes: bytes }
+    }
+
+    fn sample(&self, _: &StageSource, _: SampleSize, _: usize, _: &mut (dyn FnMut(&[u8]) + Send)) -> Sample {
+        Sample::default()
+    }
+}
+
+fn csv(name: &str, columns: &str) -> TableInfo {
+    let names: Vec<String> = columns.split(',').map(str::to_owned).collect();
+    let format = TableFormat::Delimited(Dialect::with_delimiter(","));
+    TableInfo { name: name.to_owned(), schema: Schema::of_text(names.len(), Some(names)), format }
+}
+
+fn parquet(name: &str, columns: &[(&str, &str)]) -> TableInfo {
+    let (names, types) =
+        columns.iter().map(|(name, data_type)| (name.to_string(), data_type.parse::<DataType>().unwrap())).unzip();
+    let format = TableFormat::Parquet { copyable_columns: columns.len() };
+    TableInfo { name: name.to_owned(), schema: Schema { names: Some(names), types }, format }
+}
+
+struct Case {
+    spec: JobSpec,
+    tables: Vec<TableInfo>,
+    sizes: Sizes,
+}
+
+impl Case {
+    fn new(tables: Vec<TableInfo>, operation: Operation, output: &str) -> Case {
+        let outputs = [(Role::Rows, Output::Path(output.to_owned()))].into();
+        let spec =
+            JobSpec { tables: vec![TableSpec::default(); tables.len()], operation, outputs, ..JobSpec::default() };
+        Case { spec, tables, sizes: Sizes([1000, 1, 1]) }
+    }
+
+    fn join(tables: Vec<TableInfo>, joins: &[(&str, How)], output: &str) -> Case {
+        let join = |&(on, how): &(&str, How)| JoinSpec { keys: keys(on), how, ..JoinSpec::default() };
+        Case::new(
+            tables,
+            Operation::Join(JoinOptions { joins: joins.iter().map(join).collect(), ..JoinOptions::default() }),
+            output,
+        )
+    }
+
+    fn shop(how: How) -> Case {
+        Case::join(
+            vec![csv("orders.csv", "order,product,qty"), csv("products.csv", "id,name,price")],
+            &[("product=id", how)],
+            "out.csv",
+        )
+    }
+
+    fn join_options(&mut self) -> &mut JoinOptions {
+        let Operation::Join(options) = &mut self.spec.operation else { panic!() };
+        options
+    }
+
+    fn logical(&self) -> Result<LogicalPlan> {
+        bind(&self.spec, &self.tables, &self.sizes)
+    }
+
+    fn physical(&self) -> PhysicalPlan {
+        let capacity = Capacity { workers: 1, budget: Budget::new(512 * MIB, 2) };
+        let context =
+            StrategyContext { tables: &self.tables, statistics: &self.sizes, capacity, forced: None, too_large: &[] };
+        plan_stages(self.logical().unwrap(), &context).unwrap()
+    }
+
+    #[track_caller]
+    fn explains(&self, expected: &str) {
+        let explainer =
+            Explainer { spec: &self.spec, table_names: self.tables.iter().map(|table| table.name.as_str()).collect() };
+        let tree = stage_tree(&explainer.summaries(&self.physical().graph)).join("\n");
+        assert_eq!(tree, expected.trim_start(), "\n{tree}");
+    }
+}
+
+fn keys(on: &str) -> KeyOptions {
+    KeyOptions { on: on.to_owned(), ..KeyOptions::default() }
+}
+
+fn text_column(table: usize, index: usize, name: &str) -> Expr {
+    Expr::Column(ColumnRef { table, index, name: name.to_owned(), data_type: DataType::Text })
+}
+
+#[test]
+fn a_small_table_is_broadcast_and_a_filter_runs_in_its_scan() {
+    let mut case = Case::shop(How::Left);
+    case.spec.tables[1].filters.push("number(price)>=10".to_owned());
+    case.explains(
+        "
+Stage 2
+│  BuildRows: account for the rows of products.csv
+│  Write: out.csv
+└─ Stage 1
+      Scan: orders.csv; key product
+      Probe: left join, build side right, broadcast from products.csv; key id; where number(price) >= '10'
+      Write: out.csv",
+    );
+}
+
+#[test]
+fn neighbouring_columns_become_one_field() {
+    let graph = Case::shop(How::Inner).physical().graph;
+    let cell = |table, index, name| {
+        Fragment::Value(
+            text_column(table, index, name),
+            Encoding::Cell(CellFormat::Delimited(Dialect::with_delimiter(","))),
+        )
+    };
+    let key = Fragment::Value(text_column(1, 0, "id"), Encoding::Key(Collation::Text));
+    let fields = vec![vec![key], vec![cell(1, 1, "name"), Fragment::Literal(b",".to_vec()), cell(1, 2, "price")]];
+    assert_eq!(graph.scan_of(1).unwrap().projection, Projection { nullable_key: true, ..Projection::of(fields) });
+
+    let placeholder = |side, suffix: &[u8]| Placeholder { side, field: 1, suffix: suffix.to_vec() };
+    let row = Pattern {
+        prefix: Vec::new(),
+        placeholders: vec![placeholder(Side::Left, b","), placeholder(Side::Right, b"\n")],
+    };
+    assert_eq!(graph.broadcast_joins().next().unwrap().join.pair.as_ref().unwrap().patterns, [row]);
+}
+
+#[test]
+fn a_shuffle_join_leaves_its_rows_for_the_next_join() {
+    let tables = vec![csv("a.csv", "k,j"), csv("b.csv", "k,x"), csv("c.csv", "j,y")];
+    let mut case = Case::join(tables, &[("k", How::Inner), ("j", How::Semi)], "out.csv");
+    case.sizes = Sizes([1000, 900, 1]);
+    case.explains(
+        "
+Stage 5
+│  BuildRows: account for the rows of c.csv
+│  Write: out.csv
+└─ Stage 4
+   │  Scan: intermediate result 1
+   │  Probe: semi join, build side right, broadcast from c.csv; key j
+   │  Write: out.csv
+   └─ Stage 3
+      │  PartitionedJoin: inner join, build side right
+      │  Write: intermediate result 1
+      ├─ Stage 1
+      │     Scan: b.csv; key k
+      │     DropUnmatchable: null keys
+      │     Shuffle: partitioned once the size of the input is known
+      └─ Stage 2
+            Scan: a.csv; key k
+            DropUnmatchable: null keys
+            Shuffle: partitioned once the size of the input is known",
+    );
+}
+
+#[test]
+fn a_probe_feeds_a_sort_directly_if_its_ranges_can_be_sampled_beforehand() {
+    let sinks = |order_by: &str| {
+        let mut case = Case::shop(How::Inner);
+        case.spec.order_by = Some(order_by.to_owned());
+        case.physical().graph.stages.into_iter().map(|stage| stage.sink).collect::<Vec<_>>()
+    };
+    let (shuffle, rows, intermediate) =
+        (StageSink::Shuffle(None), StageSink::Write(Role::Rows), StageSink::Write(Role::Intermediate(0)));
+    assert_eq!(sinks("qty"), [shuffle.clone(), shuffle.clone(), rows.clone()]);
+    assert_eq!(sinks("name"), [intermediate.clone(), intermediate, shuffle, rows]);
+}
+
+#[test]
+fn keeping_the_order_costs_a_sort_only_under_a_shuffle() {
+    let mut case = Case::shop(How::Left);
+    case.join_options().keep_order = true;
+    assert_eq!(case.physical(), Case::shop(How::Left).physical());
+    case.sizes = Sizes([1000, 900, 0]);
+    assert!(matches!(case.physical().graph.stages.last().unwrap().source, StageSource::Sort { .. }));
+}
+
+#[test]
+fn a_sort_shares_the_shuffle_of_a_group_that_keeps_every_row() {
+    let stages = |head| {
+        let options = GroupOptions { keys: keys("product"), head, ..GroupOptions::default() };
+        let mut case = Case::new(vec![csv("orders.csv", "order,product,qty")], Operation::Group(options), "out.csv");
+        case.spec.order_by = Some("qty".to_owned());
+        case.physical().graph.stages.len()
+    };
+    assert_eq!([stages(None), stages(Some(1))], [2, 4]);
+}
+
+#[test]
+fn parquet_columns_stay_encoded_unless_a_row_may_lack_them() {
+    let borrowed = |how| {
+        let tables = vec![
+            parquet("a.parquet", &[("k", "int64"), ("x", "date")]),
+            parquet("b.parquet", &[("k", "int32"), ("y", "bool")]),
+        ];
+        let format =
+            Case::join(tables, &[("k", how)], "out.parquet").physical().outputs.remove(&Role::Rows).unwrap().format;
+        let SinkFormat::Parquet { borrowed, .. } = format else { panic!() };
+        borrowed
+    };
+    assert_eq!(borrowed(How::Left), [Some(0), Some(1), None]);
+    assert_eq!(borrowed(How::Full), []);
+}
+
+#[test]
+fn the_types_of_two_keys_choose_their_collation() {
+    let collation = |left: &str, right: &str| {
+        let table =
+            |data_type| if data_type == "csv" { csv("t.csv", "k") } else { parquet("t.parquet", &[("k", data_type)]) };
+        let plan = Case::join(vec![table(left), table(right)], &[("k", How::Inner)], "out.csv").logical();
+        plan.map(|plan| plan.joins().next().unwrap().keys[0].left.collation).map_err(|failure| failure.exit_code())
+    };
+    let ordinal = |domain| Ok(Collation::Ordinal(domain));
+    for (left, right, expected) in [
+        ("csv", "csv", Ok(Collation::Text)),
+        ("int64", "csv", Ok(Collation::Text)),
+        ("string", "csv", Ok(Collation::Bytes)),
+        ("int8", "uint64", ordinal(Domain::Scaled(0))),
+        ("decimal(9,2)", "decimal(5,3)", ordinal(Domain::Scaled(3))),
+        ("decimal(9,2)", "csv", ordinal(Domain::Scaled(2))),
+        ("float32", "float64", ordinal(Domain::Float { bits: 64 })),
+        ("float64", "csv", Ok(Collation::Number)),
+        ("date", "timestamptz(ns)", ordinal(Domain::Instant)),
+        ("date", "csv", ordinal(Domain::Instant)),
+        ("date", "int32", Err(2)),
+        ("time", "timestamp", Err(2)),
+        ("bool", "float64", Err(2)),
+    ] {
+        assert_eq!([collation(left, right), collation(right, left)], [expected; 2], "{left} and {right}");
+    }
+}
+
+#[test]
+fn results_have_types() {
+    let table = parquet(
+        "t.parquet",
+        &[("day", "date"), ("n", "int32"), ("price", "decimal(9,2)"), ("x", "float32"), ("s", "string")],
+    );
+    let aggregates = Some("count(),sum(n),sum(price),mean(price),sum(x),max(x),sum(s),min(date(s))".to_owned());
+    let options = GroupOptions { keys: keys("day,bucket(date(s),'1 month')"), aggregates, ..GroupOptions::default() };
+    let plan = Case::new(vec![table], Operation::Group(options), "out.parquet").logical().unwrap();
+    let types: Vec<String> =
+        plan.outputs()[&Role::Rows].columns.iter().map(|column| column.expr.data_type().to_string()).collect();
+    assert_eq!(
+        types.join(" "),
+        "date date int64 int64 decimal(38,2) decimal(38,14) float64 float32 decimal(38,18) timestamptz(us)"
+    );
+}
