@@ -16,6 +16,12 @@ fn parquet_agrees_with_other_tools() {
 }
 
 #[test]
+#[ignore = "needs pyarrow and DuckDB; .ci/run runs it"]
+fn typed_values_compare_sort_and_aggregate_as_in_duckdb() {
+    Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/typed_values.py""#).ok();
+}
+
+#[test]
 #[ignore = "needs pandas, Spark and an older Polars; .ci/run runs it"]
 fn parquet_outputs_mean_to_each_reader_what_their_inputs_did() {
     Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/parquet_readers.py""#).ok();
