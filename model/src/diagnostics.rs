@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::input::Position;
+use crate::position::Position;
 use crate::side::{Side, Sides};
 
 const HOTTEST_KEYS: usize = 10;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::display::printable;
 use crate::ids::AttemptId;
-use crate::input::Position;
+use crate::position::Position;
 use crate::remedy::Remedy;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;

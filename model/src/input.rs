@@ -11,31 +11,6 @@ pub const MAX_COLUMNS: usize = 65_536;
 pub const MAX_FILES: usize = 1_000_000;
 pub const MAX_PARTITIONS: usize = 16_384;
 
-/// Where a record starts: a file of its table, and an offset in that file's text or a row of its Parquet.
-/// Sorts in reading order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position(pub u64);
-
-impl Position {
-    /// Of a row that an outer join has made up.
-    pub const NONE: Position = Position(u64::MAX);
-    const OFFSET_BITS: u32 = 44;
-    pub const MAX_OFFSET: u64 = (1 << Self::OFFSET_BITS) - 1;
-
-    #[inline]
-    pub fn new(file: usize, offset: u64) -> Self {
-        Position((file as u64) << Self::OFFSET_BITS | offset)
-    }
-
-    pub fn file(self) -> usize {
-        (self.0 >> Self::OFFSET_BITS) as usize
-    }
-
-    pub fn offset(self) -> u64 {
-        self.0 & Self::MAX_OFFSET
-    }
-}
-
 /// A file, pinned so that a change is noticed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
