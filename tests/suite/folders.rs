@@ -26,12 +26,12 @@ fn key_value_folders_below_the_root_give_columns_in_every_format() {
 #[test]
 fn a_partition_column_of_text_can_be_a_key_and_yields_to_a_stored_one() {
     let folder = Folder::with(&[
-        ("t/runner=n/k=9/a.csv", "k,v\n1,x\n"),
-        ("t/runner=s/k=9/a.csv", "v,k\ny,2\n"),
-        ("b.csv", "runner,z\ns,south\n"),
+        ("t/site=n/k=9/a.csv", "k,v\n1,x\n"),
+        ("t/site=s/k=9/a.csv", "v,k\ny,2\n"),
+        ("b.csv", "site,z\ns,south\n"),
     ]);
-    folder.joins("./t b.csv --on runner", "k,v,runner,z\n2,y,s,south\n");
-    folder.joins("'./t/*' b.csv --on runner --how anti", "k,v,runner\n1,x,n\n");
+    folder.joins("./t b.csv --on site", "k,v,site,z\n2,y,s,south\n");
+    folder.joins("'./t/*' b.csv --on site --how anti", "k,v,site\n1,x,n\n");
     let json = Folder::with(&[("t/d=1/a.jsonl", "{\"k\":1,\"d\":1}\n"), ("t/d=2/a.jsonl", "{\"k\":2}\n")]);
     json.run("tenon group t --order-by k").fails(3, &["t/d=2/a.jsonl", "only as the name of a folder"]);
 }

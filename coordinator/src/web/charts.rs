@@ -15,7 +15,7 @@ const STAGE_COLOURS: usize = 4;
 const BARS_HEIGHT: f64 = 90.0;
 const MAX_BARS: usize = 250;
 
-/// A thread for each worker, and in it a bar for each attempt.
+/// A lane for each worker, and in it a bar for each attempt.
 pub fn timeline(attempts: &[AttemptRecord]) -> Markup {
     let workers: Vec<_> = attempts.iter().map(|attempt| attempt.worker).collect::<BTreeSet<_>>().into_iter().collect();
     let start = attempts.iter().map(|attempt| attempt.started).min().unwrap_or_default();
@@ -24,11 +24,11 @@ pub fn timeline(attempts: &[AttemptRecord]) -> Markup {
     let bottom = LANE * workers.len() as f64;
     html! {
         svg role="img" aria-label="Task attempts by worker" viewBox={ "0 0 " (WIDTH) " " (bottom + 16.0) } {
-            @for (thread, worker) in workers.iter().enumerate() { text x="0" y=(LANE * thread as f64 + 16.0) { "worker " (worker) } }
+            @for (lane, worker) in workers.iter().enumerate() { text x="0" y=(LANE * lane as f64 + 16.0) { "worker " (worker) } }
             @for attempt in attempts {
                 @let class = if attempt.succeeded { format!("stage{}", attempt.stage % STAGE_COLOURS) } else { "lost".to_owned() };
-                @let thread = workers.partition_point(|worker| *worker < attempt.worker) as f64;
-                rect class=(class) x=(x(attempt.started)) y=(LANE * thread) width=((x(attempt.ended) - x(attempt.started) - 1.0).max(1.0)) height=(LANE - 4.0) rx="2" {
+                @let lane = workers.partition_point(|worker| *worker < attempt.worker) as f64;
+                rect class=(class) x=(x(attempt.started)) y=(LANE * lane) width=((x(attempt.ended) - x(attempt.started) - 1.0).max(1.0)) height=(LANE - 4.0) rx="2" {
                     title { (format!("stage {}, task {}: {:.1?}", attempt.stage + 1, attempt.task + 1, attempt.ended - attempt.started)) }
                 }
             }

@@ -2,14 +2,14 @@
 //!
 //! The header is a line that holds the key's names, with nothing above it but titles, comments and blank lines. A line
 //! that could be a row or a header of the table is never a title, so no row can vanish above a value that happens to
-//! equal a name. Here line 4 is the header for the key `OperatorCounts`, because the lines above it leave a column empty and
+//! equal a name. Here line 4 is the header for the key `Account`, because the lines above it leave a column empty and
 //! are set off by a blank line:
 //!
 //! ```text
-//! OperatorCounts,4411,
+//! Account,4411,
 //! Period,March,
 //! ,,
-//! Day,OperatorCounts,Amount
+//! Day,Account,Amount
 //! ```
 
 use tenon_model::{Dialect, Failure, Result, columns_named};
