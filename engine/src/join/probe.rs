@@ -8,7 +8,7 @@
 //! 2: a                                 2: #0                          (2, #0)
 //! ```
 //!
-//! Matching also marks the build rows in a [`MatchBitmap`]. When every probe row has been seen, on whichever worker,
+//! The probe also marks the build rows in a [`MatchBitmap`]. When every probe row has been seen, on whichever worker,
 //! the bitmaps are merged, and the rows without a mark are the build side's unmatched rows.
 
 use std::ops::Range;
@@ -49,11 +49,11 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// Finds and marks the partners of `rows`. Returns how many of them have any.
+    /// Finds the partners of `rows`.
     #[inline(never)]
-    fn match_rows(&mut self, batch: &Batch, rows: Range<usize>, as_of: Option<(AsOf, usize)>) -> u64 {
+    fn match_rows(&mut self, batch: &Batch, rows: Range<usize>, as_of: Option<(AsOf, usize)>) {
         let (table, candidates) = (self.table, self.candidates.as_slice());
-        let mut matched = 0;
+
         self.partners.clear();
         for row in rows {
             if let Some(&ahead) = candidates.get(row + LOOKAHEAD) {
@@ -68,13 +68,8 @@ impl<'a> Probe<'a> {
                     .and_then(|slot| nearest_in_table(as_of, table, slot, record.field(field), &mut self.scratch.spans))
                     .map(|first| Partners { first, later: &[] }),
             };
-            if let Some(partners) = partners {
-                table.mark(partners, 1, &mut self.matches);
-                matched += 1;
-            }
             self.partners.push(partners);
         }
-        matched
     }
 }
 
@@ -92,9 +87,14 @@ impl BatchOperator for Probe<'_> {
         }
         let mut counts = batch.counts;
         for first in (0..batch.len()).step_by(CHUNK_ROWS) {
-            counts.matched += self.match_rows(batch, first..batch.len().min(first + CHUNK_ROWS), as_of);
+            self.match_rows(batch, first..batch.len().min(first + CHUNK_ROWS), as_of);
             let chunk = MatchedChunk { batch, first, table: self.table, partners: &self.partners, pass: self.pass };
             self.materializer.write_chunk(chunk, &mut self.scratch, downstream)?;
+            // Marking reads each build row's number, which is in the cache now that the row has been copied.
+            for &partners in self.partners.iter().flatten() {
+                self.table.mark(partners, 1, &mut self.matches);
+                counts.matched += 1;
+            }
         }
         if self.pass == Pass::First {
             downstream.counts(join.id).counts[side] += counts;
