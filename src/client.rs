@@ -8,10 +8,8 @@ use tenon_model::{Failure, JobId, JobState, JobStatus, Result};
 use tenon_proto::v1::files_client::FilesClient;
 use tenon_proto::v1::jobs_client::JobsClient;
 use tenon_proto::v1::workers_client::WorkersClient;
-use tenon_proto::{Connection, MAX_MESSAGE_BYTES, failure_of, v1};
+use tenon_proto::{Connection, MAX_MESSAGE_BYTES, Remote, Token, failure_of, v1};
 use tonic::{Code, Status};
-
-use crate::args::cluster::ClientArgs;
 
 /// How long a client waits for a coordinator that has gone away to come back.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,10 +41,9 @@ impl From<Failure> for CallError {
 }
 
 impl Client {
-    pub fn new(args: &ClientArgs) -> Result<Client> {
-        let remote = args.remote()?;
+    pub fn new(remote: &Remote, token: &Token) -> Client {
         let name = format!("the coordinator at {}", remote.url);
-        Ok(Client { connection: remote.connection(&args.token(&remote)?), name, last_heard: Cell::new(None) })
+        Client { connection: remote.connection(token), name, last_heard: Cell::new(None) }
     }
 
     fn explain(&self, status: Status) -> Failure {
@@ -57,7 +54,7 @@ impl Client {
         self.last_heard.set(Some(Instant::now()));
     }
 
-    /// DuplicateKeys `call` while a coordinator that was there before is away. One that never was is an error at once.
+    /// Repeats `call` while a coordinator that was there before is away. One that never was is an error at once.
     pub async fn with_retries<T>(&self, mut call: impl AsyncFnMut() -> Result<T, CallError>) -> Result<T> {
         let mut away_since: Option<Instant> = None;
         loop {

@@ -129,7 +129,7 @@ impl ClientOutput {
     }
 }
 
-/// MatchBitmap the client's outputs in `spec`, and returns their names.
+/// Marks the client's outputs in `spec`, and returns their names.
 pub fn hand_to_client(spec: &mut JobSpec, on_cluster: bool) -> Vec<(Role, String)> {
     let ours = spec
         .outputs

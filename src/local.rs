@@ -31,11 +31,11 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
     let result = loop {
         tokio::select! {
             result = &mut job => break result,
-            _ = changes.changed() => session.progress.show(&changes.borrow_and_update().progress),
+            _ = changes.changed() => session.observer.show(&changes.borrow_and_update().progress),
             () = session.interrupts.next() => {
                 handle.cancel();
                 // It stops within moments, unless it is waiting for a store that is down.
-                let stopped = Session::unless_interrupted(&mut session.interrupts, async { Ok(job.await) }).await;
+                let stopped = session.interrupts.unless_one_comes(async { Ok(job.await) }).await;
                 let published = if handle.is_publishing.load(SeqCst) { session.published(spec) } else { Vec::new() };
                 break stopped.map_err(|failure| failure.after_publishing(&published))?;
             }

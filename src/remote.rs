@@ -14,28 +14,25 @@ use tonic::Status;
 use crate::client::{CallError, Client};
 use crate::files::{self, ClientOutput};
 use crate::session::Session;
-use crate::terminal;
+#[derive(Default)]
+pub struct Submission {
+    /// A second submission with the same id finds the first one's job.
+    pub request_id: Option<String>,
+    /// Returns as soon as the cluster has accepted the job.
+    pub detach: bool,
+}
 
-pub async fn run(
-    client: &Client,
-    spec: &mut JobSpec,
-    request_id: Option<String>,
-    detach: bool,
-    session: &mut Session,
-) -> Result<()> {
-    session.progress.show(&Progress { activity: "upload".to_owned(), fraction: 0.0 });
-    Session::unless_interrupted(&mut session.interrupts, upload_inputs(client, spec, &session.temp)).await?;
+pub async fn run(client: &Client, spec: &mut JobSpec, submission: Submission, session: &mut Session) -> Result<()> {
+    let Submission { request_id, detach } = submission;
+    session.observer.show(&Progress { activity: "upload".to_owned(), fraction: 0.0 });
+    session.interrupts.unless_one_comes(upload_inputs(client, spec, &session.temp)).await?;
     let is_named = request_id.is_some();
     let (status, replayed) =
         client.submit(v1::SubmitJobRequest::new(spec, request_id.map_or_else(random_text, Ok)?)).await?;
     // A random id is replayed only by this command's own retry.
     session.replayed = replayed && is_named;
     if session.replayed {
-        session.progress.clear();
-        terminal::note(&format!(
-            "warning: this is a replay of job {}, which has the same request id; nothing is run again, even if its inputs have changed",
-            status.id
-        ));
+        session.observer.replayed(status.id);
     }
     session.observe(status);
     if detach {
@@ -44,17 +41,16 @@ pub async fn run(
 
     let id = session.status.id;
     let ended = tokio::select! {
-        ended = client.watch(id, |status| session.progress.show(&status.progress)) => ended?,
-        () = session.interrupts.next() => Session::unless_interrupted(&mut session.interrupts, client.cancel(id)).await?,
+        ended = client.watch(id, |status| session.observer.show(&status.progress)) => ended?,
+        () = session.interrupts.next() => session.interrupts.unless_one_comes(client.cancel(id)).await?,
     };
     session.observe(ended);
     session.status.failure.clone().map_or(Ok(()), Err)?;
     if session.outputs.is_empty() {
         return Ok(());
     }
-    session.progress.clear();
-    let downloaded =
-        Session::unless_interrupted(&mut session.interrupts, download_outputs(client, id, &session.outputs)).await;
+    session.observer.show(&Progress::default());
+    let downloaded = session.interrupts.unless_one_comes(download_outputs(client, id, &session.outputs)).await;
     // A retry with the same request id will want them. Outputs that are not released expire by themselves.
     if downloaded.is_ok() || !is_named {
         let _ = client.files().release(v1::ReleaseRequest { job_id: id.0 }).await;

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
+use tenon::Client;
 use tenon_model::{Cannot, Failure, Result};
 use tenon_proto::{Identity, Remote, Token};
 
@@ -33,6 +34,11 @@ impl ClientArgs {
 
     fn url(&self) -> Option<&str> {
         self.coordinator.as_deref().filter(|url| !url.is_empty())
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        let remote = self.remote()?;
+        Ok(Client::new(&remote, &self.token(&remote)?))
     }
 
     pub fn authority(&self) -> Result<Option<String>> {

@@ -9,12 +9,12 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::args::cluster::{HealthArgs, JobsAction, JobsArgs, ListArgs};
-use crate::client::Client;
-use crate::signals::Interrupts;
+use crate::signals::catch_interrupts;
 use crate::terminal::{self, ProgressLine};
+use tenon::Observer;
 
 pub async fn jobs(JobsArgs { action, list }: JobsArgs) -> Result<()> {
-    let client = Client::new(&list.client)?;
+    let client = list.client.client()?;
     let show =
         |job: &JobStatus| terminal::print(&if list.json { format!("{:#}\n", job_json(job)) } else { describe(job) });
     match action.unwrap_or(JobsAction::List) {
@@ -33,7 +33,7 @@ pub async fn jobs(JobsArgs { action, list }: JobsArgs) -> Result<()> {
         JobsAction::Show { id } => show(&client.get(JobId(id)).await?),
         JobsAction::Cancel { id } => show(&client.cancel(JobId(id)).await?),
         JobsAction::Watch { id } => {
-            let (mut interrupts, mut progress) = (Interrupts::catch()?, ProgressLine::new(!list.json));
+            let (mut interrupts, mut progress) = (catch_interrupts()?, ProgressLine::new(!list.json));
             let ended = tokio::select! {
                 ended = client.watch(JobId(id), |job| progress.show(&job.progress)) => ended,
                 () = interrupts.next() => Err(Failure::io(format!("stopped watching; job {id} goes on"))),
@@ -66,7 +66,7 @@ fn job_json(job: &JobStatus) -> Value {
 }
 
 pub async fn workers(args: ListArgs) -> Result<()> {
-    let workers = Client::new(&args.client)?.workers().await?.into_iter();
+    let workers = args.client.client()?.workers().await?.into_iter();
     terminal::print(&if args.json {
         let entries = workers.map(|worker| {
             json!({"id": worker.id, "address": worker.address, "threads": worker.threads, "memory_limit": worker.memory_limit, "busy": worker.busy})

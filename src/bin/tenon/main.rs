@@ -1,14 +1,9 @@
-//! The `tenon` command: arguments, the client, and what appears on the terminal.
+//! The `tenon` command: its arguments, and what appears on the terminal.
 
 mod admin;
 mod args;
-mod client;
-mod files;
 mod job_command;
-mod local;
-mod remote;
 mod servers;
-mod session;
 mod signals;
 mod terminal;
 

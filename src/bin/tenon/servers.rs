@@ -13,7 +13,7 @@ use tracing::Level;
 
 use crate::args::BUILD;
 use crate::args::cluster::{CoordinatorArgs, LogFormat, WorkerArgs};
-use crate::signals::Interrupts;
+use crate::signals::catch_interrupts;
 
 /// A worker that starts beside its coordinator gives it this long to make the token.
 const TOKEN_WAIT: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
 
 /// The first signal asks the server to stop, and the second does not wait for it.
 async fn until_interrupted<F: Future<Output = Result<()>>>(serve: impl FnOnce(CancellationToken) -> F) -> Result<()> {
-    let (mut interrupts, stop) = (Interrupts::catch()?, CancellationToken::new());
+    let (mut interrupts, stop) = (catch_interrupts()?, CancellationToken::new());
     let insist = async {
         interrupts.next().await;
         stop.cancel();

@@ -1,27 +1,24 @@
 //! `tenon join` and `tenon group`, from their arguments to their report.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 
-use tenon_model::{Failure, JobSpec, JobStatus, Mode, Operation, Result, Role};
+use tenon::files::{self, ClientOutput};
+use tenon::{Session, Submission, Target};
+use tenon_model::{Failure, JobSpec, Mode, Operation, Result, Role};
 use tenon_storage::{Delivery, Store};
 
 use crate::args::job::JobArgs;
-use crate::client::Client;
-use crate::files::{self, ClientOutput};
-use crate::session::Session;
-use crate::signals::Interrupts;
+use crate::signals::catch_interrupts;
 use crate::terminal::{self, ProgressLine};
-use crate::{local, remote};
 
 /// The disk space that is set aside for the report before the job runs.
-pub const REPORT_ROOM: usize = 64 << 10;
+const REPORT_ROOM: usize = 64 << 10;
 
 pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
     files::spare_the_terminal(&mut spec);
     files::check_paths(&spec, args.client.names_a_coordinator() || args.print_request)?;
     if args.print_request {
-        return terminal::print(&(remote::request_json(spec, args.request_id.clone())? + "\n"));
+        return terminal::print(&(tenon::request_json(spec, args.request_id.clone())? + "\n"));
     }
     files::check_distinct(&spec, args.report.as_deref())?;
     let report = args
@@ -29,22 +26,15 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
         .as_deref()
         .map(|name| ClientOutput::open(name, args.overwrite || is_report(name), &spec))
         .transpose()?;
-    let interrupts = Interrupts::catch()?;
+    let interrupts = catch_interrupts()?;
     if let Some(ClientOutput::File(destination)) = &report {
         destination.reserve(REPORT_ROOM)?;
     }
 
-    let mut session = Session {
-        outputs: BTreeMap::new(),
-        temp: args.machine.temp_folder(),
-        interrupts,
-        progress: ProgressLine::new(!args.quiet),
-        status: JobStatus::default(),
-        replayed: false,
-    };
+    let mut session = Session::new(args.machine.temp_folder(), ProgressLine::new(!args.quiet), interrupts);
     let started = std::time::Instant::now();
     let result = execute(args, &mut spec, &mut session).await;
-    session.progress.clear();
+
     session.temp.remove();
 
     let reported = report.map_or(Ok(()), |output| {
@@ -78,27 +68,26 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
     result.and(reported)
 }
 
-pub async fn execute(args: &JobArgs, spec: &mut JobSpec, session: &mut Session) -> Result<()> {
+async fn execute(args: &JobArgs, spec: &mut JobSpec, session: &mut Session) -> Result<()> {
     let on_cluster = args.client.names_a_coordinator();
     if args.detach && (!on_cluster || spec.outputs.values().any(|output| !files::is_on_cluster(output.name()))) {
         return Err(Failure::usage(
             "--detach needs --coordinator, and outputs on the cluster, such as -o cluster:out/",
         ));
     }
-    session.outputs = ClientOutput::take_from(spec, on_cluster)?;
-    Session::unless_interrupted(&mut session.interrupts, files::spool_pipes(spec, &session.temp)).await?;
-    if on_cluster {
-        remote::run(&Client::new(&args.client)?, spec, args.request_id.clone(), args.detach, session).await
+    let target = if on_cluster {
+        Target::Cluster(args.client.client()?, Submission { request_id: args.request_id.clone(), detach: args.detach })
     } else {
         if !args.quiet && matches!(&spec.operation, Operation::Group(group) if group.reducer.is_some()) {
             crate::servers::show_what_reducers_say();
         }
-        local::run(spec, args.machine.resources(Store::unconfined(), session.temp.clone(), true), session).await
-    }
+        Target::Local(args.machine.resources(Store::unconfined(), session.temp.clone(), true))
+    };
+    tenon::run(spec, target, session).await
 }
 
 /// A report may replace an earlier one without `--overwrite`.
-pub fn is_report(path: &str) -> bool {
+fn is_report(path: &str) -> bool {
     const MAX_REPORT: u64 = 64 << 20;
     let file =
         std::fs::metadata(path).is_ok_and(|about| about.is_file()).then(|| std::fs::File::open(path).ok()).flatten();

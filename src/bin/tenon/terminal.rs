@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
+use tenon::Observer;
 use tenon_model::{
-    Cannot, Counts, Failure, Mode, Place, Progress, Report, Result, counted, grouped, printable, stage_tree,
+    Cannot, Counts, Failure, JobId, Mode, Place, Progress, Report, Result, counted, grouped, printable, stage_tree,
 };
 
 /// A job that ends sooner than this shows no bar.
@@ -43,7 +44,13 @@ impl ProgressLine {
         ProgressLine { wanted, since: Instant::now(), bar: None, activity: String::new() }
     }
 
-    pub fn show(&mut self, progress: &Progress) {
+    pub fn clear(&mut self) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+}
+
+impl Observer for ProgressLine {
+    fn show(&mut self, progress: &Progress) {
         let is_new = self.activity != progress.activity;
         self.activity.clone_from(&progress.activity);
         if !self.wanted || progress.activity.is_empty() {
@@ -63,8 +70,11 @@ impl ProgressLine {
         }
     }
 
-    pub fn clear(&mut self) {
-        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    fn replayed(&mut self, job: JobId) {
+        self.clear();
+        note(&format!(
+            "warning: this is a replay of job {job}, which has the same request id; nothing is run again, even if its inputs have changed"
+        ));
     }
 }
 
