@@ -1,7 +1,7 @@
 //! Aggregates as the engine runs them.
 //!
-//! The map side reads records whose fields and columns hold the arguments. It gives records of partial results: the key,
-//! the order field, and then one state for each aggregate. The reduce side merges the states of each group.
+//! The map side reads records whose fields and columns hold the arguments. It gives records of partial results: the
+//! key, the order field, and then one state for each aggregate. The reduce side merges the states of each group.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,10 +14,10 @@ pub const FIRST_STATE_FIELD: usize = 2;
 /// A mean has this many decimals more than its values, less any zeros at the end.
 pub const MEAN_EXTRA_DECIMALS: u8 = 12;
 
-/// Each `field` and `column` is one of the map side's input.
+/// Each `field` and `column` is an index into the fields or the typed columns of the map side's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Aggregate {
-    /// Of rows, or of those where the field does not say null.
+    /// Counts all rows, or only those in which `field` does not mark a null.
     Count {
         field: Option<usize>,
     },
@@ -64,7 +64,7 @@ pub enum Addends {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SumResult {
     Total(DataType),
-    /// A [`DataType::Number`] with 12 decimals more than its values have, but no more than these.
+    /// A [`DataType::Number`] with 12 more decimals than its values have, up to `max_decimals`.
     Mean {
         max_decimals: u8,
     },
@@ -77,7 +77,7 @@ impl Aggregate {
     }
 }
 
-/// The reduce side.
+/// The reduce side of an aggregation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FinalAggregate {
     /// What each part of the key is read back as.

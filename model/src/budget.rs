@@ -15,7 +15,7 @@ const ALWAYS_CACHED_INPUT: u64 = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
     pub threads: usize,
-    /// What is left for a table, or for the buffers of an exchange.
+    /// What is left for a hash table, or for the buffers of a shuffle.
     pub bytes: u64,
     /// The size of a batch of Parquet, and of the rows that become a row group.
     pub group_bytes: usize,
@@ -25,7 +25,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Uses fewer threads than asked for if their buffers would crowd out the table.
+    /// Uses fewer threads than asked for if their buffers would crowd out the hash table.
     pub fn new(memory_limit: u64, threads: usize) -> Self {
         let threads = threads.min((memory_limit / 4 / THREAD_BYTES).max(2) as usize).max(1);
         Budget {
@@ -38,7 +38,7 @@ impl Budget {
 
     /// With `large_buffers`, sets memory aside for Parquet's row groups and S3's parts.
     pub fn for_work(self, large_buffers: bool) -> Self {
-        // A batch, which may run over, the rows being collected, those being encoded, and the result.
+        // Covers a batch (which may be oversized), the rows being collected, those being encoded, and the result.
         const GROUPS_PER_THREAD: u64 = 6;
         let shares = GROUPS_PER_THREAD * self.threads as u64;
         let group_bytes = (self.bytes / 2 / shares).clamp(1, MAX_GROUP);
@@ -49,7 +49,8 @@ impl Budget {
         }
     }
 
-    /// The shuffle of a very large input would only push that input out of the page cache, and then itself.
+    /// Bypasses the page cache for the shuffle of a very large input. Its files would only evict that input, and then
+    /// be evicted before they are read.
     pub fn for_input(self, bytes: u64) -> Self {
         Budget { bypasses_cache: bytes > self.bytes.max(ALWAYS_CACHED_INPUT), ..self }
     }
@@ -58,7 +59,7 @@ impl Budget {
         Budget { bytes: self.bytes.saturating_sub(bytes), ..self }
     }
 
-    /// The budget of each of `threads` things that run side by side.
+    /// Divides the budget equally among `threads` pieces of work that run side by side.
     pub fn divide(self, threads: usize) -> Self {
         Budget { threads: (self.threads / threads).max(1), bytes: self.bytes / threads as u64, ..self }
     }
@@ -86,6 +87,6 @@ impl Budget {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Capacity {
     pub workers: usize,
-    /// That of the smallest worker.
+    /// The budget of the smallest worker.
     pub budget: Budget,
 }

@@ -1,7 +1,7 @@
 //! How values are compared.
 //!
-//! The planner gives each comparison, key and sort column a collation, chosen from the types of its operands. The engine
-//! then encodes both operands in it, as bytes that are equal exactly if the values are, or that sort as they do.
+//! The planner gives each comparison, key and sort column a collation, chosen from the types of its operands. The
+//! engine then encodes both operands in it, as bytes that are equal exactly if the values are, or that sort as they do.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub enum Collation {
 /// What an ordinal counts. The decimal 1.5 and the integer 2 are 150 and 200 in `Scaled(2)`, and so can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Domain {
-    /// Units of 10 to the minus this.
+    /// Units of `10^-scale`.
     Scaled(u8),
     /// The place among all 64-bit floats, with one zero, and with NaN last. Text is first rounded to this many bits.
     Float {

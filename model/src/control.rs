@@ -20,7 +20,7 @@ impl Control {
         self.cancelled.store(true, Ordering::Relaxed);
     }
 
-    /// For a thread that has done some work and is about to do more. Fails if the task is cancelled.
+    /// Records progress, and fails if the task is cancelled. Threads call it between pieces of work.
     pub fn check(&self) -> Result<()> {
         self.note_progress();
         if self.is_cancelled() { Err(Failure::cancelled()) } else { Ok(()) }
@@ -47,7 +47,7 @@ impl Control {
         self.bytes_read.load(Ordering::Relaxed)
     }
 
-    /// `listener` hears of each upload to S3 as it begins, since none can be found later.
+    /// `listener` is told of each upload to S3 as it begins, since an incomplete upload cannot be found later.
     pub fn on_upload(&self, listener: impl Fn(Upload) + Send + Sync + 'static) {
         let _ = self.on_upload.set(Box::new(listener));
     }

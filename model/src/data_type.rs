@@ -135,7 +135,7 @@ impl DataType {
             _ => {
                 let ((whole, scale), (other_whole, other_scale)) = (self.digits()?, other.digits()?);
                 let (whole_digits, decimals) = (whole.max(other_whole), scale.max(other_scale));
-                // Few readers take 256-bit decimals, so two columns that do without them are not made into one.
+                // Few readers accept 256-bit decimals, so two 128-bit columns are never widened to one.
                 let is_long = (whole + scale).max(other_whole + other_scale) > MAX_PRECISION;
                 let limit = if is_long { 2 * MAX_PRECISION } else { MAX_PRECISION };
                 Decimal { precision: Some(whole_digits + decimals).filter(|&digits| digits <= limit)?, scale: decimals }

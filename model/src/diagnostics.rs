@@ -18,7 +18,7 @@ pub struct JoinDiagnostics {
     /// Left rows that were written more than once, and one of their keys.
     pub multiplied_rows: u64,
     pub multiplied: KeySample<1>,
-    /// A matched key that spells null in some other program.
+    /// A matched key, such as `NULL`, that other programs use to mean null.
     pub null_lookalike: KeySample<1>,
     /// The earliest row without a partner, where positions are carried. Its key is `None` if null.
     pub first_unmatched: Sides<Option<(Position, Option<Vec<u8>>)>>,
@@ -106,7 +106,7 @@ impl<const N: usize> KeySample<N> {
     }
 }
 
-/// What a column of text has held, if the job picks its greatest value.
+/// Counts the kinds of values in a text column whose greatest value the job picks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NullWordWatch {
     /// Numbers, dates and times.

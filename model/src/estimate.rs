@@ -21,7 +21,7 @@ impl Estimate {
     }
 }
 
-/// How much to read of a table that is larger than that: so many evenly spaced stretches, of so many bytes.
+/// How much of a large table to sample: a number of evenly spaced byte ranges, and the size of each.
 #[derive(Clone, Copy)]
 pub struct SampleSize {
     pub stretches: u64,

@@ -1,4 +1,4 @@
-//! Expressions whose columns have been found. Each gives one value for each row.
+//! Bound expressions: their column names have been resolved. Each gives one value for each row.
 
 use std::fmt;
 
@@ -42,7 +42,7 @@ pub struct ColumnRef {
 /// Turns text into text. The manual calls these key rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Function {
-    /// Changes nothing, but has the value ordered by its bytes even if it is a number.
+    /// Leaves the value unchanged, but makes it sort by its bytes even if it is a number.
     Text,
     Trim,
     Lower,
@@ -57,7 +57,7 @@ pub enum Function {
     Number {
         decimal_mark: u8,
     },
-    /// Reads `format` if there is one, then, if `standard`, the spellings that cannot be misread.
+    /// Tries `format` if there is one, and then, if `standard` is set, the unambiguous date formats.
     Date {
         format: Option<String>,
         standard: bool,
@@ -86,7 +86,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// Longer signs come before those that they start with.
+    /// An operator comes before any that is a prefix of it, as `<=` before `<`.
     pub const SIGNS: [(&str, Comparison); 6] = [
         ("!=", Comparison::NotEqual),
         ("<=", Comparison::LessOrEqual),
@@ -160,7 +160,7 @@ impl Expr {
         }
     }
 
-    /// A copy in which the outermost parts that `replace` has a replacement for are replaced.
+    /// Returns a copy with subexpressions replaced wherever `replace` returns one. Replacements are not visited again.
     pub fn rewrite(&self, replace: &mut impl FnMut(&Expr) -> Option<Expr>) -> Expr {
         if let Some(replacement) = replace(self) {
             return replacement;

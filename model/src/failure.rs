@@ -56,7 +56,7 @@ pub enum Place {
         file: String,
         line: u64,
     },
-    /// Of a Parquet file, from 1.
+    /// A row of a Parquet file, counted from 1.
     Row {
         file: String,
         row: u64,

@@ -11,7 +11,7 @@ pub const MAX_COLUMNS: usize = 65_536;
 pub const MAX_FILES: usize = 1_000_000;
 pub const MAX_PARTITIONS: usize = 16_384;
 
-/// A file, pinned so that a change is noticed.
+/// A file with its size and version pinned, so that a change during the job is noticed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
     /// What the user calls it.
@@ -56,7 +56,7 @@ impl Compression {
     }
 }
 
-/// What lies between a file's bytes and its UTF-8 text.
+/// The compression and the encoding that must be undone to get a file's UTF-8 text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Packing {
     pub compression: Option<Compression>,
@@ -78,7 +78,7 @@ pub enum FileFormat {
     JsonLines(Arc<Vec<String>>),
     /// With the table's schema as a Parquet file of no rows, if this file's values must be converted to it.
     Parquet(Option<Arc<Vec<u8>>>),
-    /// What an earlier pass of the same job has written: frames of records, some of which start at these offsets.
+    /// What an earlier stage of the same job has written: frames of records, some of which start at these offsets.
     Records(Vec<u64>),
 }
 

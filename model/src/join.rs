@@ -1,5 +1,5 @@
-//! A hash join as the engine runs it. Its kind has become templates: what to write for the rows that match, and for
-//! those that do not.
+//! A hash join as the engine runs it. The planner has turned the join kind into templates: what to write for the rows
+//! that match, and for those that do not.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +9,12 @@ use crate::projection::{Scan, Template};
 use crate::side::{Side, Sides};
 use crate::spec::{Direction, How, Multiple, Role};
 
-/// What a table does with a key that it meets again.
+/// What a hash table does with a duplicate key.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DuplicateKeys {
     Keep(Multiple),
     Refuse,
-    /// Keep all, and give each streamed record the one that is nearest in time.
+    /// Keep all, and give each probe record the one that is nearest in time.
     Nearest(AsOf),
 }
 
@@ -75,7 +75,7 @@ impl HashJoin {
         &self.inputs[self.build_side]
     }
 
-    /// The files that it writes to itself.
+    /// The outputs that the join writes directly, without going through a later operator.
     pub fn outputs(&self) -> impl Iterator<Item = Role> {
         let alone = self.matched_left.iter().chain(&self.unmatched.left).chain(&self.unmatched.right);
         self.pair.iter().chain(alone).filter_map(|template| template.output)

@@ -1,7 +1,7 @@
 //! The plain types that every part of Tenon shares. Nothing here does I/O or knows the wire.
 //!
-//! A job starts as a [`JobSpec`], is planned into [`Work`], runs as [`Task`]s whose [`Outcome`]s add up
-//! to a [`Report`], and ends well or with a [`Failure`].
+//! A job starts as a [`JobSpec`], is planned into a [`StageGraph`], runs as [`Task`]s whose [`Outcome`]s add up to a
+//! [`Report`], and ends well or with a [`Failure`].
 
 mod aggregate;
 mod budget;

@@ -31,7 +31,8 @@ pub enum SinkFormat {
         extension: String,
         compression: Option<Compression>,
     },
-    /// `borrowed` says for each column which of the probe table's it is, if rows hold only a row number for those.
+    /// For each output column, `borrowed` gives the probe table's column that the sink takes it from, if any. Rows hold
+    /// only a row number in place of those columns.
     Parquet {
         codec: Codec,
         borrowed: Vec<Option<usize>>,

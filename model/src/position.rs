@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub struct Position(pub u64);
 
 impl Position {
-    /// Of a row that an outer join has made up.
+    /// The position of a row that is in no input, such as the missing side of an outer join.
     pub const NONE: Position = Position(u64::MAX);
     const OFFSET_BITS: u32 = 44;
     pub const MAX_OFFSET: u64 = (1 << Self::OFFSET_BITS) - 1;

@@ -52,7 +52,7 @@ pub enum Fragment {
     Value(Expr, Encoding),
     /// Where the row starts in this table, in bytes that sort.
     Position(usize),
-    /// The record's own key, in bytes that sort and that more can follow. It comes first in its field.
+    /// The record's own key, encoded as a sort key so that other fragments can follow it. It comes first in its field.
     GroupKey,
     /// A binary cell with the row's number among this table's encoded columns, from which the sink takes its values.
     RowNumber(usize),
@@ -63,12 +63,12 @@ pub enum Fragment {
 pub enum Encoding {
     /// Ready for an output.
     Cell(CellFormat),
-    /// Bytes that are equal exactly if the values are. Text that the collation cannot read stays as it is, and so equals
-    /// no typed value.
+    /// Bytes that are equal exactly if the values are. Text that the collation cannot read stays as it is, and so
+    /// equals no typed value.
     Key(Collation),
-    /// Bytes that sort as the value does, with null last, and that more can follow.
+    /// Bytes that sort as the value does, with null last. Other fragments can follow without disturbing that order.
     SortKey { collation: Collation, descending: bool },
-    /// Nothing, or [`NULL_PART`] for null.
+    /// Nothing, or [`NULL_PART`](crate::NULL_PART) for null.
     Presence,
     /// The time of an as-of join, as 16 bytes that keep its order and its differences.
     AsOfTime(TimeAxis),
@@ -147,7 +147,7 @@ impl Projection {
 }
 
 impl Scan {
-    /// Reads records that are already made.
+    /// A scan of records that an earlier stage has made.
     pub fn of_records(fields: usize) -> Scan {
         Scan { projection: Projection::of(vec![Vec::new(); fields]), ..Scan::default() }
     }

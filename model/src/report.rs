@@ -97,7 +97,7 @@ impl AddAssign for IoMetrics {
 /// What a thread, a task or a job has counted so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskMetrics {
-    /// For each of the scanned table's maximized expressions.
+    /// One for each expression in the scan's `maximized` list.
     pub null_words: Vec<NullWordWatch>,
     /// By [`OperatorId`](crate::ids::OperatorId).
     pub operators: Vec<OperatorCounts>,
@@ -148,7 +148,7 @@ impl TaskMetrics {
     }
 }
 
-/// The account of a job, from accepted attempts only.
+/// The counts and the plan of a job. Only accepted attempts are counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
     /// `None` if the job failed before it was planned.
@@ -174,7 +174,7 @@ pub struct Report {
     pub counters: BTreeMap<String, i64>,
 }
 
-/// One stage, for people.
+/// A readable description of one stage.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StageSummary {
     /// The stages whose results it needs, by their place in the list.

@@ -45,7 +45,7 @@ pub enum TableFormat {
     /// With the dialect of the first file.
     Delimited(Dialect),
     JsonLines,
-    /// The first so many columns can be passed to an output while they are still encoded.
+    /// The leading columns, up to this count, can be passed to an output without being decoded.
     Parquet {
         copyable_columns: usize,
     },
@@ -76,7 +76,7 @@ impl Schema {
         }
     }
 
-    /// The one column that `column` means, or what is wrong, to follow the name of the file.
+    /// Resolves `column` to exactly one column. An error's text is meant to follow the file's name in a message.
     pub fn find(&self, column: &ColumnName) -> Result<usize, String> {
         match (self.candidates(column).as_slice(), &self.names) {
             (&[index], _) => Ok(index),
@@ -147,7 +147,8 @@ pub fn match_names(names: &[String], wanted: &[String]) -> Vec<Option<usize>> {
     order
 }
 
-/// For each of the `wanted` names, where it is in `names`; `None` if that is in the same place. Or how they differ.
+/// Finds the index in `names` of each `wanted` name. Returns `None` if the order is already the same, and an error that
+/// describes the difference if the names differ.
 pub fn align(names: &[String], wanted: &[String]) -> Result<Option<Vec<usize>>, String> {
     if names == wanted {
         return Ok(None);

@@ -21,7 +21,7 @@ pub struct Sort {
 /// What becomes of a group's records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reduction {
-    /// The first so many are kept, or all.
+    /// Keeps this many records from the start of each group, or all of them if `None`.
     Limit(Option<u64>),
     Aggregate(FinalAggregate),
     /// The key and field 2 go to this shell command as a line.
@@ -33,7 +33,8 @@ pub enum Reduction {
 pub enum Distribution {
     /// By the hash of the key, which keeps each group together.
     ByKey,
-    /// By ranges of the order field, so that the partitions follow each other. The bounds come from a sample of the input.
-    /// If the input is still to be joined, this scan of its probe side gives the start of the order field instead.
+    /// By ranges of the order field, so that the partitions follow each other. The bounds come from a
+    /// sample of the input. If the input is still to be joined, this scan of its probe side gives the
+    /// start of the order field instead.
     ByRange { sample: Option<Scan> },
 }

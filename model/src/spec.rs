@@ -47,7 +47,7 @@ impl JobSpec {
         if let Operation::Join(join) = &self.operation { &join.joins } else { &[] }
     }
 
-    /// Where in a metrics a table's rows are counted.
+    /// The operator and the side under which a table's rows are counted in the job's metrics.
     pub fn operator_of(&self, table: usize) -> (usize, Side) {
         if table > 0 && !self.joins().is_empty() { (table - 1, Side::Right) } else { (table, Side::Left) }
     }

@@ -73,7 +73,7 @@ pub enum Operator {
     DropUnmatchable { join: Arc<HashJoin>, side: Side, bloom_filter: BloomFilter },
     /// Counts the rows that go into groups.
     CountRows(OperatorId),
-    /// Drops the records that cannot be among the first so many of their group.
+    /// Drops the records that cannot be among the first `n` of their group.
     PartialLimit(u64),
     /// Aggregates what one thread reads, so that less is shuffled.
     PartialAggregate(Vec<Aggregate>),

@@ -28,14 +28,14 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
-    /// Give me no more tasks.
+    /// The worker wants no more tasks.
     Draining,
-    /// Someone must abort it if the attempt does not win.
+    /// The coordinator must abort this upload if the attempt does not win.
     UploadBegun {
         attempt: AttemptId,
         upload: Upload,
     },
-    /// Sent only while the attempt is getting on, so silence shows that it is stuck.
+    /// Sent only while the attempt makes progress, so silence shows that it is stuck.
     Progress {
         attempt: AttemptId,
         bytes: u64,
@@ -143,9 +143,9 @@ pub struct Pairing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Share {
     Whole,
-    /// Some partners of hot keys. Another pairing accounts for the build rows.
+    /// Only some of the probe rows of hot keys. Another pairing accounts for the build rows.
     Part,
-    /// Some partners of hot keys, with the number of partners that each hot key has in all.
+    /// Only some of the probe rows of hot keys, with each hot key's total number of probe rows.
     PartWithTotals(Vec<(Vec<u8>, u64)>),
 }
 

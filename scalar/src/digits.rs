@@ -19,7 +19,8 @@ pub fn write_scaled(units: i128, decimals: usize, out: &mut Buffer) {
     }
 }
 
-/// A number below 10^8 as text, its first digit in the lowest byte. Each step halves all threads of the word at once.
+/// A number below 10^8 as text, its first digit in the lowest byte. Each step splits all lanes of the word at once:
+/// into groups of four digits, then two, then one.
 #[inline(always)]
 pub fn eight_digits(number: u32) -> u64 {
     let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;

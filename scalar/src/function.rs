@@ -9,7 +9,7 @@ use crate::expected::Expected;
 use crate::number::{self, NumberBucket, trim};
 use crate::padded_slice::Padded;
 
-/// The rules of one key part, ready to apply.
+/// The functions of one expression, ready to apply in order.
 pub struct FunctionChain {
     steps: Vec<Step>,
     done: Vec<u8>,
@@ -69,7 +69,7 @@ impl Step {
             Function::Substr { start, length } => Step::Substr { skip: start.saturating_sub(1), length: *length },
             Function::Regex(pattern) => {
                 let unusable = |cause: &str| Failure::usage(format!("the pattern {} {cause}", quoted(pattern)));
-                // The text flavour refuses patterns that could cut a character in half.
+                // The `str` version of `Regex` refuses patterns that could match part of a character.
                 let checked = regex::Regex::new(pattern).and_then(|_| Regex::new(pattern));
                 let regex = checked.map_err(|error| {
                     unusable(&format!("is not valid: {}", error.to_string().lines().last().unwrap_or_default()))

@@ -7,7 +7,7 @@ use crate::expected::Expected;
 use crate::number::Decimal;
 use crate::ordinal::parse_duration;
 
-/// An instant counts in units of 10^-18, of one or of a second.
+/// An instant counts in units of 10^-18: of a second for a date, and of 1 for a plain number.
 pub const INSTANT_DECIMALS: i64 = 18;
 
 /// A number, or a date that cannot be misread, as the time of an as-of join.

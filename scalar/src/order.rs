@@ -89,7 +89,7 @@ fn invert(bytes: &mut [u8]) {
     bytes.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
-/// A key as bytes that more can follow. Keys need only come together, so their order is that of their bytes.
+/// Encodes a key so that more bytes can follow it. Equal keys need only be adjacent, so keys sort by their bytes.
 #[inline]
 pub fn write_group_key(key: &[u8], out: &mut Buffer) {
     if key.iter().all(|&byte| byte > 1) {

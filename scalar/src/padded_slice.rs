@@ -6,7 +6,7 @@ use std::ops::Deref;
 /// How many bytes are handled at once.
 pub const SHORT: usize = 32;
 
-/// Some bytes, and whatever follows them in their buffer. With too little after them, they are only slower.
+/// A slice together with whatever follows it in its buffer. With too little padding it still works, only more slowly.
 #[derive(Clone, Copy)]
 pub struct Padded<'a> {
     from: &'a [u8],

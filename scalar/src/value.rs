@@ -1,4 +1,4 @@
-//! A value between the formatat that it was read from and the one that it will be written in.
+//! A value between the format that it was read from and the one that it will be written in.
 
 use tenon_model::CellFormat;
 
