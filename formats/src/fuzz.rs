@@ -46,7 +46,7 @@ fn text(data: &[u8]) {
     }
 }
 
-/// No rule panics, each gives text, and a canonical number or date is its own canonical form.
+/// No function panics, each gives text, and a canonical number or date is its own canonical form.
 fn keys(data: &[u8]) {
     let Some((value, argument)) = str::from_utf8(data).ok().and_then(|text| text.split_once('\n')) else { return };
     let (number, date) = (Function::Number { decimal_mark: b'.' }, Function::Date { format: None, standard: true });
@@ -89,7 +89,7 @@ fn keys(data: &[u8]) {
     }
 }
 
-/// Even behind a right checksum, a frame is refused or gives records that can be stored and read again.
+/// Even with a valid checksum, a frame is either refused or gives records that can be stored and read again.
 fn frames(data: &[u8]) {
     let [fields, records @ ..] = data else { return };
     let fields = usize::from(fields % 6) + 1;

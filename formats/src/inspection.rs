@@ -21,7 +21,7 @@ pub struct Inspected {
     pub summary: String,
 }
 
-/// Whether reading all of a table may show that its schema is another than its first rows suggest.
+/// Whether reading all of a table may show a different schema than its first rows suggest.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Certainty {
     Certain,
@@ -48,7 +48,8 @@ pub struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    /// A failed export often leaves a file of no bytes, which must not pass for a table with whatever columns are asked for.
+    /// A failed export often leaves a file of no bytes, which must not pass for a table with whatever
+    /// columns are asked for.
     pub(crate) fn empty_failure(&self) -> Failure {
         Failure::data(format!(
             "{} is empty, so nothing names its columns; check the step that made it, or, if it may be empty, name the columns with --{}columns",

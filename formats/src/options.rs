@@ -1,4 +1,4 @@
-//! Reading options as typed, checked once.
+//! A table's read options, parsed and checked once.
 
 use encoding_rs::Encoding;
 use tenon_model::{

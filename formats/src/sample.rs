@@ -9,7 +9,7 @@ use tenon_storage::Store;
 
 use crate::reading::Reading;
 
-/// Shows `visit` one field of each sampled record whose key is not null. Field 0 is the key.
+/// Calls `visit` with one field of each sampled record whose key is not null. Field 0 is the key.
 pub fn sample(
     store: &Store,
     scan: &Scan,

@@ -47,7 +47,7 @@ impl ContentCache {
         Ok(Incoming { file, hasher: blake3::Hasher::new(), path: self.path(digest)? })
     }
 
-    /// Drops the longest unused files until the rest fit. Those `in_use`, or used within `grace`, always stay.
+    /// Drops the least recently used files until the rest fit. Those `in_use`, or used within `grace`, always stay.
     pub fn trim(&self, in_use: &HashSet<String>, grace: Duration) {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut files: Vec<_> = entries

@@ -1,4 +1,4 @@
-//! Writes and reads long files past the page cache.
+//! Direct I/O: writes and reads long files without going through the page cache.
 //!
 //! Filling the cache takes most of the time of a large write, pushes the inputs out, and leaves the disk idle until
 //! the sync. Here the disk works while the rows are being made.
@@ -112,7 +112,7 @@ impl Direct {
     }
 }
 
-/// A write that a size limit cuts short is refused as unaligned. Through the cache it fails for the true reason.
+/// A direct write that a size limit cuts short is refused as unaligned. A cached retry gives the real error.
 fn write_whole(file: &mut File, bytes: &[u8]) -> io::Result<()> {
     let start = file.stream_position()?;
     file.write_all(bytes).or_else(|error| {

@@ -1,6 +1,6 @@
 //! Named places at which a test can hold a process, to kill it or to damage its files at an exact moment.
 //!
-//! They exist only with the `fault-points` feature, which the test suite sequencer on. `TENON_FAULT_POINTS` then names a
+//! They exist only with the `fault-points` feature, which the test suite turns on. `TENON_FAULT_POINTS` then names a
 //! folder that all its processes share. To hold whichever process makes the second visit to `reduce-starts`, a test
 //! creates the file `reduce-starts.2` there. That process renames it to `held`, writes its id in it, and goes on once
 //! it is removed.

@@ -41,7 +41,8 @@ impl Store {
         }
         if !path.is_file() {
             managed::refuse_tables(&walk.files, |folder| self.table_format_of(folder))?;
-            // A name such as `.`, or a link, hides the folders above it. Under a data root, names are real paths already.
+            // A name such as `.`, or a link, hides the folders above it. Under a data root, names are
+            // real paths already.
             let real = walk.files.first().filter(|_| self.root.is_none()).and_then(|file| {
                 let folder = real_path(Path::new(&file.name).parent()?.join(".").as_path()).ok()?;
                 Some(StoredFile { name: folder.join("file").to_str()?.to_owned(), ..file.clone() })

@@ -1,5 +1,5 @@
-//! Files that are a network away: in S3, or on the coordinator's disk. Latency is hidden by reading ahead and by
-//! sending several parts at once.
+//! Remote files: in S3, or on the coordinator's disk. Latency is hidden by reading ahead and by sending several parts
+//! at once.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 const STRETCH_BYTES: u64 = 4 << 20;
 const MAX_STRETCHES: usize = 12;
 const MAX_STRETCHES_AHEAD: u32 = 4;
-/// A file that is only glanced at gets just the bytes asked for.
+/// The first reads of a file fetch only the bytes asked for, since inspection needs little of it.
 const EXACT_READS: u32 = 4;
 const MIN_PART_BYTES: u64 = 8 << 20;
 /// S3 takes 10,000 parts. This many are of equal size, as some stores demand of all but the last.
@@ -59,7 +59,7 @@ pub struct RemoteFile {
 
 #[derive(Default)]
 struct Cache {
-    /// Longest unused first.
+    /// Least recently used first.
     stretches: VecDeque<Stretch>,
     reads: u32,
 }

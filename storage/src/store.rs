@@ -110,7 +110,7 @@ impl Store {
         Ok(real)
     }
 
-    /// Checks that a user's path may be used, and returns what it has in common with any that overlaps it.
+    /// Checks that a user's path may be used, and returns a form of it that can be tested for overlap with others.
     pub fn claim(&self, given: &str) -> Result<PathBuf> {
         if !given.starts_with(S3_PREFIX) {
             return self.resolve(given);

@@ -1,4 +1,4 @@
-//! Between a field as it stands in a file and the value that it means.
+//! Decodes a field as it stands in a file, with its quotes and escapes, into its value.
 
 use memchr::memchr;
 use tenon_model::HIVE_NULL;

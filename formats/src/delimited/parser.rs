@@ -1,6 +1,6 @@
 //! Turns a batch of delimited text into records.
 //!
-//! Where the output can take a row's bytes as they are, a segment is just a span of the batch.
+//! Where the output can take a row's bytes as they are, a record's field is just a span of the batch.
 
 use std::cmp::Ordering;
 
@@ -57,7 +57,8 @@ impl<'a> Grid<'a> {
         self.origin.file.field_order.as_ref().map_or(column, |order| order[column])
     }
 
-    /// The field as it stands in the text, without any spaces that the dialect skips, or `None` if it only pads a short row.
+    /// The field as it stands in the text, without any spaces that the dialect skips, or `None` if it
+    /// only pads a short row.
     #[inline(always)]
     fn field(&self, row: Row, field: usize) -> Option<Padded<'a>> {
         let mut start = self.start_of(row, field);

@@ -67,7 +67,7 @@ pub struct DialectSniffer<'a> {
     pub names: &'a [&'a ColumnName],
     pub has_header: bool,
     pub is_first_file: bool,
-    /// The delimiter of the extension, or else of the side's first file.
+    /// The delimiter that the extension suggests, or else that of the table's first file.
     pub expected: Option<&'a str>,
 }
 
@@ -89,12 +89,13 @@ impl DialectSniffer<'_> {
             Some(given) => vec![given],
             None => {
                 let occurs = |delimiter: &&str| memchr::memchr(delimiter.as_bytes()[0], &self.head.text).is_some();
-                // One that does not occur stands for reading the file as a single column.
+                // A delimiter that does not occur stands for reading the file as a single column.
                 let absent = self.expected.into_iter().chain(DELIMITERS).find(|delimiter| !occurs(delimiter));
                 DELIMITERS.into_iter().filter(occurs).chain(absent).collect()
             }
         };
-        // It would win whatever the others gave, and a table may have a million files.
+        // If the expected delimiter fits, it wins anyway. Skipping the others matters, as a table may have a million
+        // files.
         if let Some(expected) = self.expected.filter(|expected| delimiters.contains(expected))
             && self.first_record_start(top, &self.options.dialect(expected)).is_some()
             && let Some(layout) = self.read_as(self.options.dialect(expected), top)?
@@ -161,7 +162,7 @@ impl DialectSniffer<'_> {
         }))
     }
 
-    /// The layout of a file that is typed with a space after each delimiter, if it is one. `-d` keeps such spaces.
+    /// The layout of a hand-typed file with a space after each delimiter, if this is one. `-d` keeps such spaces.
     /// Lines that start after `last` are known to be rows, and cannot show it.
     fn read_as_typed(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<TextLayout>> {
         let (delimiter, head) = (&dialect.delimiter, self.head);
@@ -203,7 +204,7 @@ impl DialectSniffer<'_> {
     fn choose(&self, mut layouts: Vec<TextLayout>) -> Result<TextLayout> {
         let is_expected = |layout: &TextLayout| Some(layout.dialect.delimiter.as_str()) == self.expected;
         if !self.names.is_empty() {
-            // The names alone on a line, with no delimiter, say less than a header that is split to give them.
+            // A header that splits into several columns is better evidence than a line that holds only the key's name.
             let earliest =
                 layouts.iter().filter(|layout| layout.width() > Some(1)).map(|layout| layout.table_start).min();
             layouts.retain(|layout| earliest.is_none() || layout.width() > Some(1));

@@ -43,7 +43,8 @@ impl<'a> Syntax<'a> {
         Syntax { dialect, delimiter, stops }
     }
 
-    /// Whether bytes mean the same wherever they stand in `text`: no escapes, and a delimiter of one byte with no spaces.
+    /// Whether bytes mean the same wherever they stand in `text`: no escapes, and a delimiter of one
+    /// byte with no spaces.
     pub fn is_simple(&self, text: &[u8]) -> bool {
         self.delimiter.len() == 1 && !self.dialect.skips_spaces && !self.has_escapes(text)
     }

@@ -60,8 +60,8 @@ struct JsonFinding {
     names: Vec<String>,
 }
 
-/// What kind of JSON the text is, if it is not in lines, and the jq filter that makes lines of it. Some of its lines may
-/// be objects, so skipping the others would leave a few rows that look like a result.
+/// What kind of JSON the text is, if it is not in lines, and the jq filter that makes lines of it. Some of its lines
+/// may be objects, so skipping the others would leave a few rows that look like a result.
 fn document_shape(text: &str) -> Option<(&'static str, &'static str)> {
     let text = text.trim_ascii_start();
     if text.starts_with('[') {

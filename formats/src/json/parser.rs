@@ -15,7 +15,7 @@ use super::fast_path::FastPath;
 use crate::text::constants::project_with_constants;
 use crate::text::origin::{Origin, record_too_long};
 
-/// Shows `each` the name and the source text of every field of the object on `line`, or says what is wrong with it.
+/// Calls `each` with the name and source text of every field of the object on `line`, or says what is wrong with it.
 pub fn for_each_field<'a>(line: &'a str, mut each: impl FnMut(&str, &'a str)) -> Result<(), String> {
     let masked = mask_non_finite(line);
     parse_fields(&masked, |name, value| {
@@ -75,7 +75,7 @@ fn parse_fields<'a>(line: &'a str, each: impl FnMut(&str, &'a str)) -> Result<()
     })
 }
 
-/// The lines of a batch of whole ones, each with its offset.
+/// Splits text that consists of whole lines, and gives each line with its offset.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut start = 0;
     memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).filter_map(move |end| {

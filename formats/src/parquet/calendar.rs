@@ -15,7 +15,7 @@ pub enum Calendar {
 }
 
 impl Calendar {
-    /// By the keys that Spark itself goes by.
+    /// Decides by the same footer keys that Spark uses.
     pub fn of_file(about: &FileMetaData, is_int96: bool) -> Calendar {
         let (key, first_gregorian) = if is_int96 { ("legacyINT96", "3.1") } else { ("legacyDateTime", "3.0") };
         let spark = |key: &str| value_of(about, &format!("org.apache.spark.{key}"));

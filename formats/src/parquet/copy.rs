@@ -67,8 +67,8 @@ impl RawChunk {
     }
 }
 
-/// Reads every page header and verifies every checksum. Encrypted pages fail this, and so do the chunks of early writers
-/// whose dictionary the footer does not mention.
+/// Reads every page header and verifies every checksum. Encrypted pages fail this, and so do the chunks of early
+/// writers whose dictionary the footer does not mention.
 fn is_sound(bytes: impl ChunkReader + 'static, about: &ColumnChunkMetaData) -> Result<bool> {
     // Told that they are not compressed, the reader leaves the pages as they are.
     let undecoded =

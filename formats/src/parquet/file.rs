@@ -1,4 +1,4 @@
-//! An open Parquet file, and the guard that sequencer whatever a damaged one causes into an error.
+//! An open Parquet file, and the guard that turns whatever a damaged one causes into an error.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -29,7 +29,7 @@ pub struct ParquetFile {
     pub columns: TypedColumns,
 }
 
-/// Each with its name.
+/// The name and the type of each column.
 pub type TypedColumns = Vec<(String, ColumnType)>;
 
 pub type ParquetReading = ParquetRecordBatchReaderBuilder<FileBytes>;

@@ -30,7 +30,7 @@ const STRING: usize = 0;
 /// One column chunk in the making.
 pub struct FlatColumn {
     column: ColumnDescPtr,
-    /// Of an integer, or `STRING`.
+    /// The width of an integer in bytes, or `STRING`.
     width: usize,
     /// The numbers of the dictionary's entries. `None` once values are written plain.
     numbers: Option<HashTable<u16>>,

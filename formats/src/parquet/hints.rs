@@ -39,7 +39,8 @@ impl ArrowHint {
         ours.is_some() && theirs.is_some() && ours != theirs
     }
 
-    /// Two dictionaries with 8-bit codes may have more than 256 values between them. A Polars enum lists all of its own.
+    /// Two dictionaries with 8-bit codes may have more than 256 values between them. A Polars enum lists
+    /// all of its own.
     fn for_more_values(self) -> Self {
         let is_enum = self.0.metadata().keys().any(|key| key.starts_with("_PL_ENUM"));
         match self.0.data_type() {
@@ -65,7 +66,8 @@ impl ColumnNotes {
         let mut notes: HashMap<String, ColumnNotes> = HashMap::new();
         if let Some(Value::Array(entries)) = columns("pandas") {
             for entry in entries.iter().filter_map(Value::as_object) {
-                // pandas finds every other dtype from the Arrow type. These are its nullable ones: Int64, boolean, string.
+                // pandas finds every other dtype from the Arrow type. These are its nullable ones:
+                // Int64, boolean, string.
                 let is_nullable = |dtype: &str| {
                     dtype.starts_with(char::is_uppercase)
                         || ["boolean", "string"].contains(&dtype)

@@ -7,7 +7,8 @@ use tenon_model::{Result, match_names};
 use super::types::{Annotation, ColumnType, Kind, Leaf};
 
 impl ColumnType {
-    /// Fields are matched by name at every depth, and one that either lacks is null there. `None` if no type holds both.
+    /// Fields are matched by name at every depth, and one that either lacks is null there. `None` if no
+    /// type holds both.
     pub fn merge(&self, other: &ColumnType) -> Option<ColumnType> {
         let kind = match (&self.kind, &other.kind) {
             (Kind::Leaf(Leaf { data_type: DataType::Null, .. }), _) => return Some(other.clone().or_null()),

@@ -30,9 +30,9 @@ pub struct OutputSchema {
     schema: SchemaRef,
     pub(super) properties: Arc<WriterProperties>,
     pub(super) factory: ArrowRowGroupWriterFactory,
-    /// For each column, which of the streamed table's it is.
+    /// For each output column, the probe table's column that it is borrowed from, if any.
     pub(super) borrowed: Vec<Option<usize>>,
-    /// For each column, its first leaf. One more marks the end.
+    /// For each column, the index of its first leaf. One extra entry marks the end.
     first_leaves: Vec<usize>,
 }
 

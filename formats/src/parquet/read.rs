@@ -17,11 +17,12 @@ use super::file::{ParquetFile, TypedColumns, read_schema};
 use super::types::ColumnType;
 use crate::reading::Reading;
 
-/// Decoded, spelled and assembled together, while they are in the processor's cache.
+/// This many rows are decoded and made into records together, while they are in the processor's cache.
 const BATCH_ROWS: usize = 2048;
 /// What a row costs a batch besides its values: spans, a hash, a probe's candidate.
 const ROW_OVERHEAD: u64 = 40;
-/// Where rows hold only their number, no turn is needed until the row group ends, so batches can be small.
+/// The batch size when records hold only row numbers. A thread then need not wait for its turn to write until the row
+/// group ends, so batches can be small.
 const BATCH_OF_ROW_NUMBERS: usize = 256 << 10;
 
 /// The row group that a batch comes from.

@@ -1,8 +1,8 @@
 //! Encodes rows of binary cells as row groups.
 //!
-//! When Parquet streams past a broadcast table, its own columns are only *borrowed*: a row holds its number in
-//! the input's row group. If every row then comes out exactly once, as in a lookup, those columns are copied
-//! still compressed, and are never decoded at all.
+//! When the probe side of a broadcast join is Parquet, its columns are only *borrowed*: a row holds its number in the
+//! input's row group. If every row then comes out exactly once, as in a lookup, those columns are copied still
+//! compressed, and are never decoded at all.
 
 use std::io::Write;
 use std::sync::Arc;

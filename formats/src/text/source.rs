@@ -57,7 +57,8 @@ enum OpenSplit {
 #[derive(Default)]
 struct Carry {
     bytes: Buffer,
-    /// A record that spans many chunks is searched only as it grows by a share, which keeps the work linear.
+    /// A record that spans many chunks is searched again only after it has grown by a fixed fraction, which keeps the
+    /// work linear.
     search_again_at: usize,
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    /// Those of a process that has died.
+    /// The changes of a process that has died, which cannot be known.
     pub(super) fn unknown() -> Changes {
         Changes { irreversible: true, ..Changes::default() }
     }

@@ -15,7 +15,7 @@ pub struct Delivery {
     /// The output if there are no pieces. For text, what each piece starts with.
     pub empty: Vec<u8>,
     pub pieces: Vec<StagedPiece>,
-    /// The pieces cannot simply be put one after another, because each has a footer. The journal has the older name.
+    /// The pieces cannot simply be concatenated, because each has a footer. The journal stores this as `is_parquet`.
     #[serde(rename = "is_parquet")]
     pub needs_merging: bool,
     /// For part files.

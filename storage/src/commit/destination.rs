@@ -174,7 +174,8 @@ impl Destination {
     }
 }
 
-/// Whether `path` is the root of a mounted file system, or a file or folder that is bound there, as `docker run -v` does.
+/// Whether `path` is the root of a mounted file system, or a file or folder that is bound there, as
+/// `docker run -v` does.
 fn is_mount_point(path: &Path) -> bool {
     #[cfg(target_os = "linux")]
     {

@@ -1,4 +1,5 @@
-//! Publishes the pieces that a job has written: by rename on a file system, by completing uploads in S3, or to a stream.
+//! Publishes the pieces that a job has written: by rename on a file system, by completing uploads in S3,
+//! or to a stream.
 
 pub mod completion;
 pub mod delivery;

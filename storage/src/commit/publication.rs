@@ -77,7 +77,7 @@ pub struct Move {
     pub(super) name: String,
     pub(super) from: PathBuf,
     pub(super) to: PathBuf,
-    /// Tells whether it has been done, since exchanging the two again would undo it.
+    /// Shows after a crash whether the rename has happened. Exchanging the two paths a second time would undo it.
     pub(super) inode: u64,
     pub(super) overwrite: bool,
     /// Nothing was at `to` when the commit was planned.

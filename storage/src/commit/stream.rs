@@ -55,7 +55,8 @@ impl Stream {
     }
 }
 
-/// With the usual 64 KiB, the programs at its two ends spend much of their time waking each other.
+/// Enlarges a pipe's buffer. With the usual 64 KiB, the programs at its two ends spend much of their time waking each
+/// other.
 pub fn widen_pipe(_maybe_pipe: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(_maybe_pipe, 1 << 20);

@@ -1,4 +1,4 @@
-//! S3 and its likes.
+//! S3 and compatible object stores.
 
 pub mod client;
 pub mod listing;
@@ -49,12 +49,13 @@ pub fn parse(url: &str) -> Result<(&str, Key)> {
         .ok_or_else(|| Failure::usage(format!("{url} is not of the form s3://bucket/key")))
 }
 
-/// The client has already waited out whatever could pass, so no other attempt would do better.
+/// The client has already retried transient errors, so another attempt at the task would do no better.
 fn explain(action: &str, url: &str, cause: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Unavailable, format!("cannot {action} {url}: {cause}"))
 }
 
-/// Whether an object with this ETag is the completed `upload`. Such an ETag is the MD5 of the parts' MD5s, and their count.
+/// Whether an object with this ETag is the completed `upload`. Such an ETag is the MD5 of the parts'
+/// MD5s, and their count.
 fn is_made_from(etag: Option<&str>, upload: &Upload) -> bool {
     // With checksums turned on, the library wraps a part's ETag in XML.
     let digest_in = |tag: &str| {
