@@ -1,4 +1,4 @@
-//! Describes a stage graph for people. Nothing reads these words back.
+//! Describes a stage graph in readable text. No code parses this text.
 
 use tenon_model::{
     BloomFilter, DuplicateKeys, Encoding, Fragment, HashJoin, JobSpec, Operator, Partitioning, Predicate, Reduction,

@@ -212,7 +212,7 @@ impl LogicalPlan {
         }
     }
 
-    /// Shows `rewrite` every node, each after its inputs.
+    /// Calls `rewrite` on every node, each after its inputs.
     pub fn rewrite_up(&mut self, rewrite: &mut impl FnMut(&mut LogicalPlan)) {
         self.inputs_mut().into_iter().for_each(|input| input.rewrite_up(rewrite));
         rewrite(self);

@@ -192,7 +192,7 @@ pub fn is_skewed(statistics: &dyn Statistics, source: &StageSource, capacity: Ca
     !KeyCounts::sample(statistics, source).routing(4 * capacity.workers).hot_keys.is_empty()
 }
 
-/// The words of a Bloom filter of the build side's keys, if the probe side is large enough for one to pay.
+/// The size in words of a Bloom filter of the build side's keys, if the probe side is large enough for one to pay.
 fn filter_size(build: Estimate, probe: Estimate, capacity: Capacity) -> Option<usize> {
     let words = (build.rows * BITS_PER_KEY).div_ceil(64).max(1);
     let affordable = 8 * words <= MAX_FILTER.min(capacity.budget.bytes / 8);

@@ -6,7 +6,7 @@ pub trait Statistics {
     /// The size of the records that a scan gives.
     fn estimate(&self, source: &StageSource) -> Estimate;
 
-    /// Shows `visit` one field of each sampled record whose key is not null. Field 0 is the key.
+    /// Calls `visit` with one field of each sampled record whose key is not null. Field 0 is the key.
     fn sample(
         &self,
         source: &StageSource,

@@ -1,4 +1,4 @@
-//! What a server shows to prove who it is.
+//! A server's TLS identity.
 
 use std::path::Path;
 
@@ -50,7 +50,8 @@ impl Identity {
     }
 }
 
-/// Adds the remedy to a refusal of what a plain `openssl req -x509` makes: an authority's certificate, with no names.
+/// Adds advice to the error for a certificate from a plain `openssl req -x509`, which is a CA certificate with no host
+/// names.
 pub(crate) fn with_certificate_advice(cause: String) -> String {
     if !["CaUsedAsEndEntity", "not valid for any names"].iter().any(|refusal| cause.contains(refusal)) {
         return cause;

@@ -83,7 +83,7 @@ impl Remote {
         Ok(Remote { endpoint, url })
     }
 
-    /// How much a stream may send ahead of its reader. It bounds both the memory and the speed over a long line.
+    /// How much a stream may send ahead of its reader. It bounds both memory and, at high latency, throughput.
     pub fn with_window(self, bytes: u32) -> Remote {
         Remote { endpoint: self.endpoint.initial_stream_window_size(bytes), ..self }
     }

@@ -37,7 +37,7 @@ impl AggregateBinder<'_> {
     /// The column that shows key number `index`.
     pub fn key_column(&mut self, index: usize, name: String) -> ResultColumn {
         let key = &self.keys[index];
-        // A key knows neither whether it was a JSON number, nor any type that has no ordinals.
+        // An encoded key records neither whether it was a JSON number, nor a type that has no ordinals.
         let keeps_json_kind = self.catalog.tables[0].format == TableFormat::JsonLines
             && self.format.cell_format() == CellFormat::Json
             && unchanged_sources(&key.expr).is_some();

@@ -59,7 +59,7 @@ pub fn common_collation(left: &Expr, right: &Expr, is_ordered: bool, option: &st
     })
 }
 
-/// It need only know each pair of types in one order.
+/// Handles each pair of types in one order only. The caller tries both.
 fn collation_of(one: &DataType, other: &DataType, is_ordered: bool) -> Option<Collation> {
     use DataType::{Binary, Boolean, DateTime, Duration, FixedBinary, Float, Integer, Null, Number, Time};
     let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Number;

@@ -1,4 +1,5 @@
-//! The front ends. They find the columns that options name, give each comparison its collation, and build the logical plan.
+//! The front ends. They find the columns that options name, give each comparison its collation, and
+//! build the logical plan.
 
 pub mod aggregates;
 pub mod as_of;

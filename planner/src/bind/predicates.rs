@@ -99,7 +99,8 @@ impl Literal {
     }
 }
 
-/// A literal is spelled like a value that the functions read, but it is already the part that is compared.
+/// Normalises a literal like the values that it is compared with. Functions that extract a part of a value are skipped,
+/// since the literal is already that part.
 fn spell_like(literal: &str, wrappers: &[Wrapper]) -> Result<String> {
     let spelling = wrappers.iter().filter_map(Wrapper::function).filter_map(|function| match function {
         Function::Substr { .. } | Function::Regex(_) | Function::Trim => None,
@@ -116,7 +117,8 @@ fn spell_like(literal: &str, wrappers: &[Wrapper]) -> Result<String> {
     Ok(value.map(|value| String::from_utf8_lossy(&value).into_owned()).unwrap_or_default())
 }
 
-/// A number is always a value. So is a word that `=` compares if it has another case than the column: `country=ID`.
+/// Whether a bare word on the right of a condition names a column. A number never does. In an equality, neither does a
+/// word that differs from the column's name in case: `country=ID`.
 fn names_a_column(catalog: &Catalog, word: &WrittenExpr, is_equality: bool) -> bool {
     let is_bare = word.table.is_none() && word.wrappers.is_empty();
     let found = catalog.candidates(0..catalog.tables.len(), &word.column);

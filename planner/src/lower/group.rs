@@ -1,7 +1,7 @@
 //! Lowers the nodes that shuffle their input and sort it: groups, aggregations, pipes and sorts.
 //!
-//! In all their records, field 0 is the key and field 1 is the order. If there are groups, the order starts with the key.
-//! So the partitioning, the sorting and the grouping all come from the same bytes, and agree.
+//! In all their records, field 0 is the key and field 1 is the order. If there are groups, the order starts with the
+//! key. So the partitioning, the sorting and the grouping all come from the same bytes, and agree.
 
 use tenon_model::{
     Addends, Aggregate, CellFormat, Collation, ColumnRef, DataType, Distribution, Domain, Encoding, Expr,
@@ -13,7 +13,7 @@ use super::row::key_fragments;
 use super::templates::{RequiredFields, single_input_template};
 use crate::logical::{AggregateCall, Grouping, KeyExpr, LogicalPlan, SortKey};
 
-/// The two sides of such a shuffle.
+/// The map side and the reduce side of a sorted shuffle.
 pub struct SortedShuffle {
     /// For each input, what its records hold.
     pub projections: Vec<Projection>,

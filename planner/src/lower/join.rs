@@ -29,7 +29,7 @@ pub fn lower_join(join: &Join, wanted: &Projection, output: Option<Role>) -> Res
         });
         // A shuffle does not keep the order of a key's rows.
         let picks = side == Side::Right && join.multiple != Multiple::All && distribution == Strategy::Shuffle;
-        // The check of a table on the probe side has a scan of its own.
+        // A uniqueness check of the probe side has a scan of its own.
         let names_repeats =
             join.checks.unique[side] && (side == build_side || !matches!(join.inputs[side], LogicalPlan::Scan(_)));
         let needs_position = join.checks.require_match[side] || names_repeats || picks;

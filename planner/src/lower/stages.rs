@@ -1,8 +1,8 @@
 //! Cuts a logical plan into stages.
 //!
-//! It walks down from the root. Each node is told which records its consumer wants, and works out what it therefore wants
-//! of its own inputs. On the way back up, each adds itself to the pipelines that are still open, or ends them with a
-//! shuffle and starts a new one.
+//! It walks down from the root. Each node is told which records its consumer wants, and works out what it therefore
+//! wants of its own inputs. On the way back up, each adds itself to the pipelines that are still open, or ends them
+//! with a shuffle and starts a new one.
 
 use std::sync::Arc;
 
@@ -32,7 +32,8 @@ struct Lowering {
 }
 
 impl Lowering {
-    /// The pipelines that give `wanted` between them. They write it to `output`, or else pass it to their next operator.
+    /// The pipelines that give `wanted` between them. They write it to `output`, or else pass it to
+    /// their next operator.
     fn lower(&mut self, plan: &LogicalPlan, wanted: &Projection, output: Option<Role>) -> Result<Vec<OpenStage>> {
         match plan {
             LogicalPlan::Write { input, output } => {
@@ -116,7 +117,7 @@ impl Lowering {
     }
 
     /// If broadcast joins can feed a sort's shuffle directly, the scan to sample its ranges from. They can if the sort
-    /// keys all come from the table that streams through them, and their hash tables leave memory for the shuffle.
+    /// keys all come from the table that probes them, and their hash tables leave memory for the shuffle.
     fn order_sample(&self, input: &LogicalPlan, keys: &[SortKey]) -> Option<Scan> {
         let first = &input.scans().next()?.scan;
         let hash_table_bytes: u64 = input.joins().map(|join| join.strategy.sizes.right.table_bytes).sum();

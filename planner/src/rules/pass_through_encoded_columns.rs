@@ -1,4 +1,4 @@
-//! When a Parquet table streams through its joins into a Parquet output, its columns need not be decoded on the way.
+//! When a Parquet table is the probe side of all joins and the output is Parquet, its columns need not be decoded.
 //! Each row then carries only its number, and the sink *borrows* the columns from the input's row group.
 
 use tenon_model::{Expr, OutputColumn, OutputFile, Side, SinkFormat, TableFormat};
@@ -11,8 +11,8 @@ pub fn pass_through_encoded_columns(plan: &mut LogicalPlan) {
     else {
         return;
     };
-    // Every output row must come from a row of the first table, in one stage. Checking the keys of rows that are already
-    // joined takes a stage of its own.
+    // Every output row must come from a row of the first table, in one stage. Checking the keys of rows that are
+    // already joined takes a stage of its own.
     let is_one_pipeline =
         |join: &Join| !join.kind.keeps_unmatched(Side::Right) && (join.id == 0 || !join.checks.unique.left);
     if let Some(TableScan { format: TableFormat::Parquet { copyable_columns }, scan }) = input.scans().next()
