@@ -70,7 +70,7 @@ impl RunningAttempt {
         self.control.take_progress().then(|| Notice::Progress { attempt: self.id, bytes: self.control.bytes_read() })
     }
 
-    /// Must not be called again once it has given the end.
+    /// Must not be called again after it has reported the attempt's end.
     pub async fn next_notice(&mut self) -> Notice {
         let crashed = |error| {
             (Bounds::default(), Err(Failure::io(format!("a task crashed ({error}); please report this"))), None)
@@ -141,7 +141,7 @@ impl TaskAttempt<'_> {
     fn hash_tables(&self) -> Result<BTreeMap<OperatorId, Arc<JoinHashTable>>> {
         let work = &self.task.work;
         let key = |join: &BroadcastJoin| TableKey::new(join, &work.broadcast_files[&join.build_scan.table]);
-        // Holding those that are cached keeps them from making room for the others.
+        // Taking the cached tables first keeps them from being evicted to make room for the others.
         let cached: Vec<_> =
             work.stage.broadcast_joins().map(|join| self.worker.tables.lock().find(&key(join))).collect();
         if work.large_buffers || work.stage.shuffles() {

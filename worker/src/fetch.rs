@@ -43,10 +43,10 @@ impl Waiter {
 }
 
 pub struct Network {
-    /// Not the connection of the link, whose pings must not queue behind data.
+    /// Separate from the control connection, whose pings must not queue behind data.
     pub coordinator: Connection,
     pub token: Token,
-    /// Vouches for peers whose certificates are not their own making.
+    /// The CA certificate for peers whose certificates are not self-signed.
     pub authority: Option<String>,
     pub broadcasts: ContentCache,
     pub window: u32,

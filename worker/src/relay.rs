@@ -1,4 +1,4 @@
-//! The data root as a worker sees it that does not have it: through the coordinator.
+//! Access to the data root through the coordinator, for a worker that has not mounted it.
 
 use std::ops::Range;
 
@@ -46,7 +46,7 @@ impl RemoteStore for Relay {
         })
     }
 
-    /// The piece goes with its job's folder.
+    /// There is nothing to abort: the piece is removed with its job's folder.
     fn abort(&self, _: &Upload) -> Reply<()> {
         Box::pin(async { Ok(()) })
     }

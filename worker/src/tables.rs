@@ -1,15 +1,15 @@
-//! The broadcast tables that a worker keeps between tasks and between jobs.
+//! The hash tables of broadcast joins, which a worker keeps between tasks and between jobs.
 
 use std::sync::Arc;
 
 use tenon_engine::JoinHashTable;
 use tenon_model::{BroadcastJoin, Budget, DuplicateKeys, InputFile, Scan};
 
-/// HashTableCache that no task is using may take this part of the memory.
+/// Hash tables that no task is using may take the memory budget divided by this.
 const IDLE_SHARE: u64 = 8;
 const MAX_TABLES: usize = 8;
 
-/// All that a table's content depends on.
+/// Everything that a hash table's content depends on.
 #[derive(PartialEq)]
 pub struct TableKey {
     scan: Scan,
@@ -30,7 +30,7 @@ impl TableKey {
     }
 }
 
-/// Longest unused first.
+/// Least recently used first.
 #[derive(Default)]
 pub struct HashTableCache(Vec<(TableKey, Arc<JoinHashTable>)>);
 

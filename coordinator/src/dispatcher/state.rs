@@ -261,7 +261,7 @@ impl DispatcherState {
     }
 
     fn order(&self, worker: WorkerId, order: Order) {
-        // If the worker has gone, word of that is on its way.
+        // If the worker has gone, a message that says so is already on its way.
         let _ = self.workers.get(&worker).map(|(_, orders)| orders.send(order));
     }
 

@@ -28,7 +28,7 @@ pub struct Driver<'a> {
     pub placement: &'a mut Placement,
     pub sampler: Sampler<'a>,
     pub capacity: Capacity,
-    /// Those of the job's outputs.
+    /// The sinks of the job's outputs.
     pub sinks: Sinks,
     pub large_buffers: bool,
     pub results: Results,
@@ -176,7 +176,7 @@ impl<'a> Driver<'a> {
             self.results.pieces.entry(role).or_default().push(piece);
         }
         if matches!(stage.source, StageSource::PartitionedJoin { .. }) {
-            // A shuffle join promises no order, and the first piece of a file is the one that is not copied.
+            // A shuffle join promises no order, so its pieces go first: the commit does not copy a file's first piece.
             self.results.pieces.entry(Role::Rows).or_default().rotate_left(earlier_rows);
         }
         self.load_intermediates()

@@ -26,7 +26,7 @@ pub struct JobHandle {
     /// Every upload to S3 that the job has begun.
     pub(crate) uploads: Arc<Mutex<Vec<Upload>>>,
     pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
-    /// Of the latest shuffle.
+    /// The partition sizes of the latest shuffle.
     pub(crate) partition_bytes: Mutex<Vec<u64>>,
 }
 

@@ -83,7 +83,7 @@ impl JobRunner {
                     .map_err(|failure| checks::with_line_numbers(failure, &self.store, &tables))
             });
             match result.as_ref().map_err(|failure| &failure.kind) {
-                // JSON Lines may have a field that their top does not show. Only then is all of them read for it.
+                // An unknown column may occur further down in JSON Lines, so inspect the whole input.
                 Err(FailureKind::Usage) if may_have_more => thorough = true,
                 Err(FailureKind::NeedsFullInspection) if !thorough => thorough = true,
                 // The map task's own counts and unmatched rows are in doubt too, not only what reducers made of it.
@@ -164,7 +164,7 @@ impl JobRunner {
                 driver.sinks.insert(role, plan_sink(outputs.get(&role), tables, target.clone())?);
             }
             match driver.run(&mut graph) {
-                // A worker builds its hash tables before it writes a row, so a stream has had nothing yet.
+                // A worker builds its hash tables before it writes a row, so nothing has been written to a stream yet.
                 Err(Failure { kind: FailureKind::TableTooLarge, .. }) if forced.is_none() => {
                     let largest = graph.broadcast_joins().max_by_key(|broadcast| broadcast.build_size.table_bytes);
                     too_large.extend(largest.map(|broadcast| broadcast.join.id));

@@ -1,6 +1,7 @@
 //! Takes one job from its request to its published output, on a thread of its own.
 //!
-//! Planning is deterministic, so after a restart a job just runs again, and finds in the journal what its tasks have done.
+//! Planning is deterministic, so after a restart a job just runs again, and finds in the journal what
+//! its tasks have done.
 
 pub mod checks;
 pub mod driver;

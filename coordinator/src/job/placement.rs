@@ -23,7 +23,7 @@ use crate::commit::{Commit, HOLDING, Handover};
 pub struct Placement {
     destinations: BTreeMap<Role, Destination>,
     objects: BTreeMap<Role, ObjectDestination>,
-    /// For the pieces of the client's outputs, and for the records between passes.
+    /// For the pieces of the client's outputs, and for the intermediate records between stages.
     held: Option<Scratch>,
     folders: BTreeMap<Role, PathBuf>,
 }

@@ -26,7 +26,8 @@ use self::pool::Pool;
 pub use self::protocol::{Action, Cause, Event, Policy, StageShape, TaskId, Winner};
 use self::stage::{Candidate, StageState, Verdict};
 
-/// A job that has had this much more time than another gives way to it. Finer turns would thrash table caches.
+/// A job that has had this much more time than another gives way to it. Switching more often would thrash the workers'
+/// hash table caches.
 const FAIRNESS_STEP: Duration = Duration::from_secs(1);
 
 pub struct Scheduler {

@@ -12,7 +12,8 @@ const TIME_ASIDE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Pool {
     workers: BTreeMap<WorkerId, WorkerState>,
-    /// Latest first, since its tables are likeliest to be wanted again. Holds no worker that is draining or set aside.
+    /// Most recently used first, since its cached hash tables are likeliest to be wanted again. Holds no worker that is
+    /// draining or set aside.
     idle: VecDeque<WorkerId>,
 }
 

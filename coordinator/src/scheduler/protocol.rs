@@ -16,7 +16,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// A second attempt would meet the same disk and repeat the rows already streamed, and a reader may pause for ever.
+    /// A local run has no retries and no task timeout. A second attempt would use the same disk and repeat the rows
+    /// already streamed, and the output's reader may pause for ever.
     pub const LOCAL: Policy = Policy { most_failures: 1, worker_wait: Duration::MAX, task_timeout: Duration::MAX };
 }
 
@@ -48,7 +49,8 @@ pub struct Winner {
 #[derive(Clone, Debug)]
 pub enum Event {
     WorkerJoined(WorkerId),
-    /// It has the shuffle files of these attempts from before it, or the coordinator, came back.
+    /// The worker still has the shuffle files of these attempts, from before it reconnected or the coordinator
+    /// restarted.
     WorkerHolds(WorkerId, HashSet<AttemptId>),
     WorkerDraining(WorkerId),
     WorkerLost(WorkerId),

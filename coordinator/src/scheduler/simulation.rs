@@ -1,4 +1,4 @@
-//! A make-believe cluster that checks the scheduler's promises at every step, and random stories played on it.
+//! A simulated cluster that checks the scheduler's guarantees at every step, and random scenarios that run on it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
@@ -192,7 +192,7 @@ impl World {
 fn random_faults_break_no_promise() {
     for seed in 0..4000 {
         let mut random = fastrand::Rng::with_seed(seed);
-        // Half of the stories have endless patience, and then every job must succeed.
+        // Half of the scenarios never give up on a job, and in those every job must succeed.
         let is_patient = seed % 2 == 0;
         let mut world = World::new(3, if is_patient { u32::MAX } else { 3 });
         let mut submitted = 0;

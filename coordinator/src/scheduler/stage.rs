@@ -32,9 +32,9 @@ struct TaskState {
     /// The attempts whose results are wanted.
     running: Vec<AttemptId>,
     candidate: Option<Candidate>,
-    /// The first one's rows and counts have been taken. A later one only replaces its shuffle file.
+    /// The first accepted attempt, whose rows and counts are used. A later one only replaces its shuffle file.
     winner: Option<AttemptId>,
-    /// The winner's. A later attempt may replace its shuffle file only if it has the same.
+    /// The winner's digest. A later attempt may replace the shuffle file only if its digest is the same.
     routing_digest: u64,
     /// The worker that has the winner's shuffle file.
     holder: Option<WorkerId>,

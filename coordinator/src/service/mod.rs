@@ -48,7 +48,7 @@ pub struct Settings {
     pub plaintext: bool,
     pub worker_wait: Duration,
     pub task_timeout: Duration,
-    /// What workers must be.
+    /// The build of Tenon that workers must run.
     pub build: &'static str,
 }
 
