@@ -1,8 +1,8 @@
-//! Tenon's data work: reading, keys, the hash join, sorting, shuffle files and publishing. It is synchronous,
-//! and knows nothing of gRPC or of how a job is planned.
+//! The execution engine: expressions, the hash join, aggregation, sorting and shuffle files. It is synchronous, and
+//! knows nothing of file formats, of gRPC or of how a job is planned.
 //!
-//! It is fast because it parses only the key. The rest of a row stays a span of the bytes that were read, and
-//! is copied once, to the output.
+//! Joins of text are fast because only the key is parsed. The rest of a row stays a span of the bytes that were read,
+//! and is copied once, to the output.
 
 mod aggregate;
 mod batch;

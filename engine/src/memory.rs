@@ -29,7 +29,7 @@ pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
 
 pub const CACHE_LINE: usize = 64;
 
-/// Asks for the cache line of `items[index]`, which need not exist.
+/// Prefetches the cache line of `items[index]`. The index may be out of bounds.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {
     let _address = items.as_ptr().wrapping_add(index);

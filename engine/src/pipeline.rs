@@ -72,7 +72,7 @@ impl<'a> ThreadState<'a> {
         self
     }
 
-    /// Has `produce` give the pipeline all that comes of the batch with this number, and writes it out.
+    /// Runs `produce`, which feeds the pipeline the records of the batch with this number, and writes out the result.
     pub fn process(&mut self, number: &BatchNumber, produce: impl FnOnce(&mut Downstream) -> Result<()>) -> Result<()> {
         let ThreadState { steps, writer, outcome } = self;
         produce(&mut Downstream { steps, writer, outcome, number })?;

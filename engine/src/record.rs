@@ -1,7 +1,7 @@
 //! The one form in which rows are held and moved: a key and some opaque fields.
 //!
-//! In a table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker
-//! and four bytes. In a [`Batch`] the fields stay wherever they were read, and spans point at them.
+//! In a hash table, a shuffle file or a spill file each field is stored behind its length: one byte, or a marker and
+//! four bytes. In a [`Batch`](crate::Batch) the fields stay wherever they were read, and spans point at them.
 
 use tenon_model::Position;
 use tenon_scalar::{Buffer, LONG_MARKER, NULL_MARKER, Padded, SHORT};

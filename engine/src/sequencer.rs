@@ -21,7 +21,7 @@ impl<'a> BatchNumber<'a> {
         static NONE_FAILED: AtomicU64 = AtomicU64::new(u64::MAX);
         BatchNumber { value: u64::MAX, continues: false, first_failed: &NONE_FAILED, control }
     }
-    /// For a thread that has done some work and is about to do more. Fails if that is no longer wanted.
+    /// Records progress, and fails if this batch is no longer wanted. Threads call it between pieces of work.
     pub fn check(&self) -> Result<()> {
         self.control.note_progress();
         self.check_while_waiting()

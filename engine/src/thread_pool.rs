@@ -1,6 +1,5 @@
 //! Runs batches through a step on several threads.
 //!
-
 //! When batches fail, the failure of the earliest one is reported, so an error does not depend on timing.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};

@@ -107,7 +107,7 @@ impl<F: Fold> FinalAccumulator for States<F> {
     }
 }
 
-/// Shows `visit` each value of a typed column that is not null, with the state of its group.
+/// Calls `visit` with each non-null value of a typed column, and the state of its group.
 #[inline(always)]
 pub fn for_each_value<T: arrow_array::ArrowPrimitiveType, S>(
     values: &arrow_array::PrimitiveArray<T>,

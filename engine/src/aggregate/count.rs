@@ -14,7 +14,7 @@ use crate::group::sorter::Sorter;
 use crate::record::{Record, Span};
 
 pub struct Count {
-    /// Empty where there is a value to count. Without it, rows are counted.
+    /// The field that is empty unless the value is null. With `None`, all rows are counted.
     pub field: Option<usize>,
 }
 
@@ -28,7 +28,7 @@ impl Fold for Count {
         0
     }
 
-    /// Without its leading zeros, since most counts are small.
+    /// Stores the count without its leading zeros, since most counts are small.
     fn store(&self, count: &i64, out: &mut Buffer) {
         out.append_word(*count as u64, 8 - count.leading_zeros() as usize / 8);
     }

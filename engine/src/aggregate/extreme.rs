@@ -55,7 +55,7 @@ impl Fold for Extreme<'_> {
     }
 }
 
-/// For any value, with a sort key as its rank. Of equal ranks the values' bytes decide, so that order does not.
+/// For any value, with a sort key as its rank. Ties go by the values' bytes, so the order of rows does not matter.
 pub struct Pick<'a> {
     pub rank_field: usize,
     pub value_field: usize,

@@ -17,8 +17,8 @@ pub struct ExactSum<'a> {
     pub result: &'a SumResult,
 }
 
-/// `units / 10^decimals`, of `count` numbers. It is wider than any result, so that whether a sum fits does not depend on
-/// the order in which its numbers are added.
+/// `units / 10^decimals`, of `count` numbers. It is wider than any result, so that whether a sum fits does not depend
+/// on the order in which its numbers are added.
 #[derive(Clone, Copy, Default)]
 pub struct ExactState {
     units: i256,

@@ -10,7 +10,8 @@ use crate::record::Span;
 
 #[derive(Clone)]
 pub enum Column {
-    /// Text that is still in the input, and is read from there when it is needed. `is_null` is empty, or hides values.
+    /// Text that is still in the input, and is read from there when it is needed. Unless `is_null` is empty, it marks
+    /// further rows as null.
     Input {
         index: usize,
         is_null: Vec<bool>,

@@ -1,7 +1,7 @@
 //! Runs a [`Program`] on one batch of rows after another.
 //!
-//! Nodes are evaluated on demand, and only for the *selected* rows. A row leaves the selection when it fails a predicate,
-//! or when a node cannot read its value. So a value in a row that is filtered out is never an error.
+//! Nodes are evaluated on demand, and only for the *selected* rows. A row leaves the selection when it fails a
+//! predicate, or when a node cannot read its value. So a value in a row that is filtered out is never an error.
 
 use std::borrow::Cow;
 use std::fmt::Write;

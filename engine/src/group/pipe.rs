@@ -89,7 +89,7 @@ fn feed(sorted: &mut Sorter, mut stdin: ChildStdin, batch_number: &BatchNumber) 
         }
         if record.is_none() || lines.len() >= PIPE_BYTES {
             match stdin.write_all(&lines) {
-                // It may have seen enough. Its exit status says whether all is well.
+                // The program may have stopped reading on purpose. Its exit status says whether it has succeeded.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
                 written if record.is_none() || written.is_err() => return written.cannot("write to", "the reducer"),
                 _ => lines.clear(),
@@ -127,7 +127,7 @@ fn copy_lines(mut stdout: ChildStdout, writer: &mut Writer, batch_number: &Batch
 fn listen(stderr: ChildStderr, metrics: &mut TaskMetrics, batch_number: &BatchNumber) -> String {
     let (mut stderr, mut bytes, mut last_words) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
     while (&mut stderr).take(MAX_LOG_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
-        // As in Hadoop, a program that thinks for long shows by any line here that it is not stuck.
+        // As in Hadoop, any line on standard error counts as progress, so a slow program can show that it is not stuck.
         let _ = batch_number.check();
         let line = printable(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
         let counter = line.strip_prefix("reporter:counter:").and_then(|counter| counter.rsplit_once(','));

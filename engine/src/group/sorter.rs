@@ -27,7 +27,7 @@ pub struct Sorter<'a> {
     control: &'a Control,
     arena: Buffer,
     entries: Vec<SortEntry>,
-    /// How many bytes the fields of all entries start with alike.
+    /// The length of the prefix that the sort fields of all entries share.
     common: usize,
     given: usize,
     spans: Vec<Span>,
@@ -176,7 +176,7 @@ impl<'a> Sorter<'a> {
 }
 
 struct Merge {
-    /// By their current records. Those that have ended are gone.
+    /// Ordered by their current records. Runs that have ended are removed.
     cursors: Vec<RunCursor>,
     by: usize,
     started: bool,

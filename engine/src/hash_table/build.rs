@@ -19,9 +19,9 @@ use crate::thread_pool::ThreadPool;
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;
-/// A repeat is noted as a pair of words, sorted through a copy, then becomes a word of a run.
+/// A row with a duplicate key is noted as a pair of words, sorted through a copy, and then becomes a word of a run.
 const BYTES_PER_REPEAT: u64 = 32;
-/// Its time is kept beside its run, and sorted first.
+/// In an as-of join, such a row's time is also sorted, and kept beside its run.
 const BYTES_PER_INSTANT: u64 = 48;
 /// Address space for a first batch that is larger than the limit. Taking it lets any input make progress.
 const MAX_BATCH: u64 = 1 << 30;
@@ -67,7 +67,7 @@ impl JoinHashTable {
             Limit::Bytes(bytes) => (bytes.min(Slot::MAX_BYTES), bytes.clamp(MAX_BATCH, Slot::MAX_BYTES)),
             Limit::Fits(stored) => (u64::MAX, stored * (1 + ROW_NUMBER_BYTES as u64)),
         };
-        // Each thread of a probe keeps matches for every row.
+        // Each probing thread has a `MatchBitmap`: two bits for every row, and a counter if hits are counted.
         let marks_per_row = (pool.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
         let needed = |arena: usize, rows: usize| (arena + rows * (8 * SLOTS_PER_ROW + marks_per_row)) as u64;
         let fits = |bytes: u64, rows: usize| rows <= 1 || bytes <= max_bytes && rows <= u32::MAX as usize;
@@ -204,7 +204,7 @@ fn insert(arena: &[u8], slots: &[AtomicU64], hash: u64, offset: usize) -> Option
     }
 }
 
-/// Boyer and Moore's vote: the key of most rows if there is one, otherwise any key.
+/// The Boyer-Moore majority vote: the key of more than half the rows if there is one, otherwise any key.
 fn majority_key(arena: &[u8], fields: usize) -> Option<Vec<u8>> {
     let mut spans = vec![Span::NULL; fields];
     let (mut offset, mut leader, mut lead) = (0, None, 0u64);

@@ -1,4 +1,4 @@
-//! What becomes of the rows whose key a table already has: a run, a choice among them, or a failure.
+//! Handles duplicate keys in a hash table: keeps all their rows as a run, picks one of them, or fails.
 
 use parking_lot::Mutex;
 use tenon_model::{DuplicateKeys, Failure, JoinInput, Multiple, Remedy, Result};

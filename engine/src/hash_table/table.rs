@@ -14,9 +14,9 @@ use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::{Record, Span, hash_key, locate_fields};
 
 pub(super) const ROW_NUMBER_BYTES: usize = 4;
-/// How many records ahead a probe asks for memory: enough to keep the memory system busy.
+/// How many records ahead a probe prefetches: enough to keep the memory system busy.
 pub const LOOKAHEAD: usize = 24;
-/// The same among the rows of one key.
+/// The prefetch distance among the rows of one key.
 pub const RUN_LOOKAHEAD: usize = 12;
 
 pub struct JoinHashTable {

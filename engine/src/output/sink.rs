@@ -23,7 +23,7 @@ pub trait RowSink: Sync {
     fn finish(&self) -> Result<Option<Piece>>;
 }
 
-/// One thread's way into a [`RowSink`].
+/// One thread's handle for writing to a [`RowSink`].
 ///
 /// Rendered rows go through `encode`, `append` and `after_append`. Only `append` runs in the order of the batches, one
 /// thread at a time, so whatever is slow belongs in the other two.

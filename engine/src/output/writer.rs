@@ -1,4 +1,4 @@
-//! One thread's way to the sinks. It renders rows into buffers of its own, and has them appended in the order of the
+//! One thread's writer. It renders rows into buffers of its own, and appends them to the sinks in the order of the
 //! batches that gave them.
 
 use std::ops::Range;
@@ -41,7 +41,7 @@ impl<'a> Writer<'a> {
         Writer { order, outlets: outlets.collect(), max_buffered: MAX_BUFFERED, rows_written: 0 }
     }
 
-    /// For batches that give much, so that a thread seldom has to wait for its turn.
+    /// Raises the buffer limit for batches with much output, so that a thread seldom has to wait for its turn.
     pub fn buffer_up_to(&mut self, bytes: usize) {
         self.max_buffered = bytes.max(MAX_BUFFERED);
     }

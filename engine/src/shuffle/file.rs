@@ -55,7 +55,7 @@ pub fn lost(producer: FrameProducer, cause: impl std::fmt::Display) -> Failure {
     }
 }
 
-/// Makes stored records a frame.
+/// Makes stored records into a frame by appending their checksum.
 pub fn seal(records: &mut Buffer) {
     let checksum = XxHash3_64::oneshot(records);
     records.extend(&checksum.to_le_bytes());
@@ -117,7 +117,7 @@ impl Partitioner<'_> {
         let (buffer, rows) = &mut self.buffers[partition];
         record.append_to(buffer);
         *rows += 1;
-        // The processor cannot follow this many streams by itself.
+        // The hardware prefetcher cannot follow writes to this many partitions.
         (1..=3).for_each(|line| prefetch(buffer, buffer.len() + CACHE_LINE * line));
         if buffer.len() >= self.writer.frame_bytes { self.write_frame(partition) } else { Ok(()) }
     }

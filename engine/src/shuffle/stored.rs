@@ -35,7 +35,7 @@ impl StoredFrames {
         StoredFrames { waiting: frames.into_iter(), current: None, open: None, reads_ahead: false }
     }
 
-    /// Spends a thread and the room for a few frames on not waiting for the frames that are only on disk.
+    /// Reads ahead the frames that are not in the page cache. This costs a thread and the memory for a few frames.
     pub fn reading_ahead(self) -> Self {
         StoredFrames { reads_ahead: true, ..self }
     }
