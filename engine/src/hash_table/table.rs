@@ -29,7 +29,7 @@ pub struct JoinHashTable {
     pub(super) instant_field: usize,
     /// The stretches of the arena that were filled from one batch each.
     pub chunks: Vec<Range<usize>>,
-    /// One bit for each row that `--multiple` passed over. Empty if there is none.
+    /// One bit for each row that another row of its key has superseded. Empty if there is none.
     pub(super) superseded: Vec<u64>,
     pub fields: usize,
     pub rows: usize,
@@ -150,13 +150,18 @@ impl JoinHashTable {
         }
     }
 
-    /// The second step, once `prefetch_candidate` has brought a run in: its first rows.
+    /// The second step, once `prefetch_candidate` has brought a run in: its first row.
     #[inline(always)]
     pub fn prefetch_run(&self, candidate: Slot) {
         if candidate.is_run() {
-            let rows = &self.runs[candidate.offset() + 1..][..self.runs[candidate.offset()] as usize];
-            rows.iter().take(1 + RUN_LOOKAHEAD).for_each(|&row| self.prefetch_row(row as usize));
+            self.prefetch_row(self.first_row(candidate));
         }
+    }
+
+    /// Prefetches the rows after the first, as far as a loop over them cannot do that itself.
+    #[inline(always)]
+    pub fn prefetch_later_rows(&self, partners: &Partners) {
+        partners.later.iter().take(RUN_LOOKAHEAD).for_each(|&row| self.prefetch_row(row as usize));
     }
 
     #[inline(always)]

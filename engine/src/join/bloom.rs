@@ -12,7 +12,7 @@ fn bits(hash: u64) -> u64 {
     (0..5).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63))
 }
 
-/// A filter of no words is none, and stays so.
+/// Does nothing if `words` is empty, which means that there is no filter.
 pub fn insert(words: &[AtomicU64], hashes: &[u64]) {
     for (index, &hash) in hashes.iter().enumerate().take_while(|_| !words.is_empty()) {
         prefetch_ahead(words, hashes, index);
@@ -20,7 +20,7 @@ pub fn insert(words: &[AtomicU64], hashes: &[u64]) {
     }
 }
 
-/// Asks for the word of a hash that comes a little after `hashes[index]`.
+/// Prefetches the word of a hash that comes a little after `hashes[index]`.
 #[inline(always)]
 pub fn prefetch_ahead<W>(words: &[W], hashes: &[u64], index: usize) {
     hashes.get(index + LOOKAHEAD).inspect(|&&hash| prefetch(words, home(hash, words.len())));

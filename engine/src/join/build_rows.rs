@@ -25,7 +25,7 @@ pub fn emit_build_rows(
     let without_partner = table.rows as u64 - counts.matched - counts.superseded;
     let needs_unmatched_rows = !join.unmatched[side].is_empty() || join.build_input().position_field.is_some();
     let mut outcome = if side == Side::Left || join.count_hits || needs_unmatched_rows && without_partner > 0 {
-        // Visiting counts the rows without a partner.
+        // The rows with a null key are counted again below, with the others that have no partner.
         counts.null_key = 0;
         let sequencer = Sequencer::default();
         let threads = pool.for_each(

@@ -12,6 +12,8 @@ use crate::record::{Record, Span};
 
 /// A copy of a longer record would take memory and save no time.
 const MAX_PRERENDERED_BYTES: usize = 4 << 10;
+/// For how many probe rows ahead the build rows of a repeated key are prefetched.
+const KEY_LOOKAHEAD: usize = 4;
 
 /// A join's templates, compiled for the sinks of one attempt.
 pub struct Materializer<'a> {
@@ -69,10 +71,11 @@ impl<'a> Materializer<'a> {
         scratch: &mut ProbeScratch,
         downstream: &mut Downstream,
     ) -> Result<()> {
-        let MatchedChunk { batch, first, table, partners, pass } = chunk;
+        let MatchedChunk { batch, first, table, partners: all_partners, pass } = chunk;
         let side = self.join.probe_side();
+        let mut prefetched = 0;
         let is_new_left_row = side == Side::Left && pass == Pass::First;
-        for (row, partners) in (first..).zip(partners) {
+        for (row, partners) in (first..).zip(all_partners) {
             let record = batch.record(row);
             match (partners, &self.pair, &self.matched_left) {
                 (None, ..) => self.write_unmatched(side, batch.hashes[row], record, downstream)?,
@@ -80,6 +83,14 @@ impl<'a> Materializer<'a> {
                     let partner = table.entry(partners.first, &mut scratch.spans).record;
                     downstream.emit(pair, &arrange(side, record, partner))?;
                     if !partners.later.is_empty() {
+                        // Prefetches are spread over the copying, since a processor drops those that come in a burst.
+                        let (from, to) =
+                            (prefetched.max(row - first), all_partners.len().min(row - first + KEY_LOOKAHEAD));
+                        all_partners[from..to]
+                            .iter()
+                            .flatten()
+                            .for_each(|partners| table.prefetch_later_rows(partners));
+                        prefetched = to;
                         if is_new_left_row {
                             self.note_multiplied(batch.hashes[row], record, downstream);
                         }

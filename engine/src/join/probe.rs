@@ -22,7 +22,7 @@ use crate::hash_table::table::{JoinHashTable, LOOKAHEAD, Partners, Slot};
 use crate::pipeline::{BatchOperator, Downstream};
 
 /// The two halves take turns on this many rows, so that a build row is still cached when it is copied.
-const CHUNK_ROWS: usize = 16;
+const CHUNK_ROWS: usize = 64;
 
 pub struct Probe<'a> {
     table: &'a JoinHashTable,
