@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::collation::{Collation, Domain};
-use crate::data_type::DataType;
+use crate::data_type::{DataType, TimeUnit};
 use crate::ids::OperatorId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -138,8 +138,13 @@ impl Expr {
             Expr::JoinKey { left, right, .. } => match (left.data_type(), right.data_type()) {
                 (left, right) if left == right => left,
                 // These share no column of a table, but as keys they can be equal.
-                (DataType::Date, time @ DataType::Timestamp { .. })
-                | (time @ DataType::Timestamp { .. }, DataType::Date) => time,
+                // Nanoseconds cannot hold dates such as 9999-12-31.
+                (DataType::Date, time @ DataType::Timestamp { unit, .. })
+                | (time @ DataType::Timestamp { unit, .. }, DataType::Date)
+                    if unit != TimeUnit::Nanosecond =>
+                {
+                    time
+                }
                 (DataType::Timestamp { unit, utc }, DataType::Timestamp { unit: other, utc: other_utc }) => {
                     DataType::Timestamp { unit: unit.max(other), utc: utc || other_utc }
                 }

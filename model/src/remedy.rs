@@ -25,7 +25,10 @@ impl Remedy {
                 let word = if is_plain { word.clone() } else { format!("'{word}'") };
                 return format!("if it means null, add --null {word}; to compare as text, write text(COLUMN)");
             }
-            Remedy::CastResult => "choose a type with cast, as in sum(cast(x as float64)) or cast(x as decimal(38,6))",
+            Remedy::CastResult => {
+                "choose a type that holds it, as in sum(cast(x as float64)), sum(cast(x as decimal(38,24))) or \
+                 cast(t as timestamptz(ns))"
+            }
             Remedy::FixOrSkipRow => "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)",
             Remedy::ShuffleOrMoreMemory => "use --strategy auto or raise --memory-limit",
             Remedy::LimitOrPipeGroup => "use --head or --reducer",

@@ -34,7 +34,10 @@ pub use key::{key_parts, read_ordinal_key, show_key, write_key_part_as_text, wri
 pub use null_word::{is_null_word, is_quantity};
 pub use number::{canonical, is_number, trim};
 pub use order::{NULL_SORT_KEY, is_number_sort_key, write_group_key, write_ordinal_sort_key, write_sort_key};
-pub use ordinal::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, expected_in, float_of_ordinal, float_ordinal, parse_ordinal};
+pub use ordinal::{
+    INFINITE_INSTANT, NANOSECONDS_PER_DAY, expected_in, float_of_ordinal, float_ordinal, parse_ordinal,
+    parse_storable_ordinal,
+};
 pub use padded_slice::{Literal, Padded, SHORT};
 pub use temporal::{write_interval, write_time_of_day, write_timestamp};
 pub use value::{BARE_MARK, Value, write_json_string};

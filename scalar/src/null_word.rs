@@ -1,6 +1,6 @@
 //! The words with which other programs write null.
 
-const NULL_WORDS: [&str; 9] = ["na", "n/a", "#n/a", "nan", "null", "none", "nil", "\\n", "-"];
+const NULL_WORDS: [&str; 11] = ["na", "<na>", "nat", "n/a", "#n/a", "nan", "null", "none", "nil", "\\n", "-"];
 
 #[inline]
 pub fn is_null_word(text: &[u8]) -> bool {

@@ -60,6 +60,17 @@ pub fn parse_ordinal(text: &[u8], domain: Domain) -> Option<i128> {
     }
 }
 
+/// Like [`parse_ordinal`], for a value that will be stored. A leap second and the time `24:00:00` can be compared with
+/// other times, but no column can hold them.
+pub fn parse_storable_ordinal(text: &[u8], domain: Domain) -> Option<i128> {
+    let has_leap_second = || text.windows(6).any(|part| matches!(part, [b':', _, _, b':', b'6', b'0']));
+    parse_ordinal(text, domain).filter(|&ordinal| match domain {
+        Domain::TimeOfDay => ordinal < NANOSECONDS_PER_DAY && !has_leap_second(),
+        Domain::Instant => !has_leap_second(),
+        _ => true,
+    })
+}
+
 /// A fraction is rounded to the nearest float, as everywhere. A whole number must keep all its digits, since it may be
 /// an id, and no number may become infinite or zero.
 fn parse_float(text: &str, bits: u8) -> Option<f64> {

@@ -20,3 +20,4 @@ mod parquet;
 mod property;
 mod reading;
 mod serving;
+mod types;

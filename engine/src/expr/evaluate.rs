@@ -15,7 +15,7 @@ use arrow_schema::ArrowError;
 use tenon_model::{ColumnRef, DataType, Domain, Failure, Position, Remedy, Result, quoted};
 use tenon_scalar::{
     Addend, Buffer, Expected, FunctionChain, Padded, canonical, instant, instant_bytes, instant_of_nanoseconds,
-    parse_ordinal, trim,
+    parse_ordinal, parse_storable_ordinal, trim,
 };
 
 use super::arrow_types::arrow_type;
@@ -119,6 +119,9 @@ impl Evaluator {
             (NodeOp::Read(_), _) => unreachable!("it has no input"),
             (NodeOp::ToText, Column::Arrow(array)) => Column::Spans(to_text(array, input_type, &self.selected)?),
             (NodeOp::ToText, text) => text.clone(),
+            (NodeOp::ToString, _) => Column::Spans(Spans::build(count, selected, Quotes::Always, |row, out| {
+                input.value(rows, row, texts.scratch).text().map(|text| out.append(text)).is_some()
+            })),
             (NodeOp::ToCells, _) => Column::Spans(to_cells(input.array())?),
             (NodeOp::ToHex, _) => {
                 let bytes = arrow_cast::cast(input.array(), &arrow_type(&DataType::Binary))?;
@@ -173,7 +176,13 @@ impl Evaluator {
             (NodeOp::TypedToOrdinals(domain), _) => {
                 Column::Arrow(Arc::new(to_ordinals(input.array(), input_type, *domain)))
             }
-            (NodeOp::ParseOrdinals { domain, expected }, _) => texts.parse(*domain, expected.as_deref()),
+            (NodeOp::ParseOrdinals { domain, expected }, _) => {
+                texts.parse(|text| parse_ordinal(text, *domain), expected.as_deref())
+            }
+            (NodeOp::ParseForCast(target), _) => {
+                let domain = Domain::of(target).expect("other casts need no parsing");
+                texts.parse(|text| parse_storable_ordinal(text, domain), Some(&expected_of_cast(target)))
+            }
             (NodeOp::FromOrdinals, _) => Column::Arrow(from_ordinals(input.array().as_primitive(), data_type, |row| {
                 if self.selected.binary_search(&(row as u32)).is_ok() {
                     texts.misfits.push((row, expected_of_cast(data_type).into()));
@@ -231,12 +240,12 @@ impl<R: Rows> Texts<'_, R> {
     }
 
     #[inline(never)]
-    fn parse(&mut self, domain: Domain, expected: Option<&str>) -> Column {
+    fn parse(&mut self, parse: impl Fn(&[u8]) -> Option<i128>, expected: Option<&str>) -> Column {
         let count = self.rows.count();
         let (mut values, mut validity) = (vec![0; count], NullBufferBuilder::new(count));
         for row in self.selected.iter().map(|&row| row as usize) {
             let Some(text) = self.input.operand(self.rows, row, self.scratch) else { continue };
-            if let Some(ordinal) = parse_ordinal(&text, domain) {
+            if let Some(ordinal) = parse(&text) {
                 values[row] = ordinal;
                 if validity.len() < row {
                     validity.append_n_nulls(row - validity.len());

@@ -9,6 +9,8 @@ use tenon_model::{Collation, ColumnRef, DataType, Domain, Expr, Function, MAX_PR
 
 pub type NodeId = usize;
 
+const ORDINALS: DataType = DataType::Decimal { precision: MAX_PRECISION, scale: 0 };
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum NodeOp {
     /// Takes this column from the rows.
@@ -16,6 +18,8 @@ pub enum NodeOp {
     ToText,
     /// Like `ToText`, but a float that is a whole number gets all its digits, not just enough to tell it from others.
     FloatToExactText,
+    /// The same text as strings, even where it is a number in JSON.
+    ToString,
     /// Bytes as hexadecimal digits, which sort as they do.
     ToHex,
     /// The bytes of each value in its own type.
@@ -31,6 +35,8 @@ pub enum NodeOp {
         domain: Domain,
         expected: Option<String>,
     },
+    /// Parses the text of a cast. What this type cannot hold makes a bad row.
+    ParseForCast(DataType),
     /// An array of the node's type.
     FromOrdinals,
     ToAddends,
@@ -76,13 +82,18 @@ impl Program {
                 if functions.is_empty() { text } else { self.add(NodeOp::Call(functions), text, expr.data_type()) }
             }
             Expr::Cast(input, target) => match Domain::of(target) {
+                Some(_) if input.data_type().is_string() => {
+                    let text = self.text(input);
+                    let ordinals = self.add(NodeOp::ParseForCast(target.clone()), text, ORDINALS);
+                    self.add(NodeOp::FromOrdinals, ordinals, target.clone())
+                }
                 Some(domain) => {
                     let ordinals = self.ordinals(input, domain, Some(expected_of_cast(target)));
                     self.add(NodeOp::FromOrdinals, ordinals, target.clone())
                 }
                 None => {
                     let text = self.text(input);
-                    self.add(NodeOp::Call(Vec::new()), text, target.clone())
+                    self.add(NodeOp::ToString, text, target.clone())
                 }
             },
             Expr::NullIf(input, words) => {
@@ -139,7 +150,7 @@ impl Program {
         } else {
             (NodeOp::ParseOrdinals { domain, expected }, self.text(expr))
         };
-        self.add(op, input, DataType::Decimal { precision: MAX_PRECISION, scale: 0 })
+        self.add(op, input, ORDINALS)
     }
 
     pub fn add(&mut self, op: NodeOp, input: NodeId, data_type: DataType) -> NodeId {

@@ -1,8 +1,8 @@
 //! The front end of `tenon join`: a chain of joins, each of which adds one table to what those before it give.
 
 use tenon_model::{
-    ColumnId, Expr, Failure, JoinOptions, Mode, OperatorId, OutputColumn, OutputFile, Result, Role, Side, Sides,
-    SinkFormat, WriteOptions, quoted,
+    ColumnId, DataType, Expr, Failure, JoinOptions, Mode, OperatorId, OutputColumn, OutputFile, Result, Role, Side,
+    Sides, SinkFormat, WriteOptions, quoted,
 };
 
 use super::as_of::time_axis;
@@ -137,7 +137,9 @@ impl Scope<'_> {
         };
         let mut expr = self.column(source, |column| self.catalog.shown(column, &format.cell_format()));
         let data_type = expr.data_type();
-        if format.is_parquet() && matches!(expr, Expr::JoinKey { .. }) {
+        // The text of a duration has no unit, so both sides must be written in the same one.
+        let needs_one_type = format.is_parquet() || matches!(data_type, DataType::Duration(_));
+        if needs_one_type && matches!(expr, Expr::JoinKey { .. }) {
             expr = Expr::Cast(Box::new(expr), data_type.clone());
         }
         let mut column = output_column(name, expr);

@@ -125,7 +125,7 @@ fn check_distinct(columns: &[OutputColumn]) -> Result<()> {
     let mut names = std::collections::HashSet::new();
     match columns.iter().find(|column| !names.insert(&column.name)) {
         Some(column) => Err(Failure::usage(format!(
-            "the output would have two columns {}; rename one with --select",
+            "the output would have two columns {}; rename one by adding :NAME to it in --select or --agg",
             quoted(&column.name)
         ))),
         None => Ok(()),

@@ -44,7 +44,7 @@ fn bind_predicate(catalog: &Catalog, table: usize, written: WrittenPredicate, te
         None => {
             let term = catalog.term(table, &left)?;
             let left = without_needless_call(catalog.expr(&term));
-            let literal = Literal { text: spell_like(&literal, &term.wrappers)?, is_quoted };
+            let literal = Literal { text: normalize_literal(&literal, &term.wrappers)?, is_quoted };
             let (literal, collation) = literal.against(&left, is_ordered).map_err(|cause| refusal(&cause))?;
             (left, Expr::Literal(literal), collation)
         }
@@ -84,8 +84,8 @@ impl Literal {
         let is_plain_number = is_number && !self.is_quoted && !has_leading_zero;
         Ok(match (&data_type, own) {
             _ if text.is_empty() => (text, own),
-            (DataType::String, _) if is_plain_number => (text, Collation::Text),
-            (DataType::Integer { .. }, _) if !is_ordered && !is_plain_number => (text, Collation::Text),
+            // Files often store numbers as strings, and `qty>5` asks for a number.
+            (DataType::String, _) if is_plain_number && !is_made_a_string(expr) => (text, Collation::Text),
             (_, Collation::Ordinal(domain)) if parse_ordinal(text.as_bytes(), domain).is_some() => (text, own),
             // It has more decimals or more digits than the type, as 2.5 has for an integer.
             _ if data_type.is_numeric() && is_number => {
@@ -99,9 +99,18 @@ impl Literal {
     }
 }
 
+/// Whether the user has asked for a string, with `text()`, `cast()` or a declared type.
+fn is_made_a_string(expr: &Expr) -> bool {
+    match expr {
+        Expr::Call(Function::Text, _) | Expr::Cast(..) => true,
+        Expr::Call(_, input) | Expr::NullIf(input, _) => is_made_a_string(input),
+        _ => false,
+    }
+}
+
 /// Normalises a literal like the values that it is compared with. Functions that extract a part of a value are skipped,
 /// since the literal is already that part.
-fn spell_like(literal: &str, wrappers: &[Wrapper]) -> Result<String> {
+fn normalize_literal(literal: &str, wrappers: &[Wrapper]) -> Result<String> {
     let spelling = wrappers.iter().filter_map(Wrapper::function).filter_map(|function| match function {
         Function::Substr { .. } | Function::Regex(_) | Function::Trim => None,
         Function::Date { format, .. } => Some(Function::Date { format: format.clone(), standard: true }),
