@@ -21,3 +21,4 @@ mod property;
 mod reading;
 mod serving;
 mod types;
+mod upgrading;
