@@ -20,5 +20,6 @@ mod parquet;
 mod property;
 mod reading;
 mod serving;
+mod structure;
 mod types;
 mod upgrading;
