@@ -18,9 +18,8 @@ fn follow(page: &str, folder: &Folder, place: &str) -> usize {
 
 #[test]
 fn local_commands_print_what_the_manual_says() {
-    for page in
-        ["README.md", "examples/README.md", "docs/joining.md", "docs/grouping.md", "docs/formats.md", "docs/hadoop.md"]
-    {
+    let manual = ["docs/joining.md", "docs/grouping.md", "docs/formats.md", "docs/types.md", "docs/hadoop.md"];
+    for page in ["README.md", "ARCHITECTURE.md", "examples/README.md"].into_iter().chain(manual) {
         assert!(follow(page, &Folder::with_examples("."), "examples") > 0, "{page}");
     }
 }
