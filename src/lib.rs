@@ -3,7 +3,7 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use tenon::model::{Input, JobSpec, JoinOptions, Operation, Output, Role, TableSpec};
+//! use tenon::model::{Input, JobSpec, JoinOptions, JoinSpec, Operation, Output, Role, TableSpec};
 //! use tenon::{Resources, Session, Store, Target, TempFolder};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
@@ -14,11 +14,11 @@
 //! std::fs::write(path("people.csv"), "id,name\n2,Ada\n")?;
 //!
 //! let table = |name| TableSpec { inputs: vec![Input::Path(path(name))], ..TableSpec::default() };
-//! let mut join = JoinOptions::default();
+//! let mut join = JoinSpec::default();
 //! join.keys.on = "id".into();
 //! let mut spec = JobSpec {
 //!     tables: vec![table("orders.csv"), table("people.csv")],
-//!     operation: Operation::Join(vec![join]),
+//!     operation: Operation::Join(JoinOptions { joins: vec![join], ..JoinOptions::default() }),
 //!     outputs: [(Role::Rows, Output::Path(path("out.csv")))].into(),
 //!     ..JobSpec::default()
 //! };

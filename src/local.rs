@@ -22,7 +22,7 @@ pub async fn run(spec: &JobSpec, resources: Resources, session: &mut Session) ->
 
     let worker = Worker::local(resources, stream);
     let (link, orders) = runner.dispatcher.attach(worker.profile());
-    tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await });
+    tokio::spawn(async move { worker.serve(orders, move |notice| link.notify(notice)).await });
 
     let handle = Arc::new(JobHandle::new(JobStatus::default()));
     let mut changes = handle.status.subscribe();

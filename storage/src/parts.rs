@@ -18,7 +18,7 @@ pub fn is_written_by_a_job(name: &str) -> bool {
 }
 
 /// The name of something in `folder` that no job has put there.
-pub fn first_stranger(folder: &Path) -> io::Result<Option<String>> {
+pub fn first_foreign_file(folder: &Path) -> io::Result<Option<String>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();

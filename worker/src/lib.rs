@@ -14,5 +14,5 @@ mod worker;
 pub use self::link::{Membership, run};
 pub use self::relay::Relay;
 
-pub use self::orders::Parting;
+pub use self::orders::Disconnect;
 pub use self::worker::{Resources, Worker};

@@ -19,7 +19,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::fetch::{Network, SELF_SIGNED_NAME};
-use crate::orders::Parting;
+use crate::orders::Disconnect;
 use crate::partitions::STREAMS_AHEAD;
 use crate::shuffle_service::ShuffleService;
 use crate::worker::{Resources, Worker};
@@ -109,8 +109,8 @@ impl Link {
         while !self.drain.is_cancelled() {
             self.health.set_service_status("", ServingStatus::NotServing).await;
             match self.attach().await {
-                Ok(Parting::Released) => break,
-                Ok(Parting::Disconnected) => {
+                Ok(Disconnect::Released) => break,
+                Ok(Disconnect::Disconnected) => {
                     tracing::warn!("lost the coordinator; connecting again");
                     pause = FIRST_PAUSE;
                 }
@@ -128,7 +128,7 @@ impl Link {
         Ok(())
     }
 
-    async fn attach(&self) -> Result<Parting, Status> {
+    async fn attach(&self) -> Result<Disconnect, Status> {
         let (notices, outgoing) = mpsc::unbounded_channel();
         let _ = notices.send(AttachRequest { version: self.build.to_owned(), body: pack(&self.worker.profile()) });
         let notify = |notice: Notice| drop(notices.send(AttachRequest { version: String::new(), body: pack(&notice) }));
@@ -157,7 +157,7 @@ impl Link {
             std::future::pending().await
         };
         tokio::select! {
-            parting = self.worker.obey(received, notify) => Ok(parting),
+            parting = self.worker.serve(received, notify) => Ok(parting),
             never = relay => never,
             never = announce_drain => never,
         }

@@ -13,14 +13,14 @@ pub const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 /// Why a worker has stopped taking orders.
 #[derive(Debug, PartialEq)]
-pub enum Parting {
+pub enum Disconnect {
     Released,
     Disconnected,
 }
 
 impl Worker {
     /// Carries out orders until they end. No attempt is running when this returns.
-    pub async fn obey(self: &Arc<Self>, mut orders: UnboundedReceiver<Order>, notify: impl Fn(Notice)) -> Parting {
+    pub async fn serve(self: &Arc<Self>, mut orders: UnboundedReceiver<Order>, notify: impl Fn(Notice)) -> Disconnect {
         let mut running: Option<RunningAttempt> = None;
         let parting = loop {
             let order = match &mut running {
@@ -47,8 +47,8 @@ impl Worker {
                     running.iter().filter(|current| current.job == job).for_each(RunningAttempt::cancel);
                     self.drop_shuffle_files(job);
                 }
-                Some(Order::Leave) => break Parting::Released,
-                None => break Parting::Disconnected,
+                Some(Order::Leave) => break Disconnect::Released,
+                None => break Disconnect::Disconnected,
             }
         };
         if let Some(mut current) = running {

@@ -34,9 +34,9 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
         covered.for_each(|table| all += counts_of(table));
         guard("--max-rejected", allowance, all.rejected, all.read, "rows were skipped")?;
     }
-    for (index, link) in spec.joins().iter().enumerate() {
+    for (index, join) in spec.joins().iter().enumerate() {
         let OperatorCounts { counts, diagnostics } = metrics.operator(index);
-        for side in Side::BOTH.into_iter().filter(|&side| link.checks.require_match[side]) {
+        for side in Side::BOTH.into_iter().filter(|&side| join.checks.require_match[side]) {
             if let Some((position, key)) = &diagnostics.first_unmatched[side] {
                 let key = key.as_deref().map_or("a null key".to_owned(), |key| format!("the key {}", show_key(key)));
                 let rows = counted(counts[side].without_partner(), &format!("such {side} row"));
@@ -49,7 +49,7 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
         }
         guard(
             "--max-unmatched",
-            link.checks.max_unmatched,
+            join.checks.max_unmatched,
             counts.left.without_partner(),
             counts.left.read,
             "left rows have no partner",

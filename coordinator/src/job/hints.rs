@@ -8,11 +8,11 @@ use super::near_misses::find_near_misses;
 
 pub fn add_hints(run: &mut Driver, graph: &StageGraph) -> Result<()> {
     let (mut hints, mut hottest) = (Vec::new(), Vec::new());
-    for (index, link) in run.spec.joins().iter().enumerate() {
+    for (index, join) in run.spec.joins().iter().enumerate() {
         let OperatorCounts { counts, diagnostics } = run.results.metrics.operator(index);
         let (unmatched, first_hint) = (counts.left.unmatched, hints.len());
         // The rows that an as-of join misses mostly have the right key and the wrong time.
-        if let Some(scan) = graph.scan_of(index + 1).filter(|_| unmatched > 0 && link.as_of.is_none()) {
+        if let Some(scan) = graph.scan_of(index + 1).filter(|_| unmatched > 0 && join.as_of.is_none()) {
             let (right, files) = (scan.keys_only(), &run.sampler.tables[index + 1].files);
             for miss in find_near_misses(&run.runner.store, &right, files, &diagnostics.misses)? {
                 let rows = counted(two_figures(miss.share * unmatched as f64).min(unmatched), "unmatched left row");

@@ -223,7 +223,7 @@ impl Scheduler {
     }
 
     fn retry(&mut self, task: TaskId, cause: Cause) {
-        if self.stage(task).count_failure(task.index) >= self.policy.most_failures {
+        if self.stage(task).count_failure(task.index) >= self.policy.max_failures {
             return self.fail(task.job, cause);
         }
         self.stage(task).requeue(task.index);

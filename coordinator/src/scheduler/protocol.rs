@@ -8,7 +8,7 @@ use tenon_model::{AttemptId, Bounds, FailureKind, JobId, WorkerId};
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     /// How often a task may fail before its job does.
-    pub most_failures: u32,
+    pub max_failures: u32,
     /// How long a job waits while there is no worker.
     pub worker_wait: Duration,
     /// How long an attempt may go without progress before its worker is given up.
@@ -18,7 +18,7 @@ pub struct Policy {
 impl Policy {
     /// A local run has no retries and no task timeout. A second attempt would use the same disk and repeat the rows
     /// already streamed, and the output's reader may pause for ever.
-    pub const LOCAL: Policy = Policy { most_failures: 1, worker_wait: Duration::MAX, task_timeout: Duration::MAX };
+    pub const LOCAL: Policy = Policy { max_failures: 1, worker_wait: Duration::MAX, task_timeout: Duration::MAX };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -41,8 +41,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(workers: u64, most_failures: u32) -> World {
-        let scheduler = Scheduler::new(Policy { most_failures, worker_wait: WORKER_WAIT, ..Policy::LOCAL }, 1);
+    pub fn new(workers: u64, max_failures: u32) -> World {
+        let scheduler = Scheduler::new(Policy { max_failures, worker_wait: WORKER_WAIT, ..Policy::LOCAL }, 1);
         let (now, no_workers, jobs, sound, ended) = Default::default();
         let mut world =
             World { scheduler, now, workers: no_workers, jobs, sound, ended, launches: 0, routing_digest: 1 };
@@ -126,11 +126,11 @@ impl World {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
             let actions = self.scheduler.handle(self.now, event);
-            events.extend(actions.into_iter().filter_map(|action| self.obey(action)));
+            events.extend(actions.into_iter().filter_map(|action| self.apply(action)));
         }
     }
 
-    fn obey(&mut self, action: Action) -> Option<Event> {
+    fn apply(&mut self, action: Action) -> Option<Event> {
         match action {
             Action::Launch { worker, attempt, task, proven_start } => {
                 let slot = self.workers.get_mut(&worker.0).expect("only a live worker gets a task");

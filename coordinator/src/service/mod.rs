@@ -74,7 +74,7 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> Result<()> {
     let first_attempt = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let dispatcher = Dispatcher::spawn(
         Policy {
-            most_failures: MAX_FAILURES_OF_A_TASK,
+            max_failures: MAX_FAILURES_OF_A_TASK,
             worker_wait: settings.worker_wait,
             task_timeout: settings.task_timeout,
         },

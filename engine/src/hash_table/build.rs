@@ -68,8 +68,8 @@ impl JoinHashTable {
             Limit::Fits(stored) => (u64::MAX, stored * (1 + ROW_NUMBER_BYTES as u64)),
         };
         // Each probing thread has a `MatchBitmap`: two bits for every row, and a counter if hits are counted.
-        let marks_per_row = (pool.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
-        let needed = |arena: usize, rows: usize| (arena + rows * (8 * SLOTS_PER_ROW + marks_per_row)) as u64;
+        let bitmap_bytes_per_row = (pool.threads * if join.count_hits { 33 } else { 1 }).div_ceil(4);
+        let needed = |arena: usize, rows: usize| (arena + rows * (8 * SLOTS_PER_ROW + bitmap_bytes_per_row)) as u64;
         let fits = |bytes: u64, rows: usize| rows <= 1 || bytes <= max_bytes && rows <= u32::MAX as usize;
 
         let mut arena = reserve(address_space as usize)?;

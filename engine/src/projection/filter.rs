@@ -1,4 +1,4 @@
-//! Tests a predicate. Both operands are encoded in its collation, as keys or as sort keys, and their bytes are compared.
+//! Tests a predicate. Both operands are encoded in its collation, as keys or sort keys, and compared as bytes.
 
 use std::cmp::Ordering;
 

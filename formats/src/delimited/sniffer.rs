@@ -140,7 +140,7 @@ impl DialectSniffer<'_> {
             Ok(Some(layout)) if layout.header.is_some() => layout.table_start,
             _ => usize::MAX,
         };
-        match self.read_as_typed(&dialect, top, header_start)? {
+        match self.read_with_spaces(&dialect, top, header_start)? {
             None => exact,
             typed => Ok(typed),
         }
@@ -164,7 +164,7 @@ impl DialectSniffer<'_> {
 
     /// The layout of a hand-typed file with a space after each delimiter, if this is one. `-d` keeps such spaces.
     /// Lines that start after `last` are known to be rows, and cannot show it.
-    fn read_as_typed(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<TextLayout>> {
+    fn read_with_spaces(&self, dialect: &Dialect, top: usize, last: usize) -> Result<Option<TextLayout>> {
         let (delimiter, head) = (&dialect.delimiter, self.head);
         let [spaced, padded] = [format!("{delimiter} "), format!(" {delimiter} ")];
         let count = |start: usize, text: &str| memmem::find_iter(head.line(start), text.as_bytes()).count();
@@ -189,16 +189,16 @@ impl DialectSniffer<'_> {
         };
         if layout.header.is_none() {
             // Only a header can show that the spaces are not data. Nobody types them after tabs.
-            let is_typed = 2 * spaced_rows > layout.rows.len() && layout.rows.iter().all(|row| row.unspaced == 0);
+            let is_spaced = 2 * spaced_rows > layout.rows.len() && layout.rows.iter().all(|row| row.unspaced == 0);
             layout.doubt = ask("every delimiter has a space after it", &spaced);
-            return Ok((is_typed && self.is_first_file && delimiter != "\t").then_some(layout));
+            return Ok((is_spaced && self.is_first_file && delimiter != "\t").then_some(layout));
         }
         if count(layout.table_start, &padded) > 0 && delimiter != "\t" {
             layout.doubt = ask("the delimiter has spaces on both sides", &padded);
         }
         let header = head.lines(layout.table_start, &layout.dialect);
-        let is_typed = header.first().is_some_and(|header| header.spaced > 0 && header.unspaced == 0);
-        Ok((is_typed && (spaced_rows > 0 || layout.rows.is_empty())).then_some(layout))
+        let is_spaced = header.first().is_some_and(|header| header.spaced > 0 && header.unspaced == 0);
+        Ok((is_spaced && (spaced_rows > 0 || layout.rows.is_empty())).then_some(layout))
     }
 
     fn choose(&self, mut layouts: Vec<TextLayout>) -> Result<TextLayout> {

@@ -64,8 +64,8 @@ impl v1::DownloadRequest {
             Role::Intermediate(_) => unreachable!("intermediate records are no output of a job"),
             Role::Rows => (v1::OutputRole::Rows, 0),
             Role::Unmatched(0, Side::Left) => (v1::OutputRole::Unmatched, 0),
-            Role::Unmatched(link, Side::Left) => (v1::OutputRole::IncomingUnmatched, link + 1),
-            Role::Unmatched(link, Side::Right) => (v1::OutputRole::Unmatched, link + 1),
+            Role::Unmatched(join, Side::Left) => (v1::OutputRole::IncomingUnmatched, join + 1),
+            Role::Unmatched(join, Side::Right) => (v1::OutputRole::Unmatched, join + 1),
             Role::Rejects(None) => (v1::OutputRole::Rejects, 0),
             Role::Rejects(Some(table)) => (v1::OutputRole::TableRejects, table),
         };
@@ -73,11 +73,11 @@ impl v1::DownloadRequest {
     }
 
     pub fn plain_role(&self) -> Result<Role> {
-        let (table, link) = (self.table as usize, self.table.saturating_sub(1) as usize);
+        let (table, join) = (self.table as usize, self.table.saturating_sub(1) as usize);
         Ok(match v1::OutputRole::try_from(self.role).map_err(Failure::usage)? {
             v1::OutputRole::Unspecified | v1::OutputRole::Rows => Role::Rows,
-            v1::OutputRole::Unmatched if table > 0 => Role::Unmatched(link, Side::Right),
-            v1::OutputRole::Unmatched | v1::OutputRole::IncomingUnmatched => Role::Unmatched(link, Side::Left),
+            v1::OutputRole::Unmatched if table > 0 => Role::Unmatched(join, Side::Right),
+            v1::OutputRole::Unmatched | v1::OutputRole::IncomingUnmatched => Role::Unmatched(join, Side::Left),
             v1::OutputRole::Rejects => Role::Rejects(None),
             v1::OutputRole::TableRejects => Role::Rejects(Some(table)),
         })

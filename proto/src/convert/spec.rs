@@ -21,32 +21,32 @@ impl v1::SubmitJobRequest {
 }
 
 fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
-    let side = |link: usize, side: Side| {
-        let (table, checks) = (link + side as usize, &options.joins[link].checks);
+    let side = |join: usize, side: Side| {
+        let (table, checks) = (join + side as usize, &options.joins[join].checks);
         let (require_match, unique, unmatched) =
-            (checks.require_match[side], checks.unique[side], wire_output(spec, Role::Unmatched(link, side)));
+            (checks.require_match[side], checks.unique[side], wire_output(spec, Role::Unmatched(join, side)));
         Some(v1::Input { require_match, unique, unmatched, ..wire_input(spec, table, &spec.tables[table].inputs[0]) })
     };
-    let mut links = options.joins.iter().enumerate().map(|(index, link)| {
-        let KeyOptions { on, ignore_case, trim, numeric, nulls_equal } = link.keys.clone();
+    let mut joins = options.joins.iter().enumerate().map(|(index, join)| {
+        let KeyOptions { on, ignore_case, trim, numeric, nulls_equal } = join.keys.clone();
         v1::FurtherTable {
             table: side(index, Side::Right),
             on,
-            how: link.how.to_wire(),
-            multiple: link.multiple.to_wire(),
+            how: join.how.to_wire(),
+            multiple: join.multiple.to_wire(),
             ignore_case,
             trim,
             numeric,
             nulls_equal,
-            as_of: link.as_of.clone().map(|AsOfOptions { on, direction, tolerance }| v1::AsOf {
+            as_of: join.as_of.clone().map(|AsOfOptions { on, direction, tolerance }| v1::AsOf {
                 on,
                 direction: direction.to_wire(),
                 tolerance,
             }),
-            max_unmatched: link.checks.max_unmatched.map(|allowance| allowance.to_string()),
+            max_unmatched: join.checks.max_unmatched.map(|allowance| allowance.to_string()),
             max_rejected: spec.tables[index + 1].max_rejected.map(|allowance| allowance.to_string()),
-            incoming_require_match: link.checks.require_match.left,
-            incoming_unique: link.checks.unique.left,
+            incoming_require_match: join.checks.require_match.left,
+            incoming_unique: join.checks.unique.left,
             incoming_unmatched: wire_output(spec, Role::Unmatched(index, Side::Left)),
         }
     });
@@ -62,7 +62,7 @@ fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
         as_of,
         max_unmatched,
         ..
-    } = links.next().unwrap_or_default();
+    } = joins.next().unwrap_or_default();
     let ColumnOptions { select, replace, fill, indicator } = options.columns.clone();
     v1::JoinSpec {
         left: side(0, Side::Left),
@@ -88,7 +88,7 @@ fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
         split_size: spec.tuning.split_size,
         mode: spec.mode.to_wire(),
         as_of,
-        further: links.collect(),
+        further: joins.collect(),
         order_by: spec.order_by.clone(),
         keep_order: options.keep_order,
     }
@@ -256,7 +256,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
         (Role::Rejects(None), wire.rejects),
         (Role::Rejects(Some(0)), left.rejects.clone()),
     ];
-    let (mut tables, mut links) = (vec![plain_table(left, wire.max_rejected)?], Vec::new());
+    let (mut tables, mut joins) = (vec![plain_table(left, wire.max_rejected)?], Vec::new());
     for (index, further) in std::iter::once(first).chain(wire.further).enumerate() {
         let v1::FurtherTable { on, ignore_case, trim, numeric, nulls_equal, .. } = further;
         let table = further.table.unwrap_or_default();
@@ -268,7 +268,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
         let as_of = further.as_of.map(|v1::AsOf { on, direction, tolerance }| {
             WireEnum::from_wire(direction).map(|direction| AsOfOptions { on, direction, tolerance })
         });
-        links.push(JoinSpec {
+        joins.push(JoinSpec {
             keys: KeyOptions { on, ignore_case, trim, numeric, nulls_equal },
             how: WireEnum::from_wire(further.how)?,
             multiple: WireEnum::from_wire(further.multiple)?,
@@ -284,7 +284,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
     Ok(JobSpec {
         tables,
         operation: Operation::Join(JoinOptions {
-            joins: links,
+            joins: joins,
             columns: ColumnOptions { select, replace, fill, indicator },
             keep_order: wire.keep_order,
         }),

@@ -13,7 +13,7 @@ use tenon_model::{Cannot, Failure, Result};
 use super::delivery::{Delivery, MergePieces};
 use super::publication::{Move, Publication};
 use crate::direct::Appender;
-use crate::parts::{first_stranger, part_name};
+use crate::parts::{first_foreign_file, part_name};
 use crate::paths::real_path;
 use crate::s3::S3_PREFIX;
 use crate::scratch::Scratch;
@@ -56,8 +56,8 @@ impl Destination {
             } else if is_folder != existing.is_dir() || !is_folder && !existing.is_file() {
                 Some("exists and is another kind of file; choose another output".to_owned())
             } else {
-                let stranger = if is_folder { first_stranger(&path).cannot("list", name)? } else { None };
-                stranger.map(|file| format!("holds {file}, which is not a part file, so it is not replaced"))
+                let foreign = if is_folder { first_foreign_file(&path).cannot("list", name)? } else { None };
+                foreign.map(|file| format!("holds {file}, which is not a part file, so it is not replaced"))
             };
             refusal.map_or(Ok(()), |cause| Err(Failure::usage(format!("{name} {cause}"))))?;
         }

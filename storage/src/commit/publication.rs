@@ -15,7 +15,7 @@ use tenon_model::{Cannot, Failure, Result};
 
 use super::completion::{Changes, Completion};
 use crate::fault_point;
-use crate::parts::first_stranger;
+use crate::parts::first_foreign_file;
 use crate::store::Store;
 
 /// The step that makes one output visible. The journal stores it as JSON, so a new field needs a default.
@@ -106,7 +106,7 @@ impl Move {
             Ok(existing) if existing.is_dir() != is_folder => {
                 "another kind of file has taken its place while the job ran"
             }
-            Ok(_) if is_folder && first_stranger(&self.to)?.is_some() => {
+            Ok(_) if is_folder && first_foreign_file(&self.to)?.is_some() => {
                 "other files have been put in it while the job ran"
             }
             Ok(_) => return Ok(()),

@@ -31,7 +31,7 @@ pub fn run_in_process(
     let running: Vec<_> = (0..slots)
         .map(|_| {
             let (worker, (link, orders)) = (worker.clone(), dispatcher.attach(worker.profile()));
-            tokio::spawn(async move { worker.obey(orders, move |notice| link.notify(notice)).await })
+            tokio::spawn(async move { worker.serve(orders, move |notice| link.notify(notice)).await })
         })
         .collect();
     let handle = JobHandle::new(JobStatus::default());

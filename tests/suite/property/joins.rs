@@ -14,7 +14,7 @@ use crate::harness::{Folder, sorted};
 const TIME: usize = 2;
 
 #[derive(Clone, Debug)]
-struct Link {
+struct Step {
     table: Table,
     key_parts: usize,
     how: How,
@@ -35,14 +35,14 @@ enum Order {
 #[derive(Clone, Debug)]
 struct Case {
     left: Table,
-    links: Vec<Link>,
+    steps: Vec<Step>,
     order: Order,
     output: Kind,
     shuffle: Option<bool>,
     machine: Machine,
 }
 
-fn links(most_rows: usize) -> impl Strategy<Value = Link> {
+fn steps(most_rows: usize) -> impl Strategy<Value = Step> {
     let hows = select(&[How::Inner, How::Left, How::Left, How::Right, How::Full, How::Semi, How::Anti][..]);
     let multiples = select(&[Multiple::All, Multiple::All, Multiple::First, Multiple::Last][..]);
     let directions = select(&[Direction::Backward, Direction::Forward, Direction::Nearest][..]);
@@ -57,8 +57,8 @@ fn links(most_rows: usize) -> impl Strategy<Value = Link> {
         prop::option::weighted(0.2, 0..5i64),
     )
         .prop_map(|(table, key_parts, how, multiple, nulls_equal, as_of, at_least)| match as_of {
-            None => Link { table, key_parts, how, multiple, nulls_equal, as_of, at_least },
-            Some(_) => Link {
+            None => Step { table, key_parts, how, multiple, nulls_equal, as_of, at_least },
+            Some(_) => Step {
                 table,
                 key_parts: key_parts - 1,
                 how,
@@ -71,14 +71,14 @@ fn links(most_rows: usize) -> impl Strategy<Value = Link> {
 }
 
 fn cases(memory_limits: &'static [u64]) -> impl Strategy<Value = Case> {
-    let chains = prop_oneof![3 => prop::collection::vec(links(50), 1), 1 => prop::collection::vec(links(12), 2..4)];
+    let chains = prop_oneof![3 => prop::collection::vec(steps(50), 1), 1 => prop::collection::vec(steps(12), 2..4)];
     let orders = prop_oneof![4 => Just(Order::Any), 1 => Just(Order::Kept), 1 => any::<bool>().prop_map(|descending| Order::ByValue { descending })];
     (tables(50), chains, orders, kinds(), any::<Option<bool>>(), machines(memory_limits)).prop_map(
-        |(left, links, order, output, shuffle, machine)| {
+        |(left, steps, order, output, shuffle, machine)| {
             // A broadcast that is asked for and cannot fit is an error.
             Case {
                 left,
-                links,
+                steps,
                 order,
                 output,
                 shuffle: shuffle.filter(|&shuffle| shuffle || machine.memory_limit > 1 << 20),
@@ -96,15 +96,15 @@ struct Joined {
 }
 
 /// The first four columns of `left` are those of the first table.
-fn nested_loop(left: &[Row], left_width: usize, link: &Link, fill: &str) -> Joined {
-    let (parts, number) = (link.key_parts, |row: &Row| row[TIME].parse::<i64>().ok());
+fn nested_loop(left: &[Row], left_width: usize, step: &Step, fill: &str) -> Joined {
+    let (parts, number) = (step.key_parts, |row: &Row| row[TIME].parse::<i64>().ok());
     let right: Vec<&Row> =
-        link.table.rows.iter().filter(|row| link.at_least.is_none_or(|least| number(row) >= Some(least))).collect();
+        step.table.rows.iter().filter(|row| step.at_least.is_none_or(|least| number(row) >= Some(least))).collect();
     let is_null = |row: &Row| {
-        !link.nulls_equal && row[..parts].iter().any(String::is_empty) || link.as_of.is_some() && number(row).is_none()
+        !step.nulls_equal && row[..parts].iter().any(String::is_empty) || step.as_of.is_some() && number(row).is_none()
     };
     let same_key = |a: &Row, b: &Row| !is_null(a) && !is_null(b) && a[..parts] == b[..parts];
-    let superseded = |index: usize| match link.multiple {
+    let superseded = |index: usize| match step.multiple {
         Multiple::All => false,
         Multiple::First => right[..index].iter().any(|earlier| same_key(earlier, right[index])),
         Multiple::Last => right[index + 1..].iter().any(|later| same_key(later, right[index])),
@@ -112,7 +112,7 @@ fn nested_loop(left: &[Row], left_width: usize, link: &Link, fill: &str) -> Join
     let usable: Vec<&Row> = (0..right.len()).filter(|&index| !superseded(index)).map(|index| right[index]).collect();
     let partners_of = |row: &Row| -> Vec<usize> {
         let same = (0..usable.len()).filter(|&index| same_key(row, usable[index]));
-        let Some((direction, tolerance)) = link.as_of else { return same.collect() };
+        let Some((direction, tolerance)) = step.as_of else { return same.collect() };
         let gap = |index: usize| number(usable[index]).unwrap() - number(row).unwrap();
         let allowed =
             |gap: i64| tolerance.is_none_or(|most| gap.abs() <= most) && [gap <= 0, gap >= 0, true][direction as usize];
@@ -140,7 +140,7 @@ fn nested_loop(left: &[Row], left_width: usize, link: &Link, fill: &str) -> Join
         let partners = partners_of(row);
         partners.iter().for_each(|&index| used[index] = true);
         count(&mut joined, Side::Left, row, !partners.is_empty());
-        match (link.how, partners.is_empty()) {
+        match (step.how, partners.is_empty()) {
             (How::Semi, false) | (How::Anti, true) => joined.rows.push(row.clone()),
             (How::Semi | How::Anti, _) => {}
             (How::Left | How::Full, true) => joined.rows.push([row.clone(), filled(4 - parts)].concat()),
@@ -149,12 +149,12 @@ fn nested_loop(left: &[Row], left_width: usize, link: &Link, fill: &str) -> Join
     }
     for (row, matched) in usable.iter().zip(used) {
         count(&mut joined, Side::Right, row, matched);
-        if !matched && matches!(link.how, How::Right | How::Full) {
+        if !matched && matches!(step.how, How::Right | How::Full) {
             joined.rows.push([&row[..parts], &filled(left_width - parts), &row[parts..]].concat());
         }
     }
     (joined.counts.right.superseded, joined.counts.right.filtered) =
-        ((right.len() - usable.len()) as u64, (link.table.rows.len() - right.len()) as u64);
+        ((right.len() - usable.len()) as u64, (step.table.rows.len() - right.len()) as u64);
     (joined.counts.left.read, joined.counts.right.read) = (left.len() as u64, right.len() as u64);
     joined
 }
@@ -163,17 +163,17 @@ fn spec_of(case: &Case, folder: &Folder, fill: &str) -> JobSpec {
     let (mut spec, mut options) =
         (JobSpec::default(), JoinOptions { keep_order: case.order == Order::Kept, ..JoinOptions::default() });
     spec.tables.push(case.left.write(folder, "left"));
-    for (index, link) in case.links.iter().enumerate() {
-        let mut table = link.table.write(folder, &format!("right{index}"));
-        table.filters.extend(link.at_least.map(|least| format!("number(n)>={least}")));
-        let as_of = link.as_of.map(|(direction, most)| AsOfOptions {
+    for (index, step) in case.steps.iter().enumerate() {
+        let mut table = step.table.write(folder, &format!("right{index}"));
+        table.filters.extend(step.at_least.map(|least| format!("number(n)>={least}")));
+        let as_of = step.as_of.map(|(direction, most)| AsOfOptions {
             on: "left.n=n".into(),
             direction,
             tolerance: most.map(|most| most.to_string()),
         });
-        let mut planned = JoinSpec { how: link.how, multiple: link.multiple, as_of, ..JoinSpec::default() };
+        let mut planned = JoinSpec { how: step.how, multiple: step.multiple, as_of, ..JoinSpec::default() };
         (planned.keys.on, planned.keys.nulls_equal) =
-            (["left.k1=k1", "left.k2=k2"][..link.key_parts].join(","), link.nulls_equal);
+            (["left.k1=k1", "left.k2=k2"][..step.key_parts].join(","), step.nulls_equal);
         spec.tables.push(table);
         options.joins.push(planned);
         spec.outputs.extend(
@@ -196,7 +196,7 @@ fn check(case: &Case) -> Report {
     let folder = Folder::new();
     // To later keys and to an order, a cell that was filled is null.
     let fill =
-        if case.links.len() == 1 && case.output != Kind::Parquet && matches!(case.order, Order::Any | Order::Kept) {
+        if case.steps.len() == 1 && case.output != Kind::Parquet && matches!(case.order, Order::Any | Order::Kept) {
             "-"
         } else {
             ""
@@ -205,13 +205,13 @@ fn check(case: &Case) -> Report {
     let report = case.machine.run(&folder, &spec);
 
     let (mut expected, mut width) = (case.left.rows.clone(), 4);
-    for (index, link) in case.links.iter().enumerate() {
-        let joined = nested_loop(&expected, width, link, fill);
+    for (index, step) in case.steps.iter().enumerate() {
+        let joined = nested_loop(&expected, width, step, fill);
         let left = if index == 0 { Some(report.tables[0].counts) } else { report.tables[index + 1].incoming };
         assert_eq!(
             (left, report.tables[index + 1].counts),
             (Some(joined.counts.left), joined.counts.right),
-            "link {index}"
+            "step {index}"
         );
         for side in Side::BOTH {
             assert_eq!(
@@ -219,11 +219,11 @@ fn check(case: &Case) -> Report {
                 sorted(joined.unmatched[side].clone())
             );
         }
-        (expected, width) = (joined.rows, width + if link.how.writes_pairs() { 4 - link.key_parts } else { 0 });
+        (expected, width) = (joined.rows, width + if step.how.writes_pairs() { 4 - step.key_parts } else { 0 });
     }
     let mut rows = case.output.read(&folder, "out");
     // Which of several outer joins' extra rows come first is not promised.
-    let has_one_order = case.links.len() == 1 || !case.links.iter().any(|link| link.how.keeps_unmatched(Side::Right));
+    let has_one_order = case.steps.len() == 1 || !case.steps.iter().any(|step| step.how.keeps_unmatched(Side::Right));
     if let Order::ByValue { descending } = case.order {
         expected.sort_by(|a, b| case.left.kind.compare_strings(&a[3], &b[3], descending));
         assert!(rows.is_sorted_by(|a, b| case.left.kind.compare_strings(&a[3], &b[3], descending).is_le()));

@@ -49,7 +49,7 @@ pub struct JoinArgs {
     right: String,
 
     #[command(flatten)]
-    link: LinkArgs,
+    step: JoinStepArgs,
     /// Join one more table; the key, check and reading options after it are its own
     #[arg(long, value_name = "TABLE", help_heading = "Keys")]
     and: Vec<String>,
@@ -83,7 +83,7 @@ pub struct JoinArgs {
 
 /// How the right table, or one of `--and`, is joined.
 #[derive(Args)]
-struct LinkArgs {
+struct JoinStepArgs {
     /// Key columns by name or position, with rules if needed: id, cust=id, 3=1, a=x,lower(b)=y
     #[arg(long, value_name = "KEYS", required_unless_present = "asof", help_heading = "Keys")]
     on: Vec<String>,
@@ -136,7 +136,7 @@ struct LinkArgs {
 pub struct FurtherTable {
     table: String,
     #[command(flatten)]
-    link: LinkArgs,
+    step: JoinStepArgs,
     #[command(flatten)]
     reading: ReadingArgs<true>,
 }
@@ -168,7 +168,7 @@ pub fn take_further_tables(arguments: &mut Vec<OsString>, join: &Command) -> Vec
     groups.into_iter().map(FurtherTable::parse_from).collect()
 }
 
-impl LinkArgs {
+impl JoinStepArgs {
     fn spec(&self) -> JoinSpec {
         let as_of = self.asof.clone().map(|on| AsOfOptions {
             on,
@@ -193,27 +193,27 @@ impl LinkArgs {
 impl JoinArgs {
     pub fn spec(&self) -> JobSpec {
         let mut tables = vec![TableSpec {
-            max_rejected: self.link.max_rejected,
+            max_rejected: self.step.max_rejected,
             ..self.reading.table("left-", std::slice::from_ref(&self.left))
         }];
         let mut side_files = vec![
             (Role::Rejects(None), self.reading.rejects("")),
             (Role::Rejects(Some(0)), self.reading.rejects("left-")),
         ];
-        let mut links = Vec::new();
-        let further = self.further.iter().map(|further| (&further.table, &further.link, &further.reading));
-        for (index, (path, link, reading)) in
-            [(&self.right, &self.link, &self.reading)].into_iter().chain(further).enumerate()
+        let mut steps = Vec::new();
+        let further = self.further.iter().map(|further| (&further.table, &further.step, &further.reading));
+        for (index, (path, step, reading)) in
+            [(&self.right, &self.step, &self.reading)].into_iter().chain(further).enumerate()
         {
-            let (label, max_rejected) = (link.label.clone(), link.max_rejected.filter(|_| index > 0));
+            let (label, max_rejected) = (step.label.clone(), step.max_rejected.filter(|_| index > 0));
             tables.push(TableSpec { label, max_rejected, ..reading.table("right-", std::slice::from_ref(path)) });
             side_files.push((
                 Role::Rejects(Some(index + 1)),
                 reading.rejects("right-").or(reading.rejects("").filter(|_| index > 0)),
             ));
-            side_files.push((Role::Unmatched(index, Side::Left), link.unmatched_left.clone()));
-            side_files.push((Role::Unmatched(index, Side::Right), link.unmatched_right.clone()));
-            links.push(link.spec());
+            side_files.push((Role::Unmatched(index, Side::Left), step.unmatched_left.clone()));
+            side_files.push((Role::Unmatched(index, Side::Right), step.unmatched_right.clone()));
+            steps.push(step.spec());
         }
         let columns = ColumnOptions {
             select: listed(&self.select),
@@ -223,7 +223,7 @@ impl JoinArgs {
         };
         self.job.spec(
             tables,
-            Operation::Join(JoinOptions { joins: links, columns, keep_order: self.keep_order }),
+            Operation::Join(JoinOptions { joins: steps, columns, keep_order: self.keep_order }),
             self.strategy,
             side_files,
         )
