@@ -4,7 +4,7 @@
 //! Any other batch goes through the plain path, field by field.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, mask8x64, u8x64};
+use fearless_simd::{Level, dispatch, mask8x64, u8x64, u32x8};
 use tenon_model::Quoting;
 
 use super::syntax::{Syntax, after_line_end, is_line_end};
@@ -186,11 +186,11 @@ fn prefix_xor(mut bits: u64) -> u64 {
 /// Writes `base` plus the index of each set bit, and returns how many there are. It writes in fixed-size
 /// groups, overshooting, because a branch for each bit would be mispredicted all the time.
 #[inline(always)]
-fn write_offsets<S: Simd>(simd: S, mut bits: u64, base: u32, room: &mut [u32; LANES]) -> usize {
+fn write_offsets<S: Simd>(simd: S, bits: u64, base: u32, room: &mut [u32; LANES]) -> usize {
     let count = bits.count_ones() as usize;
     if has_byte_compress(simd) {
-        let threads = u8x64::from_fn(simd, |thread| thread as u8);
-        let offsets = simd.compress_u8x64(threads, mask8x64::from_bitmask(simd, bits));
+        let lanes = u8x64::from_fn(simd, |lane| lane as u8);
+        let offsets = simd.compress_u8x64(lanes, mask8x64::from_bitmask(simd, bits));
         let (low, high) = simd.widen_u8x64(offsets);
         let (first, second) = simd.widen_u16x32(low);
         (first + base).store_slice(&mut room[..16]);
@@ -201,18 +201,28 @@ fn write_offsets<S: Simd>(simd: S, mut bits: u64, base: u32, room: &mut [u32; LA
             (fourth + base).store_slice(&mut room[48..]);
         }
     } else {
-        for group in room.as_chunks_mut::<8>().0 {
-            for offset in group {
-                *offset = base + bits.trailing_zeros();
-                bits &= bits.wrapping_sub(1);
-            }
-            if bits == 0 {
-                break;
-            }
+        let mut written = 0;
+        for (index, byte) in bits.to_le_bytes().into_iter().enumerate() {
+            let offsets = u32x8::from_slice(simd, &SET_BITS[usize::from(byte)]) + (base + 8 * index as u32);
+            offsets.store_slice(&mut room[written..written + 8]);
+            written += byte.count_ones() as usize;
         }
     }
     count
 }
+
+/// For each byte, the indexes of its set bits, followed by zeros.
+static SET_BITS: [[u32; 8]; 256] = {
+    let (mut table, mut index) = ([[0; 8]; 256], 0usize);
+    while index < 256 * 8 {
+        let (byte, bit) = (index / 8, index % 8);
+        if byte >> bit & 1 == 1 {
+            table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u32;
+        }
+        index += 1;
+    }
+    table
+};
 
 #[inline(always)]
 fn has_byte_compress<S: Simd>(_simd: S) -> bool {
