@@ -85,7 +85,8 @@ impl<'a> PartialAggregate<'a> {
     /// Passes on a partial result for each of `groups`, and forgets the states. Each group comes as its hash, its key,
     /// and the record that it stands for if it is a single row.
     fn flush<'r>(
-        (aggregates, accumulators): (&[Aggregate], &mut [Option<Box<dyn Accumulator + 'a>>]),
+        aggregates: &[Aggregate],
+        accumulators: &mut [Option<Box<dyn Accumulator + 'a>>],
         groups: impl Iterator<Item = (u64, Padded<'r>, Option<Record<'r>>)>,
         results: &mut Batch,
         downstream: &mut Downstream,
@@ -126,7 +127,7 @@ impl BatchOperator for PartialAggregate<'_> {
             self.group_numbers.extend(0..batch.len() as u32);
             self.update(batch, batch.len());
             let rows = batch.records().map(|(hash, record)| (hash, record.padded(0), Some(record)));
-            return Self::flush((self.aggregates, &mut self.accumulators), rows, &mut self.results, downstream);
+            return Self::flush(self.aggregates, &mut self.accumulators, rows, &mut self.results, downstream);
         }
         self.group_numbers.extend(batch.records().map(|(hash, record)| self.groups.number(hash, record.padded(0))));
         self.update(batch, self.groups.entries.len());
@@ -142,7 +143,7 @@ impl BatchOperator for PartialAggregate<'_> {
     fn finish(&mut self, downstream: &mut Downstream) -> Result<()> {
         let GroupTable { entries, keys, .. } = &self.groups;
         let groups = entries.iter().map(|&(hash, key)| (hash, key.padded_in(keys.padded()), None));
-        Self::flush((self.aggregates, &mut self.accumulators), groups, &mut self.results, downstream)?;
+        Self::flush(self.aggregates, &mut self.accumulators, groups, &mut self.results, downstream)?;
         self.groups.clear();
         Ok(())
     }

@@ -284,7 +284,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
     Ok(JobSpec {
         tables,
         operation: Operation::Join(JoinOptions {
-            joins: joins,
+            joins,
             columns: ColumnOptions { select, replace, fill, indicator },
             keep_order: wire.keep_order,
         }),
