@@ -82,13 +82,13 @@ impl Program {
                 if functions.is_empty() { text } else { self.add(NodeOp::Call(functions), text, expr.data_type()) }
             }
             Expr::Cast(input, target) => match Domain::of(target) {
-                Some(_) if input.data_type().is_string() => {
-                    let text = self.text(input);
-                    let ordinals = self.add(NodeOp::ParseForCast(target.clone()), text, ORDINALS);
-                    self.add(NodeOp::FromOrdinals, ordinals, target.clone())
-                }
                 Some(domain) => {
-                    let ordinals = self.ordinals(input, domain, Some(expected_of_cast(target)));
+                    let ordinals = if input.data_type().is_string() {
+                        let text = self.text(input);
+                        self.add(NodeOp::ParseForCast(target.clone()), text, ORDINALS)
+                    } else {
+                        self.ordinals(input, domain, Some(expected_of_cast(target)))
+                    };
                     self.add(NodeOp::FromOrdinals, ordinals, target.clone())
                 }
                 None => {

@@ -64,9 +64,11 @@ fn keyed_fields(grouping: &Grouping, order: Field) -> RequiredFields {
     required
 }
 
+/// `sample` is the scan from which its ranges are chosen, if that is not its own input.
 pub fn lower_sort(
     input: &LogicalPlan,
     keys: &[SortKey],
+    sample: Option<Scan>,
     wanted: &Projection,
     output: Option<Role>,
 ) -> Result<SortedShuffle> {
@@ -74,7 +76,7 @@ pub fn lower_sort(
     required.require([sort_fragments(keys), input_order(input)].concat());
     let (template, projection) = single_input_template(wanted, output, required)?;
     let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(None), template);
-    shuffle.sort.distribution = Distribution::ByRange { sample: None };
+    shuffle.sort.distribution = Distribution::ByRange { sample };
     Ok(shuffle)
 }
 
@@ -85,20 +87,18 @@ pub fn lower_group(
     wanted: &Projection,
     output: Option<Role>,
 ) -> Result<SortedShuffle> {
-    let required = if total_order.is_empty() {
-        keyed_fields(grouping, order_in_group(grouping))
+    // Even in a total order the key is read, so that rows with a null or a bad one are counted as such.
+    let mut required = RequiredFields::new(key_fragments(&grouping.keys), Some(&grouping.input));
+    let (first_order, distribution) = if total_order.is_empty() {
+        (vec![Fragment::GroupKey], Distribution::ByKey)
     } else {
-        // The key is still read, so that rows with a null or a bad one are counted as such.
-        let mut required = RequiredFields::new(key_fragments(&grouping.keys), Some(&grouping.input));
-        required.require([sort_fragments(total_order), order_in_group(grouping)].concat());
-        required
+        (sort_fragments(total_order), Distribution::ByRange { sample: None })
     };
+    required.require([first_order, order_in_group(grouping)].concat());
     let (template, projection) = single_input_template(wanted, output, required)?;
     let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(limit), template);
     shuffle.combiner = limit.map(Operator::PartialLimit);
-    if !total_order.is_empty() {
-        shuffle.sort.distribution = Distribution::ByRange { sample: None };
-    }
+    shuffle.sort.distribution = distribution;
     Ok(shuffle)
 }
 

@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    BroadcastJoin, Budget, Distribution, Fragment, Operator, OperatorId, Projection, Result, Role, Scan, Sort,
-    StageGraph, StageSink, StageSource, Strategy,
+    BroadcastJoin, Budget, Fragment, Operator, OperatorId, Projection, Result, Role, Scan, Sort, StageGraph, StageSink,
+    StageSource, Strategy,
 };
 
 use super::graph_builder::{GraphBuilder, OpenStage, broadcast_join};
@@ -106,13 +106,14 @@ impl Lowering {
         wanted: &Projection,
         output: Option<Role>,
     ) -> Result<Vec<OpenStage>> {
-        let SortedShuffle { projections, mut sort, .. } = lower_sort(input, keys, wanted, output)?;
         let sample = self.order_sample(input, keys);
-        let open = match sample {
-            Some(_) => self.lower(input, &projections[0], None)?,
-            None => vec![self.as_files(input, &projections[0])?.into()],
+        let is_fed_directly = sample.is_some();
+        let SortedShuffle { projections, sort, .. } = lower_sort(input, keys, sample, wanted, output)?;
+        let open = if is_fed_directly {
+            self.lower(input, &projections[0], None)?
+        } else {
+            vec![self.as_files(input, &projections[0])?.into()]
         };
-        sort.distribution = Distribution::ByRange { sample };
         Ok(self.shuffle_to(sort, open))
     }
 
