@@ -132,6 +132,7 @@ pub struct GroupOptions {
     pub head: Option<u64>,
     pub aggregates: Option<String>,
     pub reducer: Option<String>,
+    pub select: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

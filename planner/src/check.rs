@@ -69,6 +69,7 @@ fn join_refusal(spec: &JobSpec, options: &JoinOptions) -> Option<&'static str> {
 fn group_refusal(spec: &JobSpec, options: &GroupOptions) -> Option<&'static str> {
     let reductions = [options.head.is_some(), options.aggregates.is_some(), options.reducer.is_some()];
     let has_format = spec.writing.format.is_some() || spec.writing.delimiter.is_some();
+    let shapes_output = has_format || spec.order_by.is_some() || options.select.is_some();
     Some(match reductions.iter().filter(|&&given| given).count() {
         2.. => "give only one of --head, --agg and --reducer",
         _ if options.head == Some(0) => "--head must be at least 1",
@@ -76,8 +77,8 @@ fn group_refusal(spec: &JobSpec, options: &GroupOptions) -> Option<&'static str>
             "--by is needed, unless the rows are only sorted by --order-by"
         }
         _ if options.reducer.is_none() && spec.tables.len() > 1 => "only a reducer can take several tables",
-        _ if options.reducer.is_some() && (spec.order_by.is_some() || has_format || spec.mode == Mode::DryRun) => {
-            "the output of --reducer is whatever it prints, so --order-by, --output-format, --output-delimiter and --dry-run do not apply"
+        _ if options.reducer.is_some() && (shapes_output || spec.mode == Mode::DryRun) => {
+            "the output of --reducer is whatever it prints, so --select, --order-by, --output-format, --output-delimiter and --dry-run do not apply"
         }
         _ => return None,
     })

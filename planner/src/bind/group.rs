@@ -1,7 +1,7 @@
 //! The front end of `tenon group`.
 
 use tenon_model::{
-    Collation, ColumnId, Expr, Failure, Format, GroupOptions, Mode, Predicate, Result, Role, SinkFormat,
+    Collation, ColumnId, Expr, Failure, Format, GroupOptions, Mode, OutputColumn, Predicate, Result, Role, SinkFormat,
 };
 
 use super::aggregates::{AggregateBinder, ResultColumn};
@@ -12,7 +12,7 @@ use super::output::{choose_format, lines_format, output_column, output_file};
 use super::predicates::{bind_predicates, filtered};
 use super::select::find_in_output;
 use crate::logical::{AggregateCall, Grouping, KeyExpr, LogicalPlan, SortKey};
-use crate::syntax::{AggregateFunction, WrittenCall, WrittenOrder, wrap};
+use crate::syntax::{AggregateFunction, Selection, WrittenCall, WrittenOrder, wrap};
 
 pub fn bind_group(catalog: &Catalog, options: &GroupOptions) -> Result<LogicalPlan> {
     let spec = catalog.spec;
@@ -39,13 +39,32 @@ pub fn bind_group(catalog: &Catalog, options: &GroupOptions) -> Result<LogicalPl
             find_in_output(columns.iter().map(|column| &column.output.name), &expressions[0].column, "--order-by")?;
         keys.push(sort_key(wrap(columns[index].value.clone(), &expressions[0].wrappers), descending));
     }
-    let columns = columns.into_iter().map(|column| column.output).collect();
+    let mut columns: Vec<OutputColumn> = columns.into_iter().map(|column| column.output).collect();
+    if let Some(select) = &options.select {
+        columns = select_from(&columns, catalog.syntax.selections(select)?)?;
+    }
     let output = output_file(name, format, columns, &spec.writing, catalog.has_names(0))?;
     // A dry run has no need of the order, unless that is all there is to partition by.
     if !keys.is_empty() && (spec.mode != Mode::DryRun || options.keys.on.is_empty()) {
         plan = LogicalPlan::Sort { input: Box::new(plan), keys };
     }
     Ok(LogicalPlan::Write { input: Box::new(plan), output })
+}
+
+/// Chooses among the columns that the output would otherwise have.
+fn select_from(all: &[OutputColumn], selections: Vec<Selection>) -> Result<Vec<OutputColumn>> {
+    let mut chosen = Vec::new();
+    for Selection { table, column, label } in selections {
+        match (table, column) {
+            (Some(_), _) => return Err(Failure::usage("--select: a group has one table, so name only the column")),
+            (None, None) => chosen.extend_from_slice(all),
+            (None, Some(name)) => {
+                let column = all[find_in_output(all.iter().map(|column| &column.name), &name, "--select")?].clone();
+                chosen.push(OutputColumn { name: label.unwrap_or(column.name), ..column });
+            }
+        }
+    }
+    Ok(chosen)
 }
 
 struct GroupBinder<'a> {

@@ -101,6 +101,7 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
         head,
         aggregates: agg,
         reducer,
+        select,
     } = options.clone();
     let inputs = spec
         .tables
@@ -117,6 +118,7 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
         head,
         agg,
         reducer,
+        select,
         order_by: spec.order_by.clone(),
         max_rejected: spec.tables[0].max_rejected.map(|allowance| allowance.to_string()),
         output: wire_output(spec, Role::Rows),
@@ -310,6 +312,7 @@ fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
         head,
         agg: aggregates,
         reducer,
+        select,
         mut max_rejected,
         ..
     } = wire;
@@ -327,6 +330,7 @@ fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
             head,
             aggregates,
             reducer,
+            select,
         }),
         order_by: wire.order_by,
         outputs: plain_outputs(vec![(Role::Rows, wire.output), (Role::Rejects(None), wire.rejects)])?,

@@ -38,6 +38,9 @@ pub struct GroupArgs {
     /// Pipe each partition through a shell command, as tab-separated lines: key, input number, fields
     #[arg(long, value_name = "CMD", help_heading = "Groups")]
     reducer: Option<String>,
+    /// The columns to write, by name or position, each with :NAME to rename it [default: all]
+    #[arg(long, value_name = "COLUMNS", help_heading = "Output")]
+    select: Vec<String>,
 
     #[command(flatten)]
     reading: ReadingArgs<false>,
@@ -60,6 +63,7 @@ impl GroupArgs {
             head: self.head,
             aggregates: listed(&self.agg),
             reducer,
+            select: listed(&self.select),
         };
         self.job.spec(tables, Operation::Group(options), None, vec![(Role::Rejects(None), self.reading.rejects(""))])
     }
