@@ -8,6 +8,11 @@ import zipfile
 from pathlib import Path
 
 import duckdb
+import polars
+import pyarrow.csv
+import pyarrow.parquet
+
+from . import db_benchmark
 
 WORK = Path(__file__).resolve().parent.parent / ".work"
 DATA = WORK / "data"
@@ -80,7 +85,12 @@ DERIVED: dict[str, tuple[str, str]] = {
     "lineitem.tsv": (f"FROM {text('lineitem.csv')}", "DELIMITER '\\t'"),
     "suppliers-upper.csv": (f"SELECT upper(s_name) AS s_name, s_phone FROM {text('supplier.csv')}", ""),
     "lineitem-named.csv": (f"SELECT 'Supplier#' || lpad(l_suppkey, 9, '0') AS name, * FROM {text('lineitem.csv')}", ""),
+    "few-parts.parquet": ("FROM '{part.parquet}' WHERE p_size = 15 AND p_type LIKE 'PROMO%'", ""),
+    "early-orders.parquet": ("FROM '{orders.parquet}' WHERE o_orderkey <= 300000", ""),
 }
+for table, query in db_benchmark.queries().items():
+    DERIVED[f"{table}.parquet"] = (query, "")
+    DERIVED[f"{table}.csv"] = (f"FROM '{{{table}.parquet}}'", "")
 
 
 def path(name: str) -> Path:
@@ -102,6 +112,9 @@ def make(name: str, draft: Path) -> Path:
     if folder == "head":
         draft.parent.mkdir(parents=True, exist_ok=True)
         copy_head(path(file), draft)
+    elif folder in ("pyarrow", "polars"):
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        rewrite_parquet(folder, path(f"{table}.csv"), draft)
     elif name in DERIVED:
         query, options = DERIVED[name]
         query = fill_paths(query)
@@ -124,6 +137,15 @@ def make(name: str, draft: Path) -> Path:
         draft.parent.mkdir(parents=True, exist_ok=True)
         copy_flights_table(file, draft)
     return draft
+
+
+def rewrite_parquet(writer: str, source: Path, draft: Path) -> None:
+    """Each writer has its own defaults: pyarrow makes large row groups, and Polars uses zstd."""
+    if writer == "polars":
+        polars.read_csv(source).write_parquet(draft)
+    else:
+        options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
+        pyarrow.parquet.write_table(pyarrow.csv.read_csv(source, convert_options=options), draft)
 
 
 def copy_head(source: Path, draft: Path) -> None:

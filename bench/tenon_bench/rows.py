@@ -1,5 +1,6 @@
 """Compares rows in any order, by their number and the sum of their hashes."""
 
+import math
 from pathlib import Path
 
 import duckdb
@@ -9,7 +10,9 @@ from .peers import duckdb_query
 from .peers import kind as file_kind
 from .workloads import Workload
 
-Digest = tuple[int, int]
+# The number of rows, the sum of their hashes, and a weighted sum of each inexact column.
+Digest = tuple[int, int, list[float]]
+TOLERANCE = 1e-11
 
 
 class OtherRows(Exception):
@@ -37,13 +40,19 @@ class Reference:
             "json": f"read_json('{files}', format = 'newline_delimited', columns = {types})",
             "parquet": f"(SELECT {casts} FROM read_parquet('{files}'))",
         }[file_kind(output)]
-        if (written := self.digest(source)) != self.digests[typed]:
-            raise OtherRows(f"{who} gave other rows than DuckDB: {written[0]} against {self.digests[typed][0]}")
+        written, expected = self.digest(source), self.digests[typed]
+        sums = zip(written[2], expected[2], strict=True)
+        if written[:2] != expected[:2] or not all(math.isclose(*pair, rel_tol=TOLERANCE) for pair in sums):
+            raise OtherRows(f"{who} gave other rows than DuckDB: {written} against {expected}")
         if self.work.query and (order := self.work.query.ordered_by):
             falls = f"SELECT count(*) FROM (SELECT {order} < lag({order}) OVER () AS falls FROM {source}) WHERE falls"
             if self.database.execute(falls).fetchall()[0][0]:
                 raise OtherRows(f"{who} gave its rows out of order")
 
     def digest(self, source: str) -> Digest:
-        rows, total = self.database.execute(f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM {source}").fetchall()[0]
-        return rows, total
+        inexact = self.work.query.inexact if self.work.query else ()
+        exact = f"* EXCLUDE ({', '.join(inexact)})" if inexact else "*"
+        # The weights tie each inexact value to the rest of its row.
+        sums = ", ".join(f"fsum({name} * (1 + row_hash % 1000))" for name in inexact)
+        hashed = f"SELECT hash(*COLUMNS({exact})) AS row_hash, * FROM {source}"
+        return self.database.execute(f"SELECT count(*), sum(row_hash), [{sums}] FROM ({hashed})").fetchall()[0]

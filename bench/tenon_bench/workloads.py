@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from .db_benchmark import VARIANTS
+
 
 @dataclass(frozen=True)
 class Query:
@@ -19,6 +21,8 @@ class Query:
     ordered_by: str | None = None
     # The peers that have no such SQL, or only one that gives other rows.
     not_for: tuple[str, ...] = ()
+    # The columns that are sums or means of floats, whose last digits depend on the order of the additions.
+    inexact: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ SHUFFLE = ("--strategy", "shuffle")
 EVEN = replace(NARROW, workers=2, options=(*SHUFFLE, "--partitions", "16"), output="out/", peers=())
 
 PARQUET = Workload("lineitem.parquet", "orders.parquet", BIG_BIG.on, output="out.parquet")
+PARTS = replace(PARQUET, right="part.parquet", on=(("l_partkey", "p_partkey"),))
 TINY = Workload("ten-left.csv", "ten-right.csv", (("k", "k"),), peers=())
 
 TOP_ONE = Query(
@@ -127,6 +132,86 @@ STAR = Query(
     more=("part.csv", "supplier.csv"),
 )
 
+KEY_RANGE = Query(
+    "join {0} {1} --on l_partkey=p_partkey --left-where l_orderkey<=300000",
+    "SELECT l.*, p_name, p_mfgr, p_brand, p_type, p_size, p_container, p_retailprice, p_comment"
+    " FROM {0} l JOIN {1} p ON l_partkey = p_partkey WHERE l_orderkey <= 300000",
+    lambda items, parts: items.filter(pl.col("l_orderkey") <= 300000).join(
+        parts, left_on="l_partkey", right_on="p_partkey"
+    ),
+)
+TOP_TWO = Query(
+    "group {0} --by id6 --where v3!= --sort-by v3:desc --head 2 --select id6,v3",
+    "SELECT id6, v3 FROM (SELECT id6, v3, row_number() OVER (PARTITION BY id6 ORDER BY v3 DESC) AS place"
+    " FROM {0} t WHERE v3 IS NOT NULL) ranked WHERE place <= 2",
+    lambda rows: rows.drop_nulls("v3").group_by("id6").agg(pl.col("v3").top_k(2)).explode("v3"),
+)
+
+
+def aggregation(keys: str, **calls: str) -> Query:
+    """Each call, such as `sum(v1)`, comes under the name of its result."""
+    sql_names = {"mean(": "avg(", "count()": "count(*)", "count_distinct(": "count(DISTINCT "}
+
+    def in_sql(call: str) -> str:
+        return next((call.replace(ours, theirs) for ours, theirs in sql_names.items() if call.startswith(ours)), call)
+
+    def in_polars(call: str) -> pl.Expr:
+        function, name = call.removesuffix(")").split("(")
+        column = pl.col(name)
+        # In SQL, the sum of no values is null, and null is not a distinct value.
+        total = pl.when(column.count() > 0).then(column.sum())
+        return {"count": pl.len(), "count_distinct": column.drop_nulls().n_unique(), "sum": total}.get(
+            function, column.mean()
+        )
+
+    return Query(
+        f"group {{0}} --by {keys} --agg " + ",".join(f"{call}:{name}" for name, call in calls.items()),
+        f"SELECT {keys}, {', '.join(f'{in_sql(call)} AS {name}' for name, call in calls.items())}"
+        f" FROM {{0}} t GROUP BY {keys}",
+        lambda rows: rows.group_by(keys.split(",")).agg(**{name: in_polars(call) for name, call in calls.items()}),
+        inexact=tuple(name for name, call in calls.items() if call.startswith("mean") or call == "sum(v3)"),
+    )
+
+
+# By their numbers in db-benchmark.
+JOIN_QUESTIONS = {
+    1: ("small", "id1", "inner"),
+    2: ("medium", "id2", "inner"),
+    3: ("medium", "id2", "left"),
+    4: ("medium", "id5", "inner"),
+    5: ("big", "id3", "inner"),
+}
+GROUP_QUESTIONS = {
+    1: aggregation("id1", total="sum(v1)"),
+    2: aggregation("id1,id2", total="sum(v1)"),
+    3: aggregation("id3", total="sum(v1)", average="mean(v3)"),
+    4: aggregation("id4", a1="mean(v1)", a2="mean(v2)", a3="mean(v3)"),
+    5: aggregation("id6", t1="sum(v1)", t2="sum(v2)", t3="sum(v3)"),
+    8: TOP_TWO,
+    10: aggregation("id1,id2,id3,id4,id5,id6", total="sum(v3)", n="count()"),
+}
+
+
+def db_benchmark_suites(kind: str, variant: str, writer: str = "") -> dict[str, dict[str, Workload]]:
+    """The joins and the group-bys on one kind of file. Without a `writer`, DuckDB has written it."""
+    suffix = f"-{writer or kind}" + ("" if variant == "plain" else f"-{variant}")
+
+    def file(table: str) -> str:
+        return f"{writer}/{table}-{variant}.{kind}".removeprefix("/")
+
+    joins = {
+        f"join{number}{suffix}": Workload(file("x"), file(right), ((key, key),), how, output=f"out.{kind}")
+        for number, (right, key, how) in JOIN_QUESTIONS.items()
+    }
+    queries = {f"group{number}": query for number, query in GROUP_QUESTIONS.items()}
+    queries |= {"distinct": aggregation("id4", n="count_distinct(id6)")} if kind == "csv" else {}
+    groups = {
+        name + suffix: Workload(file("groups"), "", (), query=query, output=f"out.{kind}")
+        for name, query in queries.items()
+    }
+    return {f"joins{suffix}": joins, f"groups{suffix}": groups}
+
+
 SUITES: dict[str, dict[str, Workload]] = {
     "core": {
         "lookup": LOOKUP,
@@ -154,9 +239,15 @@ SUITES: dict[str, dict[str, Workload]] = {
     "formats": {
         "parquet": PARQUET,
         "parquet-shuffled": replace(PARQUET, options=SHUFFLE),
+        "early-orders": replace(PARQUET, right="early-orders.parquet"),
+        "json-lines": Workload("lineitem.jsonl", "supplier.jsonl", LOOKUP.on, output="out.jsonl"),
+    },
+    "parquet-shapes": {
+        "three-columns": replace(PARTS, select=("l_orderkey", "l_quantity", "p_name")),
+        "selective": replace(PARTS, right="few-parts.parquet"),
+        "key-range": replace(PARTS, query=KEY_RANGE),
         "csv-to-parquet": replace(BIG_BIG, output="out.parquet"),
         "parquet-to-csv": replace(PARQUET, output="out.csv"),
-        "json-lines": Workload("lineitem.jsonl", "supplier.jsonl", LOOKUP.on, output="out.jsonl"),
     },
     "grouping": {
         "top-one": Workload("lineitem.csv", "", (), query=TOP_ONE),
@@ -215,8 +306,13 @@ SUITES: dict[str, dict[str, Workload]] = {
         "lookup-shuffled": replace(LOOKUP, workers=2, options=SHUFFLE, output="out/", floor=None),
         "big-big-shuffled": replace(BIG_BIG, workers=2, options=SHUFFLE, output="out/"),
         "narrow-shuffled": replace(NARROW, workers=2, options=SHUFFLE, output="out/"),
+        "parquet-cluster-shuffled": replace(PARQUET, workers=2, options=SHUFFLE),
         "flights-planes-cluster": replace(PLANES, workers=2, peers=()),
         "flights-weather-cluster": replace(WEATHER, workers=2, options=SHUFFLE, peers=()),
     },
 }
+for variant in VARIANTS:
+    SUITES |= db_benchmark_suites("csv", variant) | db_benchmark_suites("parquet", variant)
+for writer in "pyarrow", "polars":
+    SUITES |= db_benchmark_suites("parquet", "plain", writer)
 WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.items()}
