@@ -1,6 +1,7 @@
 //! The `tenon` command: its arguments, and what appears on the terminal.
 
 mod admin;
+mod allocator;
 mod args;
 mod job_command;
 mod servers;
@@ -13,6 +14,7 @@ use tenon_model::{Cannot, Result};
 use crate::args::{Cli, Command};
 
 fn main() {
+    allocator::reuse_freed_memory();
     let code = match run(Cli::from_arguments().command) {
         Ok(()) => 0,
         Err(failure) => {
