@@ -2,7 +2,8 @@
 //! so it does not depend on the strategy or on how the input was split.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use serde::{Deserialize, Serialize};
 
@@ -63,13 +64,14 @@ impl JoinDiagnostics {
 /// The `N` distinct keys with the smallest hashes, and how many rows had each: a uniform sample of keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeySample<const N: usize> {
-    by_hash: BTreeMap<u64, (Vec<u8>, u64)>,
+    /// It holds up to twice as many, so that it need not be cut back after every new key.
+    by_hash: HashMap<u64, (Vec<u8>, u64), BuildHasherDefault<Rehasher>>,
     ceiling: u64,
 }
 
 impl<const N: usize> Default for KeySample<N> {
     fn default() -> Self {
-        KeySample { by_hash: BTreeMap::new(), ceiling: u64::MAX }
+        KeySample { by_hash: HashMap::default(), ceiling: u64::MAX }
     }
 }
 
@@ -86,10 +88,17 @@ impl<const N: usize> KeySample<N> {
 
     fn insert(&mut self, hash: u64, key: &[u8], rows: u64) {
         self.by_hash.entry(hash).or_insert_with(|| (key.to_vec(), 0)).1 += rows;
-        if self.by_hash.len() > N {
-            self.by_hash.pop_last();
-            self.ceiling = self.by_hash.last_key_value().map_or(0, |(&hash, _)| hash);
+        if self.by_hash.len() >= 2 * N {
+            self.ceiling = self.smallest_hashes()[N - 1];
+            self.by_hash.retain(|&hash, _| hash <= self.ceiling);
         }
+    }
+
+    fn smallest_hashes(&self) -> Vec<u64> {
+        let mut hashes = Vec::from_iter(self.by_hash.keys().copied());
+        hashes.sort_unstable();
+        hashes.truncate(N);
+        hashes
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -98,11 +107,29 @@ impl<const N: usize> KeySample<N> {
 
     /// Each sampled key with its number of rows.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        self.by_hash.values().map(|(key, rows)| (key.as_slice(), *rows))
+        self.smallest_hashes().into_iter().map(|hash| &self.by_hash[&hash]).map(|(key, rows)| (key.as_slice(), *rows))
     }
 
     pub fn example(&self) -> Option<&[u8]> {
         self.iter().next().map(|(key, _)| key)
+    }
+}
+
+/// For keys that are hashes already. The smallest ones all start with zeros, so it still spreads their bits.
+#[derive(Default)]
+struct Rehasher(u64);
+
+impl Hasher for Rehasher {
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("its keys are numbers")
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
