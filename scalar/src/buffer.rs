@@ -23,7 +23,7 @@ impl Buffer {
     }
 
     /// Lengthens the buffer and returns the new bytes, whose content is arbitrary.
-    #[inline]
+    #[inline(always)]
     pub fn append_room(&mut self, count: usize) -> &mut [u8] {
         let start = self.len;
         self.reserve(count);
@@ -31,12 +31,12 @@ impl Buffer {
         &mut self.bytes[start..start + count]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, byte: u8) {
         self.append_room(1)[0] = byte;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn extend(&mut self, bytes: &[u8]) {
         self.append_room(bytes.len()).copy_from_slice(bytes);
     }
@@ -50,7 +50,10 @@ impl Buffer {
                 room[..SHORT].copy_from_slice(source);
                 self.len = start + value.len();
             }
-            _ => self.extend(&value),
+            _ => {
+                value.copy_to(self.append_room(value.len() + SHORT));
+                self.len -= SHORT;
+            }
         }
     }
 
@@ -96,18 +99,20 @@ impl Buffer {
     #[inline(always)]
     fn reserve(&mut self, count: usize) {
         if self.len + count + SHORT > self.bytes.len() {
-            self.grow(count);
+            // Passing only the bytes lets a local buffer's length stay in a register.
+            self.bytes = grown(std::mem::take(&mut self.bytes), self.len + count + SHORT);
         }
     }
+}
 
-    #[cold]
-    fn grow(&mut self, count: usize) {
-        // Spare room is resident memory here, so it grows by less than the usual doubling.
-        let needed = self.len + count + SHORT;
-        let capacity = needed + (needed / 4).min(4 << 20);
-        self.bytes.reserve_exact(capacity - self.bytes.len());
-        self.bytes.resize(capacity, 0);
-    }
+#[cold]
+#[inline(never)]
+fn grown(mut bytes: Vec<u8>, needed: usize) -> Vec<u8> {
+    // Spare room is resident memory here, so it grows by less than the usual doubling.
+    let capacity = needed + (needed / 4).min(4 << 20);
+    bytes.reserve_exact(capacity - bytes.len());
+    bytes.resize(capacity, 0);
+    bytes
 }
 
 impl std::fmt::Write for Buffer {

@@ -13,19 +13,25 @@ pub fn write_value(value: Option<Padded>, dialect: &Dialect, out: &mut Buffer) -
         out.extend(if dialect.hive_nulls { HIVE_NULL } else { b"" });
         return true;
     };
-    let delimiter = dialect.delimiter.as_bytes();
-    let quote = dialect.quoting.quote();
     if value.is_empty() {
+        let quote = dialect.quoting.quote();
         // Without quotes it would read back as null.
         out.extend(quote.filter(|_| !dialect.hive_nulls).map(|quote| [quote; 2]).as_slice().as_flattened());
         return true;
     }
-    let (first, quote_or_first) = (delimiter[0], quote.unwrap_or(delimiter[0]));
-    if value.holds(|byte| (byte == first) | (byte == quote_or_first) | (byte == b'\n') | (byte == b'\r')) {
+    if value.holds(special_bytes(dialect)) {
         return write_with_quoting(&value, dialect, out);
     }
     out.append(value);
     !(dialect.hive_nulls && *value == *HIVE_NULL)
+}
+
+/// A test for the bytes without which a value is written as it is.
+#[inline(always)]
+pub fn special_bytes(dialect: &Dialect) -> impl Fn(u8) -> bool + Copy + use<> {
+    let delimiter = dialect.delimiter.as_bytes()[0];
+    let quote = dialect.quoting.quote().unwrap_or(delimiter);
+    move |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
 }
 
 #[inline(never)]

@@ -26,7 +26,7 @@ const BOOLEAN: u8 = 0xFC;
 const DIGIT_OFFSET: u8 = 2;
 
 /// The tag, then the ordinal with its sign in the lowest bit, in digits of seven bits, lowest first.
-#[inline]
+#[inline(always)]
 pub fn write_ordinal_key(ordinal: i128, domain: Domain, out: &mut Buffer) {
     match domain {
         Domain::Scaled(0) => out.push(INTEGER),
@@ -45,6 +45,14 @@ pub fn write_ordinal_key(ordinal: i128, domain: Domain, out: &mut Buffer) {
     out.append_word(spread_digits(rest as u64), (64 - (rest as u64).leading_zeros() as usize).div_ceil(7));
 }
 
+/// The same key for an integer, as a little-endian word and its length. A length over eight means that it does not fit.
+#[inline(always)]
+pub fn integer_key_word(ordinal: i128) -> (u64, u32) {
+    let bits = (ordinal << 1 ^ ordinal >> 127) as u64 | u64::from(i64::try_from(ordinal).is_err()) << 63;
+    let digits = (64 + 6 - bits.leading_zeros()) * 37 >> 8;
+    (spread_digits(bits) << 8 | u64::from(INTEGER), 1 + digits)
+}
+
 /// Puts each seven of the lowest 56 bits in a byte of their own.
 #[inline(always)]
 fn spread_digits(bits: u64) -> u64 {
@@ -54,8 +62,13 @@ fn spread_digits(bits: u64) -> u64 {
 }
 
 /// `None` if the part is text or null.
+#[inline(always)]
 pub fn read_ordinal_key(part: &[u8]) -> Option<i128> {
     let ([DECIMAL, _, digits @ ..] | [INTEGER..=BOOLEAN, digits @ ..]) = part else { return None };
+    if digits.len() <= 9 {
+        let bits = digits.iter().rev().fold(0u64, |bits, digit| bits << 7 | u64::from(digit - DIGIT_OFFSET));
+        return Some(((bits >> 1) as i64 ^ -((bits & 1) as i64)).into());
+    }
     let bits = digits.iter().rev().fold(0u128, |bits, digit| bits << 7 | u128::from(digit - DIGIT_OFFSET));
     Some((bits >> 1) as i128 ^ -((bits & 1) as i128))
 }
@@ -104,4 +117,13 @@ pub fn show_key(key: &[u8]) -> String {
     };
     let parts: Vec<String> = key_parts(key).map(show).collect();
     if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(", ")) }
+}
+
+#[test]
+fn an_integers_key_is_the_same_as_a_word() {
+    for ordinal in (0..100).flat_map(|bit| [1 << bit, (1 << bit) - 1, -1 << bit, (-1 << bit) - 1]) {
+        let (mut key, (word, len)) = (Buffer::default(), integer_key_word(ordinal));
+        write_ordinal_key(ordinal, Domain::Scaled(0), &mut key);
+        assert_eq!(word.to_le_bytes().get(..len as usize), Some(&key[..]).filter(|key| key.len() <= 8));
+    }
 }

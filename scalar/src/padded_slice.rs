@@ -41,17 +41,29 @@ impl<'a> Padded<'a> {
         Padded { from: &self.from[count..], len: self.len - 2 * count }
     }
 
+    /// Without its first `count` bytes.
+    #[inline(always)]
+    pub fn after(self, count: usize) -> Self {
+        Padded { from: &self.from[count..], len: self.len - count }
+    }
+
     /// The value and its padding, if it is short and has enough.
     #[inline(always)]
     pub fn as_short(self) -> Option<&'a [u8; SHORT]> {
         self.from.first_chunk().filter(|_| self.len <= SHORT)
     }
 
-    /// Copies them to the front of `target`, and may overwrite up to `SHORT` bytes of it in all.
+    /// Copies the value to the front of `target`, and may overwrite up to `SHORT` bytes after it.
     #[inline(always)]
     pub fn copy_to(self, target: &mut [u8]) {
         match (self.as_short(), target.first_chunk_mut()) {
             (Some(source), Some(target)) => *target = *source,
+            // The two halves overlap.
+            _ if (SHORT..=2 * SHORT).contains(&self.len) => {
+                let (source, target, second) = (self.bytes(), &mut target[..self.len], self.len - SHORT);
+                target[..SHORT].copy_from_slice(&source[..SHORT]);
+                target[second..][..SHORT].copy_from_slice(&source[second..][..SHORT]);
+            }
             _ => target[..self.len].copy_from_slice(self.bytes()),
         }
     }
@@ -71,24 +83,63 @@ impl<'a> Padded<'a> {
         rest.iter().any(|&byte| test(byte))
     }
 
+    /// Where `byte` first occurs. It looks at eight bytes at a time.
+    #[inline(always)]
+    pub fn position(self, byte: u8) -> Option<usize> {
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        let found = (0..self.len).step_by(8).find_map(|start| {
+            let word = self.word_at(start) ^ (ONES * u64::from(byte));
+            let zero_bytes = word.wrapping_sub(ONES) & !word & ONES << 7;
+            (zero_bytes != 0).then(|| start + zero_bytes.trailing_zeros() as usize / 8)
+        });
+        found.filter(|&at| at < self.len)
+    }
+
     /// The first 16 bytes, with zeros for any that are missing, as a number that sorts as they do.
     #[inline(always)]
     pub fn front(self) -> u128 {
-        #[cold]
-        #[inline(never)]
-        fn filled_up(bytes: &[u8]) -> u128 {
-            u128::from_be_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
-        }
-        let bytes = self.from.first_chunk().map_or_else(|| filled_up(self.from), |bytes| u128::from_be_bytes(*bytes));
-        bytes & !u128::MAX.unbounded_shr(8 * self.len.min(16) as u32)
+        self.low_bytes().swap_bytes()
     }
+
+    /// For a value of fewer than 16 bytes, a number that no other value has: its bytes, and its length above them.
+    #[inline(always)]
+    pub fn packed(self) -> Option<u128> {
+        (self.len < 16).then(|| self.low_bytes() | (self.len as u128) << 120)
+    }
+
+    /// Eight bytes from `start` on, as a little-endian number. Those past the value's end are arbitrary.
+    #[inline(always)]
+    pub fn word_at(self, start: usize) -> u64 {
+        match self.from.get(start..start + 8) {
+            Some(bytes) => u64::from_le_bytes(bytes.try_into().expect("they are eight")),
+            None => filled_up(self.from.get(start..).unwrap_or_default()) as u64,
+        }
+    }
+
+    /// The first 16 bytes as a little-endian number, with zeros for any that are missing.
+    #[inline(always)]
+    fn low_bytes(self) -> u128 {
+        let bytes = self.from.first_chunk().map_or_else(|| filled_up(self.from), |bytes| u128::from_le_bytes(*bytes));
+        bytes & u128::from_le_bytes(*mask_of_first(self.len.min(16)).first_chunk().expect("a mask is longer"))
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn filled_up(bytes: &[u8]) -> u128 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte))
 }
 
 /// The mask is loaded, not computed, or the compiler would build it a byte at a time.
 #[inline(always)]
-fn among_first(count: usize, chunk: &[u8; SHORT], test: impl Fn(u8) -> bool) -> bool {
+fn mask_of_first(count: usize) -> &'static [u8] {
     const OURS_THEN_OTHERS: [[u8; SHORT]; 2] = [[0xFF; SHORT], [0; SHORT]];
-    let ours = &OURS_THEN_OTHERS.as_flattened()[SHORT - count..][..SHORT];
+    &OURS_THEN_OTHERS.as_flattened()[SHORT - count..][..SHORT]
+}
+
+#[inline(always)]
+fn among_first(count: usize, chunk: &[u8; SHORT], test: impl Fn(u8) -> bool) -> bool {
+    let ours = mask_of_first(count);
     (0..SHORT).fold(0, |found, index| found | ours[index] & u8::from(test(chunk[index])).wrapping_neg()) >= 0x80
 }
 
@@ -151,7 +202,9 @@ mod tests {
                 let mut changed = text.clone();
                 changed[place] = 0;
                 assert_eq!(value.holds(|byte| byte == text[place]), place < len);
+                assert_eq!(value.position(text[place]), Some(place).filter(|_| place < len));
                 assert_eq!(value == Padded::new(&changed, len), place >= len);
+                assert_eq!(value.packed() == Padded::new(&changed, len).packed(), place >= len || len >= 16);
                 assert_eq!(value.front() > Padded::new(&changed, len).front(), place < len.min(16));
             }
             assert!(value != Padded::new(&text, len + 1));
