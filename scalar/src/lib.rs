@@ -16,6 +16,8 @@ mod number;
 mod order;
 mod ordinal;
 mod padded_slice;
+mod retain;
+mod short_numbers;
 mod temporal;
 #[cfg(test)]
 mod tests;
@@ -25,12 +27,12 @@ pub use addend::{Addend, TOO_LARGE};
 pub use buffer::Buffer;
 pub use cell::{LONG_MARKER, NULL_MARKER, write_cell, write_length};
 pub use date::{DateBucket, format_has_time, write_day};
-pub use delimited::{Unwritable, write_value};
+pub use delimited::{Unwritable, special_bytes, write_value};
 pub use digits::write_scaled;
 pub use expected::Expected;
 pub use function::FunctionChain;
 pub use instant::{INSTANT_DECIMALS, instant, instant_bytes, instant_of_nanoseconds, read_instant, tolerance};
-pub use key::{key_parts, read_ordinal_key, show_key, write_key_part_as_text, write_ordinal_key};
+pub use key::{integer_key_word, key_parts, read_ordinal_key, show_key, write_key_part_as_text, write_ordinal_key};
 pub use null_word::{is_null_word, is_quantity};
 pub use number::{canonical, is_number, trim};
 pub use order::{NULL_SORT_KEY, is_number_sort_key, write_group_key, write_ordinal_sort_key, write_sort_key};
@@ -39,5 +41,7 @@ pub use ordinal::{
     parse_storable_ordinal,
 };
 pub use padded_slice::{Literal, Padded, SHORT};
+pub use retain::retain_without_branching;
+pub use short_numbers::ShortNumbers;
 pub use temporal::{write_interval, write_time_of_day, write_timestamp};
 pub use value::{BARE_MARK, Value, write_json_string};
