@@ -8,8 +8,24 @@ use tenon_scalar::{Buffer, LONG_MARKER, NULL_MARKER, Padded, SHORT};
 use twox_hash::XxHash3_64;
 
 /// The hash of a canonical key. It is the same in every process, since it decides partitions.
-#[inline(always)]
 pub fn hash_key(key: &[u8]) -> u64 {
+    hash_padded(key.into())
+}
+
+/// The same hash, faster. A short key takes two multiplications, and no branch on its length.
+#[inline(always)]
+pub fn hash_padded(key: Padded) -> u64 {
+    let fold = |one: u64, other: u64| {
+        let product = u128::from(one) * u128::from(other);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let Some(packed) = key.packed() else { return hash_long(&key) };
+    let mixed = fold(packed as u64 ^ 0xA076_1D64_78BD_642F, (packed >> 64) as u64 ^ 0xE703_7ED1_A0B4_28DB);
+    fold(mixed, 0x9E37_79B9_7F4A_7C15)
+}
+
+#[inline(never)]
+fn hash_long(key: &[u8]) -> u64 {
     XxHash3_64::oneshot(key)
 }
 

@@ -12,13 +12,15 @@ use super::duplicates::sort_together;
 use super::table::{JoinHashTable, ROW_NUMBER_BYTES, Slot, entry_at, has_key, home, next_index};
 use crate::batch::Batch;
 use crate::memory::{as_atomic, prefetch};
-use crate::record::{Span, hash_key, stored_len};
+use crate::record::{Span, hash_padded, stored_len};
 use crate::sequencer::Sequencer;
 use crate::source::Source;
 use crate::thread_pool::ThreadPool;
 
 /// Slots are half full.
 const SLOTS_PER_ROW: usize = 2;
+/// Up to this many are only a quarter full, which makes searches shorter.
+const MAX_SPARSE_SLOTS: usize = 64 << 10;
 /// A row with a duplicate key is noted as a pair of words, sorted through a copy, and then becomes a word of a run.
 const BYTES_PER_REPEAT: u64 = 32;
 /// In an as-of join, such a row's time is also sorted, and kept beside its run.
@@ -106,7 +108,7 @@ impl JoinHashTable {
             Ok(_) => {}
         }
 
-        let mut slots = reserve(8 * (SLOTS_PER_ROW * rows + 1))?;
+        let mut slots = reserve(8 * ((SLOTS_PER_ROW * rows).max((4 * rows).min(MAX_SPARSE_SLOTS)) + 8))?;
         let shared_slots = as_atomic(bytemuck::cast_slice_mut(&mut slots));
         let bytes_per_repeat =
             BYTES_PER_REPEAT + if matches!(join.duplicates, DuplicateKeys::Nearest(_)) { BYTES_PER_INSTANT } else { 0 };
@@ -139,6 +141,7 @@ impl JoinHashTable {
             counts,
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
+            key_range: Default::default(),
         };
         table.resolve_repeats(&repeats, join.duplicates, input)?;
         Ok(Built::Table(Box::new(table)))
@@ -167,7 +170,7 @@ fn insert_rows(
     while offset < chunk.end || !fetched.is_empty() {
         while offset < chunk.end && fetching.len() < INSERT_BATCH {
             let entry = entry_at(arena, offset, &mut spans);
-            match entry.record.key().map(hash_key) {
+            match entry.record.key().map(|_| hash_padded(entry.record.padded(0))) {
                 Some(hash) => {
                     prefetch(slots, home(hash, slots.len()));
                     fetching.push((hash, offset));

@@ -4,11 +4,14 @@
 //! files numbers them alike. An open-addressed array of 8-byte slots leads to them. A key that repeats has one
 //! slot, which leads to a run of all its rows, so a hot key costs no more to find than any other.
 
-use std::ops::Range;
+use std::convert::Infallible;
+use std::hint::select_unpredictable;
+use std::ops::{Range, RangeInclusive};
+use std::sync::OnceLock;
 
 use memmap2::MmapMut;
 use tenon_model::{Counts, MatchBitmap, Result};
-use tenon_scalar::{Padded, read_instant};
+use tenon_scalar::{Padded, read_instant, read_ordinal_key};
 
 use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::{Record, Span, hash_key, locate_fields};
@@ -39,6 +42,7 @@ pub struct JoinHashTable {
     pub row_bytes: usize,
     /// The mean number of rows that a key gives.
     pub partners_per_key: f64,
+    pub(super) key_range: OnceLock<RangeInclusive<i128>>,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -129,6 +133,26 @@ impl JoinHashTable {
         (arena + self.slots.len() + 8 * (self.runs.len() + 2 * self.instants.len() + self.superseded.len())) as u64
     }
 
+    pub fn has_repeated_keys(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// The range of the keys that are ordinals. It is empty if there are none.
+    pub fn key_range(&self) -> &RangeInclusive<i128> {
+        self.key_range.get_or_init(|| {
+            let (mut low, mut high) = (i128::MAX, i128::MIN);
+            for chunk in &self.chunks {
+                let Ok(()) = self.visit::<Infallible>(chunk, |row| {
+                    if let Some(key) = row.record.key().and_then(read_ordinal_key) {
+                        (low, high) = (low.min(key), high.max(key));
+                    }
+                    Ok(())
+                });
+            }
+            low..=high
+        })
+    }
+
     /// For each hash, the first slot that may be its key's, or an empty one.
     pub fn find_candidates(&self, hashes: &[u64], candidates: &mut Vec<Slot>) {
         let slots = self.slots();
@@ -137,7 +161,16 @@ impl JoinHashTable {
             if let Some(&ahead) = hashes.get(index + LOOKAHEAD) {
                 prefetch(slots, home(ahead, slots.len()));
             }
-            self.search(hash, |_| true)
+            // Choosing among a few slots without a branch is cheaper than mispredicting where the search ends.
+            let ends_search = |slot: u64| (slot == 0) | Slot(slot).has_tag_of(hash);
+            let first_to_end = |window: &[u64; 3]| {
+                let later = select_unpredictable(ends_search(window[1]), window[1], window[2]);
+                select_unpredictable(ends_search(window[0]), window[0], later)
+            };
+            match slots[home(hash, slots.len())..].first_chunk().map(first_to_end) {
+                Some(slot) if ends_search(slot) => Slot(slot),
+                _ => self.search(hash, |_| true),
+            }
         }));
     }
 

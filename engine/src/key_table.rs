@@ -1,0 +1,169 @@
+//! Numbers keys in the order in which they first occur: the groups of an aggregation, or the entries of a dictionary.
+
+use tenon_scalar::{Buffer, Padded};
+
+use crate::batch::Batch;
+use crate::hash_table::table::{LOOKAHEAD, home, next_index};
+use crate::memory::prefetch;
+use crate::record::Span;
+
+/// With so many slots empty, a search nearly always ends at its first one, and its branches are predictable.
+const SLOTS_PER_KEY: usize = 4;
+/// A table that has outgrown the cache gains more from being small.
+const SLOTS_PER_KEY_IF_LARGE: usize = 2;
+const MIN_SLOTS: usize = 4096;
+/// A table of more slots than this no longer lies in the processor's nearer caches.
+const CACHED_SLOTS: usize = 64 << 10;
+const EMPTY: u32 = u32::MAX;
+
+pub struct KeyTable {
+    slots: Vec<u32>,
+    /// For each key. That of a short key is the key itself, so finding it reads nothing else.
+    signatures: Vec<u128>,
+    entries: Vec<(u64, Span)>,
+    keys: Buffer,
+    /// Room for the indices that a first pass leaves to the second.
+    unsettled: Vec<u32>,
+}
+
+impl Default for KeyTable {
+    fn default() -> Self {
+        KeyTable {
+            slots: vec![EMPTY; MIN_SLOTS],
+            signatures: Vec::new(),
+            entries: Vec::new(),
+            keys: Buffer::default(),
+            unsettled: Vec::new(),
+        }
+    }
+}
+
+impl KeyTable {
+    /// Appends to `numbers` that of each key, given their hashes.
+    ///
+    /// A first pass tries only each key's first slot. It has no branch to mispredict, so the processor can wait for many
+    /// cache misses at once. A second pass sees to the keys that are new, long, or further from their slot.
+    #[inline(always)]
+    pub fn number_all<'a>(&mut self, hashes: &[u64], key: impl Fn(usize) -> Padded<'a>, numbers: &mut Vec<u32>) {
+        let start = numbers.len();
+        let (slots, signatures) = (self.slots.as_slice(), self.signatures.as_slice());
+        numbers.extend(hashes.iter().map(|&hash| slots[home(hash, slots.len())]));
+        let numbers = &mut numbers[start..];
+        let mut unsettled = std::mem::take(&mut self.unsettled);
+        unsettled.resize(numbers.len(), 0);
+        let (places, mut count) = (unsettled.as_mut_slice(), 0);
+        for (index, &number) in numbers.iter().enumerate() {
+            if let Some(&ahead) = numbers.get(index + LOOKAHEAD).filter(|_| slots.len() > CACHED_SLOTS) {
+                prefetch(signatures, (ahead as usize).min(signatures.len()));
+            }
+            let held = signatures.get((number as usize).min(signatures.len().wrapping_sub(1)));
+            places[count] = index as u32;
+            count += usize::from((number == EMPTY) | (held.copied() != key(index).packed()));
+        }
+        for index in places[..count].iter().map(|&index| index as usize) {
+            numbers[index] = self.number(hashes[index], key(index));
+        }
+        self.unsettled = unsettled;
+    }
+
+    /// Replaces `numbers` with that of each record's key.
+    #[inline(never)]
+    pub(crate) fn number_records(&mut self, batch: &Batch, numbers: &mut Vec<u32>) {
+        let (bytes, spans, fields) = (batch.bytes.padded(), batch.spans.as_slice(), batch.fields);
+        numbers.clear();
+        self.number_all(&batch.hashes, |index| spans[index * fields].padded_in(bytes), numbers);
+    }
+
+    #[inline(always)]
+    fn number(&mut self, hash: u64, key: Padded) -> u32 {
+        let packed = key.packed();
+        let signature = packed.unwrap_or(u128::MAX << 64 | u128::from(hash));
+        let mut index = home(hash, self.slots.len());
+        loop {
+            let number = self.slots[index];
+            match self.signatures.get(number as usize) {
+                None => return self.insert(index, hash, signature, key),
+                Some(&held) if held == signature && (packed.is_some() || *self.key(number).1 == *key) => return number,
+                Some(_) => index = next_index(index, self.slots.len()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, index: usize, hash: u64, signature: u128, key: Padded) -> u32 {
+        let number = self.len() as u32;
+        self.slots[index] = number;
+        self.signatures.push(signature);
+        self.entries.push((hash, Span::new(self.keys.len(), self.keys.len() + key.len())));
+        self.keys.append(key);
+        let slots_per_key = if self.slots.len() > CACHED_SLOTS { SLOTS_PER_KEY_IF_LARGE } else { SLOTS_PER_KEY };
+        if slots_per_key * self.len() > self.slots.len() {
+            self.grow();
+        }
+        number
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.slots = vec![EMPTY; 2 * self.slots.len()];
+        for (number, &(hash, _)) in (0..).zip(&self.entries) {
+            let mut index = home(hash, self.slots.len());
+            while self.slots[index] != EMPTY {
+                index = next_index(index, self.slots.len());
+            }
+            self.slots[index] = number;
+        }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.signatures.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.signatures.is_empty()
+    }
+
+    /// The hash and the bytes of the key with this number.
+    #[inline(always)]
+    pub fn key(&self, number: u32) -> (u64, Padded<'_>) {
+        let (hash, span) = self.entries[number as usize];
+        (hash, span.padded_in(self.keys.padded()))
+    }
+
+    /// In the order of their numbers.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = (u64, Padded<'_>)> {
+        (0..self.len() as u32).map(|number| self.key(number))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.keys.len() + self.len() * (size_of::<(u128, u64, Span)>() + SLOTS_PER_KEY * size_of::<u32>())
+    }
+
+    /// Keeps room for about as many keys as it has held.
+    pub fn clear(&mut self) {
+        self.slots.truncate((SLOTS_PER_KEY * self.len()).max(MIN_SLOTS));
+        self.slots.fill(EMPTY);
+        self.signatures.clear();
+        self.entries.clear();
+        self.keys.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_told_apart_even_when_their_hashes_collide() {
+        let keys: Vec<Vec<u8>> = (0..40).flat_map(|len| (0..20).map(move |byte| vec![byte; len + 1])).collect();
+        let mut table = KeyTable::default();
+        for _ in 0..2 {
+            let (hashes, mut numbers) =
+                (Vec::from_iter(keys.iter().map(|key| (key.len() as u64 % 3) << 62)), Vec::new());
+            table.number_all(&hashes, |index| keys[index][..].into(), &mut numbers);
+            assert!(numbers.into_iter().eq(0..keys.len() as u32));
+        }
+        assert!(table.keys().map(|(_, key)| key.to_vec()).eq(keys));
+    }
+}
