@@ -2,6 +2,7 @@
 //!
 //! The map side reads records whose fields and columns hold the arguments. It gives records of partial results: the
 //! key, the order field, and then one state for each aggregate. The reduce side merges the states of each group.
+//! The order field is empty unless an aggregate needs a group's rows in order.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,9 @@ pub enum Aggregate {
         field: Option<usize>,
     },
     ExactSum {
-        input: Addends,
+        column: usize,
+        /// `None` if the column holds addends.
+        data_type: Option<DataType>,
         result: SumResult,
     },
     FloatSum {
@@ -52,16 +55,6 @@ pub enum Aggregate {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Addends {
-    /// Read from text, each with its own number of decimals.
-    Field(usize),
-    Column {
-        column: usize,
-        data_type: DataType,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SumResult {
     Total(DataType),
     /// A [`DataType::Number`] with 12 more decimals than its values have, up to `max_decimals`.
@@ -71,6 +64,10 @@ pub enum SumResult {
 }
 
 impl Aggregate {
+    pub fn needs_order(&self) -> bool {
+        matches!(self, Aggregate::Collect { .. })
+    }
+
     /// If the aggregate needs all of a group's values in one place, the field that holds them.
     pub fn holistic_field(&self) -> Option<usize> {
         if let Aggregate::CountDistinct { field } | Aggregate::Collect { field } = self { Some(*field) } else { None }

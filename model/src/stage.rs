@@ -178,6 +178,13 @@ impl Stage {
         matches!(self.sink, StageSink::Shuffle(_))
     }
 
+    /// Whether it reduces the records of each group before it shuffles them.
+    pub fn combines(&self) -> bool {
+        self.operators
+            .iter()
+            .any(|operator| matches!(operator, Operator::PartialLimit(_) | Operator::PartialAggregate(_)))
+    }
+
     pub fn runs_program(&self) -> bool {
         matches!(&self.source, StageSource::Sort { sort, .. } if matches!(sort.reduction, Reduction::Pipe(_)))
     }

@@ -1,34 +1,46 @@
 //! What the two sides of an aggregation need from an aggregate, and the part that all simple aggregates share.
+//!
+//! Both sides number the groups of a batch, and then run one loop for each aggregate. Row `n` of the batch belongs to
+//! `groups[n]`, which is below `group_count`.
 
+use std::ops::Range;
+
+use arrow_buffer::NullBuffer;
 use tenon_model::{Failure, Result};
-use tenon_scalar::Buffer;
+use tenon_scalar::{Buffer, Padded};
 
 use crate::batch::Batch;
 use crate::expr::column::Column;
+use crate::memory::prefetch;
+use crate::record::Span;
 
-/// The map side: holds one state for each group.
+/// States that take more than this are prefetched, this many rows ahead.
+const CACHED_BYTES: usize = 256 << 10;
+const LOOKAHEAD: usize = 48;
+
+/// The map side: folds rows into one state for each group.
 pub trait PartialAccumulator: Send {
-    /// Record `n` of the batch belongs to `groups[n]`, which is below `group_count`.
     fn update(&mut self, batch: &Batch, groups: &[u32], group_count: usize);
-    fn write_state(&self, group: usize, out: &mut Buffer);
+    /// Makes the states of `groups` into one field of the batch's records.
+    fn write_states(&self, groups: Range<usize>, batch: &mut Batch, field: usize);
     fn memory_bytes(&self) -> usize;
     fn clear(&mut self);
 }
 
-/// The reduce side. It gets all states of one group before any of the next.
-pub trait FinalAccumulator {
-    fn begin_group(&mut self) -> Result<(), AggregateError>;
-    fn merge(&mut self, state: &[u8]) -> Result<(), AggregateError>;
+/// The reduce side: merges the states that one field of the records holds.
+pub trait FinalAccumulator: Send {
+    fn merge(&mut self, batch: &Batch, field: usize, groups: &[u32], group_count: usize) -> Result<(), AggregateError>;
     fn memory_bytes(&self) -> usize;
-    /// The results of the groups so far, which it then forgets.
-    fn finish(&mut self) -> Result<Column, AggregateError>;
+    /// The results of some groups. No state is merged after this until it is cleared.
+    fn finish(&mut self, groups: &[u32]) -> Result<Column, AggregateError>;
+    fn clear(&mut self);
 }
 
 pub enum AggregateError {
-    /// The sum of the group with this index has too many digits.
+    /// The sum of the group at this place among those being finished has too many digits.
     SumTooLarge(usize),
-    /// The values of the current group do not fit in one record.
-    CollectionTooLarge,
+    /// The values of this group do not fit in one record.
+    CollectionTooLarge(u32),
     Other(Failure),
 }
 
@@ -38,15 +50,22 @@ impl From<Failure> for AggregateError {
     }
 }
 
-/// An aggregate whose states can be merged in any order. The methods that change states return how many bytes those
-/// have newly allocated.
+/// An aggregate whose states can be merged in any order. It may keep parts of its states itself.
 pub trait Fold: Send {
     type State: Default + Send;
 
-    fn update(&self, states: &mut [Self::State], batch: &Batch, groups: &[u32]) -> usize;
+    fn update(&mut self, states: &mut [Self::State], batch: &Batch, groups: &[u32]);
     fn store(&self, state: &Self::State, out: &mut Buffer);
-    fn merge(&self, state: &mut Self::State, stored: &[u8]) -> usize;
-    fn finish(&self, states: &[Self::State]) -> Result<Column, AggregateError>;
+    fn merge(&mut self, state: &mut Self::State, stored: Padded);
+    fn finish(&self, states: &[&Self::State]) -> Result<Column, AggregateError>;
+
+    /// What its states take besides their own size.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    /// All its states have been dropped.
+    fn clear(&mut self) {}
 }
 
 /// Both sides of a [`Fold`].
@@ -55,11 +74,10 @@ pub trait Accumulator: PartialAccumulator + FinalAccumulator {}
 struct States<F: Fold> {
     fold: F,
     states: Vec<F::State>,
-    heap_bytes: usize,
 }
 
 pub fn accumulator<'a>(fold: impl Fold + 'a) -> Box<dyn Accumulator + 'a> {
-    Box::new(States { fold, states: Vec::new(), heap_bytes: 0 })
+    Box::new(States { fold, states: Vec::new() })
 }
 
 impl<F: Fold> Accumulator for States<F> {}
@@ -67,32 +85,38 @@ impl<F: Fold> Accumulator for States<F> {}
 impl<F: Fold> PartialAccumulator for States<F> {
     fn update(&mut self, batch: &Batch, groups: &[u32], group_count: usize) {
         self.states.resize_with(group_count, Default::default);
-        self.heap_bytes += self.fold.update(&mut self.states, batch, groups);
+        self.fold.update(&mut self.states, batch, groups);
     }
 
-    fn write_state(&self, group: usize, out: &mut Buffer) {
-        self.fold.store(&self.states[group], out);
+    fn write_states(&self, groups: Range<usize>, batch: &mut Batch, field: usize) {
+        for (state, record) in self.states[groups].iter().zip(batch.spans.chunks_exact_mut(batch.fields)) {
+            let start = batch.bytes.len();
+            self.fold.store(state, &mut batch.bytes);
+            record[field] = Span::new(start, batch.bytes.len());
+        }
     }
 
     fn memory_bytes(&self) -> usize {
-        size_of_val(self.states.as_slice()) + self.heap_bytes
+        size_of_val(self.states.as_slice()) + self.fold.heap_bytes()
     }
 
     fn clear(&mut self) {
         self.states.clear();
-        self.heap_bytes = 0;
+        self.fold.clear();
     }
 }
 
 impl<F: Fold> FinalAccumulator for States<F> {
-    fn begin_group(&mut self) -> Result<(), AggregateError> {
-        self.states.push(Default::default());
-        Ok(())
-    }
-
-    fn merge(&mut self, stored: &[u8]) -> Result<(), AggregateError> {
-        let state = self.states.last_mut().expect("a group has begun");
-        self.heap_bytes += self.fold.merge(state, stored);
+    fn merge(&mut self, batch: &Batch, field: usize, groups: &[u32], group_count: usize) -> Result<(), AggregateError> {
+        self.states.resize_with(group_count, Default::default);
+        for_each_state(
+            &mut self.states,
+            groups,
+            #[inline(always)]
+            |row, state| {
+                self.fold.merge(state, batch.record(row).padded(field));
+            },
+        );
         Ok(())
     }
 
@@ -100,24 +124,47 @@ impl<F: Fold> FinalAccumulator for States<F> {
         PartialAccumulator::memory_bytes(self)
     }
 
-    fn finish(&mut self) -> Result<Column, AggregateError> {
-        let results = self.fold.finish(&self.states);
-        self.clear();
-        results
+    fn finish(&mut self, groups: &[u32]) -> Result<Column, AggregateError> {
+        self.fold.finish(&Vec::from_iter(groups.iter().map(|&group| &self.states[group as usize])))
+    }
+
+    fn clear(&mut self) {
+        PartialAccumulator::clear(self);
     }
 }
 
-/// Calls `visit` with each non-null value of a typed column, and the state of its group.
+/// Calls `visit` with each value that is not null, and the state of its group.
 #[inline(always)]
-pub fn for_each_value<T: arrow_array::ArrowPrimitiveType, S>(
-    values: &arrow_array::PrimitiveArray<T>,
+pub fn for_each_value<T: Copy, S>(
+    values: &[T],
+    nulls: Option<&NullBuffer>,
     states: &mut [S],
     groups: &[u32],
-    mut visit: impl FnMut(&mut S, T::Native),
+    mut visit: impl FnMut(&mut S, T),
 ) {
-    for (value, &group) in values.iter().zip(groups) {
-        if let Some(value) = value {
-            visit(&mut states[group as usize], value);
-        }
+    match nulls {
+        None => for_each_state(
+            states,
+            groups,
+            #[inline(always)]
+            |row, state| visit(state, values[row]),
+        ),
+        Some(nulls) => nulls.valid_indices().for_each(|row| {
+            prefetch(states, groups.get(row + LOOKAHEAD).map_or(0, |&group| group as usize));
+            visit(&mut states[groups[row] as usize], values[row])
+        }),
+    }
+}
+
+/// Calls `visit` with each row and the state of its group.
+#[inline(always)]
+pub fn for_each_state<S>(states: &mut [S], groups: &[u32], mut visit: impl FnMut(usize, &mut S)) {
+    let ahead = groups.get(LOOKAHEAD..).filter(|_| size_of_val(states) > CACHED_BYTES).unwrap_or_default();
+    for (row, (&group, &later)) in groups.iter().zip(ahead).enumerate() {
+        prefetch(states, later as usize);
+        visit(row, &mut states[group as usize]);
+    }
+    for row in ahead.len()..groups.len() {
+        visit(row, &mut states[groups[row] as usize]);
     }
 }

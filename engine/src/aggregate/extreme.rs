@@ -2,10 +2,11 @@
 
 use std::cmp::Ordering;
 
+use arrow_array::Array;
 use tenon_model::{DataType, Domain, Failure, Result};
 use tenon_scalar::{Addend, Buffer, NULL_SORT_KEY, Padded};
 
-use super::accumulator::{AggregateError, Fold, for_each_value};
+use super::accumulator::{AggregateError, Fold, for_each_state, for_each_value};
 use crate::batch::Batch;
 use crate::expr::arrow_types::arrow_type;
 use crate::expr::cells::to_array;
@@ -29,11 +30,10 @@ impl Extreme<'_> {
 impl Fold for Extreme<'_> {
     type State = Option<i128>;
 
-    fn update(&self, states: &mut [Option<i128>], batch: &Batch, groups: &[u32]) -> usize {
+    fn update(&mut self, states: &mut [Option<i128>], batch: &Batch, groups: &[u32]) {
         let domain = Domain::of(self.data_type).expect("the planner ranks other types by their sort keys");
         let ordinals = to_ordinals(&batch.columns[self.column], self.data_type, domain);
-        for_each_value(&ordinals, states, groups, |best, value| self.keep(best, value));
-        0
+        for_each_value(ordinals.values(), ordinals.nulls(), states, groups, |best, value| self.keep(best, value));
     }
 
     fn store(&self, state: &Option<i128>, out: &mut Buffer) {
@@ -42,15 +42,14 @@ impl Fold for Extreme<'_> {
         }
     }
 
-    fn merge(&self, state: &mut Option<i128>, stored: &[u8]) -> usize {
-        if let Some(other) = Addend::load(stored) {
+    fn merge(&mut self, state: &mut Option<i128>, stored: Padded) {
+        if let Some(other) = Addend::load(&stored) {
             self.keep(state, other.units);
         }
-        0
     }
 
-    fn finish(&self, states: &[Option<i128>]) -> Result<Column, AggregateError> {
-        let ordinals = states.iter().collect();
+    fn finish(&self, states: &[&Option<i128>]) -> Result<Column, AggregateError> {
+        let ordinals = states.iter().copied().collect();
         Ok(Column::Arrow(from_ordinals(&ordinals, self.data_type, |_| unreachable!("each value came from this type"))))
     }
 }
@@ -61,6 +60,7 @@ pub struct Pick<'a> {
     pub value_field: usize,
     pub is_max: bool,
     pub data_type: &'a DataType,
+    pub heap_bytes: usize,
 }
 
 #[derive(Default)]
@@ -74,13 +74,13 @@ pub struct PickState {
 
 impl Pick<'_> {
     #[inline(always)]
-    fn keep(&self, best: &mut PickState, rank: Padded, value: &[u8]) -> usize {
+    fn keep(&mut self, best: &mut PickState, rank: Padded, value: &[u8]) {
         let prefix = (rank.front() >> 64) as u64;
         let order = prefix
             .cmp(&best.prefix)
             .then_with(|| (rank.bytes(), value).cmp(&best.bytes.split_at(best.rank_len as usize)));
         if best.rank_len > 0 && order != if self.is_max { Ordering::Greater } else { Ordering::Less } {
-            return 0;
+            return;
         }
         let before = best.bytes.capacity();
         best.bytes.clear();
@@ -88,22 +88,29 @@ impl Pick<'_> {
         best.bytes.extend_from_slice(&rank);
         best.bytes.extend_from_slice(value);
         (best.rank_len, best.prefix) = (rank.len() as u32, prefix);
-        best.bytes.capacity() - before
+        self.heap_bytes += best.bytes.capacity() - before;
     }
 }
 
 impl Fold for Pick<'_> {
     type State = PickState;
 
-    fn update(&self, states: &mut [PickState], batch: &Batch, groups: &[u32]) -> usize {
-        let mut allocated = 0;
-        for ((_, record), &group) in batch.records().zip(groups) {
+    fn update(&mut self, states: &mut [PickState], batch: &Batch, groups: &[u32]) {
+        for_each_state(states, groups, |row, state| {
+            let record = batch.record(row);
             let rank = record.padded(self.rank_field);
             if !record.spans[self.value_field].is_null() && *rank != [NULL_SORT_KEY] {
-                allocated += self.keep(&mut states[group as usize], rank, record.field(self.value_field));
+                self.keep(state, rank, record.field(self.value_field));
             }
-        }
-        allocated
+        });
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+
+    fn clear(&mut self) {
+        self.heap_bytes = 0;
     }
 
     fn store(&self, state: &PickState, out: &mut Buffer) {
@@ -113,15 +120,15 @@ impl Fold for Pick<'_> {
         }
     }
 
-    fn merge(&self, state: &mut PickState, stored: &[u8]) -> usize {
-        let Some((rank_len, bytes)) = stored.split_first_chunk() else { return 0 };
+    fn merge(&mut self, state: &mut PickState, stored: Padded) {
+        let Some((rank_len, bytes)) = stored.split_first_chunk() else { return };
         let (rank, value) = bytes.split_at(u32::from_le_bytes(*rank_len) as usize);
         self.keep(state, rank.into(), value)
     }
 
-    fn finish(&self, states: &[PickState]) -> Result<Column, AggregateError> {
+    fn finish(&self, states: &[&PickState]) -> Result<Column, AggregateError> {
         let values = Spans::build(states.len(), 0..states.len(), Quotes::UnlessMarked, |group, out| {
-            let PickState { bytes, rank_len, .. } = &states[group];
+            let PickState { bytes, rank_len, .. } = states[group];
             out.extend(&bytes[*rank_len as usize..]);
             *rank_len > 0
         });

@@ -1,155 +1,134 @@
-//! The reduce side of an aggregation: merges the sorted partial results of each group, and emits the final ones.
+//! The reduce side of an aggregation: merges the partial results of each group, and emits the final ones.
+//!
+//! A partition's groups are merged in a hash table. If they do not fit there, or if an aggregate needs its values in
+//! order, the records are sorted first, and the table then holds only a few groups at a time.
 
-use arrow_array::ArrayRef;
-use tenon_model::{
-    DataType, FIRST_STATE_FIELD, Failure, FinalAggregate, MAX_RECORD_BYTES, NULL_PART, Position, Remedy, Result,
-};
-use tenon_scalar::{Buffer, TOO_LARGE, Value, key_parts, read_ordinal_key, show_key};
+use tenon_model::{FIRST_STATE_FIELD, Failure, FinalAggregate, MAX_RECORD_BYTES, Remedy, Result};
+use tenon_scalar::{TOO_LARGE, show_key};
 
 use super::accumulator::{AggregateError, FinalAccumulator};
 use super::functions::final_accumulator;
+use super::results::{Results, key_columns};
 use crate::batch::Batch;
 use crate::context::TaskContext;
-use crate::expr::column::{Column, Quotes, Spans};
-use crate::expr::ordinals::from_ordinals;
-use crate::expr::rows::Rows;
 use crate::group::sorter::Sorter;
+use crate::key_table::KeyTable;
 use crate::output::template::CompiledTemplate;
 use crate::pipeline::Downstream;
 use crate::projection::field::RecordBuffer;
 use crate::projection::projector::Projector;
-use crate::record::Span;
 
-/// Results are evaluated and written in batches of about this size.
-const RESULT_BATCH_BYTES: usize = 64 << 10;
+/// Sorted records are merged, and results are written, in batches of about this size.
+const BATCH_BYTES: usize = 128 << 10;
+/// Up to this many groups are written in the order of their keys, so that a small result is the same on every run.
+const MAX_SORTED_GROUPS: usize = 1024;
 
 pub struct GroupMerger<'a> {
     plan: &'a FinalAggregate,
+    groups: KeyTable,
     accumulators: Vec<Box<dyn FinalAccumulator + 'a>>,
-    /// The keys of the groups whose results are not yet written.
-    key_bytes: Buffer,
-    keys: Vec<Span>,
+    /// The group of each record of the current batch.
+    record_groups: Vec<u32>,
     projector: Projector<'a>,
-    batch: Batch,
+    results: Batch,
 }
 
 impl<'a> GroupMerger<'a> {
-    /// `context` has the memory that all the aggregates may take together.
+    /// `context` has the memory that the holistic aggregates may take together.
     pub fn new(plan: &'a FinalAggregate, context: TaskContext<'a>) -> Result<Self> {
-        let context = TaskContext { budget: context.budget.divide(plan.aggregates.len().max(1)), ..context };
+        let holistic = plan.aggregates.iter().filter_map(|aggregate| aggregate.holistic_field()).count();
+        let context = TaskContext { budget: context.budget.divide(holistic.max(1)), ..context };
         Ok(GroupMerger {
             plan,
+            groups: KeyTable::default(),
             accumulators: plan.aggregates.iter().map(|aggregate| final_accumulator(aggregate, context)).collect(),
-            key_bytes: Buffer::default(),
-            keys: Vec::new(),
+            record_groups: Vec::new(),
             projector: Projector::new(&plan.results)?,
-            batch: Batch::default(),
+            results: Batch::default(),
         })
     }
 
-    pub fn run(mut self, sorted: &mut Sorter, template: &CompiledTemplate, downstream: &mut Downstream) -> Result<()> {
+    pub fn memory_bytes(&self) -> usize {
+        self.groups.memory_bytes() + self.accumulators.iter().map(|own| own.memory_bytes()).sum::<usize>()
+    }
+
+    pub fn merge(&mut self, batch: &Batch) -> Result<()> {
+        self.groups.number_records(batch, &mut self.record_groups);
+        let merged = (FIRST_STATE_FIELD..).zip(&mut self.accumulators).try_for_each(|(field, accumulator)| {
+            accumulator.merge(batch, field, &self.record_groups, self.groups.len())
+        });
+        merged.map_err(|error| self.explain(error, &[]))
+    }
+
+    /// Merges records in which all of one group come together, and emits their results.
+    pub fn merge_sorted(
+        &mut self,
+        sorted: &mut Sorter,
+        template: &CompiledTemplate,
+        downstream: &mut Downstream,
+    ) -> Result<()> {
+        let mut batch = Batch { fields: FIRST_STATE_FIELD + self.accumulators.len(), ..Batch::default() };
+        let (mut last_key, mut is_full) = (Vec::new(), false);
         while let Some(record) = sorted.next()? {
-            let key = record.padded(0);
-            let is_new = self.keys.last().is_none_or(|last| last.padded_in(self.key_bytes.padded()) != key);
-            if is_new {
-                let state_bytes: usize = self.accumulators.iter().map(|accumulator| accumulator.memory_bytes()).sum();
-                if self.key_bytes.len() + 8 * self.keys.len() + state_bytes > RESULT_BATCH_BYTES {
-                    self.emit_results(template, downstream)?;
-                }
-                self.keys.push(Span::new(self.key_bytes.len(), self.key_bytes.len() + key.len()));
-                self.key_bytes.append(key);
+            let ends_results = is_full && record.field(0) != last_key;
+            if ends_results || batch.bytes.len() + 8 * batch.spans.len() > BATCH_BYTES {
+                batch.hash_keys();
+                self.merge(&batch)?;
+                batch.reset();
+                is_full = !ends_results && self.memory_bytes() > BATCH_BYTES;
+                downstream.number.check()?;
             }
-            let merged = (FIRST_STATE_FIELD..).zip(&mut self.accumulators).try_for_each(|(field, accumulator)| {
-                if is_new {
-                    accumulator.begin_group()?;
-                }
-                accumulator.merge(record.field(field))
-            });
-            merged.map_err(|error| self.explain(error))?;
+            if ends_results {
+                self.emit_results(template, downstream)?;
+            } else if is_full {
+                record.field(0).clone_into(&mut last_key);
+            }
+            (0..batch.fields).for_each(|field| batch.add_field(|out| out.append(record.padded(field))));
         }
+        batch.hash_keys();
+        self.merge(&batch)?;
         self.emit_results(template, downstream)
     }
 
-    fn emit_results(&mut self, template: &CompiledTemplate, downstream: &mut Downstream) -> Result<()> {
-        downstream.number.check()?;
-        let mut columns = self.key_columns();
-        let results: Result<Vec<_>, _> = self.accumulators.iter_mut().map(|accumulator| accumulator.finish()).collect();
-        columns.extend(results.map_err(|error| self.explain(error))?);
+    /// Writes the result of every group, and forgets the groups.
+    pub fn emit_results(&mut self, template: &CompiledTemplate, downstream: &mut Downstream) -> Result<()> {
+        let mut groups = Vec::from_iter(0..self.groups.len() as u32);
+        if groups.len() <= MAX_SORTED_GROUPS {
+            groups.sort_unstable_by_key(|&group| self.groups.key(group).1.bytes());
+        }
+        for groups in groups.chunks((BATCH_BYTES * groups.len() / self.memory_bytes().max(1)).max(1)) {
+            downstream.number.check()?;
+            let mut columns = key_columns(groups.iter().map(|&group| self.groups.key(group).1), &self.plan.key_types);
+            let finished: Result<Vec<_>, _> = self.accumulators.iter_mut().map(|own| own.finish(groups)).collect();
+            columns.extend(finished.map_err(|error| self.explain(error, groups))?);
 
-        let batch = &mut self.batch;
-        batch.reset();
-        let results = Results { columns, count: self.keys.len() };
-        self.projector.project(&results, RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 })?;
-        self.projector.finish(batch)?;
-        self.keys.clear();
-        self.key_bytes.clear();
-        batch.records().try_for_each(|(_, record)| downstream.emit_one(template, record))
+            let batch = &mut self.results;
+            batch.reset();
+            let out = RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 };
+            self.projector.project(&Results { columns, count: groups.len() }, out)?;
+            self.projector.finish(batch)?;
+            batch.records().try_for_each(|(_, record)| downstream.emit_one(template, record))?;
+        }
+        self.groups.clear();
+        self.accumulators.iter_mut().for_each(|accumulator| accumulator.clear());
+        Ok(())
     }
 
-    /// Reads the keys back into one column for each part.
-    fn key_columns(&self) -> Vec<Column> {
-        let count = self.keys.len();
-        let mut remaining: Vec<_> = self.keys.iter().map(|key| key_parts(key.of(&self.key_bytes))).collect();
-        let column = |data_type: &DataType| {
-            let parts: Vec<&[u8]> = remaining.iter_mut().map(|parts| parts.next().unwrap_or_default()).collect();
-            if !data_type.is_held_as_text() {
-                let ordinals = parts.into_iter().map(read_ordinal_key).collect();
-                return Column::Arrow(from_ordinals(&ordinals, data_type, |_| {
-                    unreachable!("each key came from this type")
-                }));
-            }
-            let quotes = if *data_type == DataType::Number { Quotes::UnlessFinite } else { Quotes::Always };
-            Column::Spans(Spans::build(count, 0..count, quotes, |group, out| {
-                out.extend(parts[group]);
-                parts[group] != [NULL_PART]
-            }))
-        };
-        self.plan.key_types.iter().map(column).collect()
-    }
-
-    fn explain(&self, error: AggregateError) -> Failure {
-        let key = |group: usize| show_key(self.keys[group].of(&self.key_bytes));
+    /// `finishing` are the groups whose results were being made.
+    fn explain(&self, error: AggregateError, finishing: &[u32]) -> Failure {
+        let key = |group: u32| show_key(&self.groups.key(group).1);
         match error {
-            AggregateError::SumTooLarge(group) => Failure::data(format!(
+            AggregateError::SumTooLarge(nth) => Failure::data(format!(
                 "the sum of the group {} is too large to be exact: it must be {TOO_LARGE}, and fit its type",
-                key(group)
+                key(finishing[nth])
             ))
             .with_remedy(Remedy::CastResult),
-            AggregateError::CollectionTooLarge => {
-                let (key, limit) = (key(self.keys.len() - 1), MAX_RECORD_BYTES >> 20);
+            AggregateError::CollectionTooLarge(group) => {
+                let (key, limit) = (key(group), MAX_RECORD_BYTES >> 20);
                 Failure::data(format!("collect() of the group {key} is over {limit} MiB, the limit for a record"))
                     .with_remedy(Remedy::LimitOrPipeGroup)
             }
             AggregateError::Other(failure) => failure,
         }
-    }
-}
-
-/// Finished groups, as a table: the parts of the key, then the aggregates.
-struct Results {
-    columns: Vec<Column>,
-    count: usize,
-}
-
-impl Rows for Results {
-    fn count(&self) -> usize {
-        self.count
-    }
-
-    #[inline]
-    fn value<'a>(&'a self, row: usize, column: usize, _: &'a mut Vec<u8>) -> Value<'a> {
-        if let Column::Spans(text) = &self.columns[column] { text.value(row) } else { Value::Null }
-    }
-
-    fn array(&self, column: usize) -> Option<&ArrayRef> {
-        if let Column::Arrow(array) = &self.columns[column] { Some(array) } else { None }
-    }
-
-    fn position(&self, _: usize) -> Position {
-        Position::NONE
-    }
-
-    fn whole(&self, _: usize) -> Vec<u8> {
-        Vec::new()
     }
 }

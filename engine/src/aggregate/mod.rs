@@ -3,7 +3,10 @@
 pub mod accumulator;
 pub mod count;
 pub mod extreme;
+pub mod float_sum;
 pub mod functions;
+pub mod holistic;
 pub mod merge;
 pub mod partial;
+pub mod results;
 pub mod sum;

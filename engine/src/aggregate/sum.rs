@@ -1,70 +1,151 @@
-//! Sums and means.
+//! Exact sums and means. A sum is a 64-bit integer and a number of decimals, and widens when that overflows.
 
-use std::sync::Arc;
+use std::num::NonZeroU32;
 
-use arrow_array::Float64Array;
-use arrow_buffer::i256;
-use tenon_model::{Addends, DataType, Domain, MEAN_EXTRA_DECIMALS, Result, SumResult};
-use tenon_scalar::{Addend, Buffer, write_scaled};
+use arrow_array::Array;
+use arrow_buffer::{ArrowNativeType, i256};
+use tenon_model::{DataType, Domain, MEAN_EXTRA_DECIMALS, Result, SumResult};
+use tenon_scalar::{Addend, Buffer, Padded, write_scaled};
 
-use super::accumulator::{AggregateError, Fold, for_each_value};
+use super::accumulator::{AggregateError, Fold, for_each_state, for_each_value};
 use crate::batch::Batch;
+use crate::expr::addends::addends;
 use crate::expr::column::{Column, Quotes, Spans};
-use crate::expr::ordinals::{as_float64, from_ordinals, to_ordinals};
+use crate::expr::ordinals::{from_ordinals, native_values, to_ordinals};
+
+/// As far as 64 bits hold them.
+const POWERS_OF_TEN: [i64; 19] = {
+    let (mut powers, mut exponent) = ([1; 19], 1);
+    while exponent < powers.len() {
+        powers[exponent] = 10 * powers[exponent - 1];
+        exponent += 1;
+    }
+    powers
+};
 
 pub struct ExactSum<'a> {
-    pub input: &'a Addends,
+    pub column: usize,
+    /// `None` if the column holds addends.
+    pub data_type: Option<&'a DataType>,
     pub result: &'a SumResult,
+    pub carried: Carried,
 }
 
-/// `units / 10^decimals`, of `count` numbers. It is wider than any result, so that whether a sum fits does not depend
-/// on the order in which its numbers are added.
-#[derive(Clone, Copy, Default)]
+/// `units / 10^decimals`, the sum of `count` numbers, plus whatever did not fit there. It is kept small, since with many
+/// groups the time goes to cache misses.
+#[derive(Default)]
+#[repr(align(16))]
 pub struct ExactState {
+    units: i64,
+    count: u16,
+    decimals: u8,
+    /// The place of the rest among the carried sums, counted from 1.
+    carried: Option<NonZeroU32>,
+}
+
+/// The parts of sums that have outgrown their states.
+#[derive(Default)]
+pub struct Carried(Vec<WideSum>);
+
+/// It is wider than any result, so that whether a sum fits does not depend on the order in which its numbers are added.
+#[derive(Clone, Copy, Default)]
+struct WideSum {
     units: i256,
+    count: u64,
     decimals: u8,
     overflowed: bool,
-    count: u64,
-}
-
-fn power_of_ten(exponent: u8) -> i256 {
-    i256::from(10).wrapping_pow(exponent.into())
 }
 
 impl ExactState {
+    /// Adds the sum of `count` numbers.
     #[inline(always)]
-    fn add(&mut self, units: i256, decimals: u8, count: u64) {
-        let sum =
-            if decimals == self.decimals { self.units.checked_add(units) } else { self.add_rescaled(units, decimals) };
-        self.overflowed |= sum.is_none();
-        self.units = sum.unwrap_or_default();
-        self.count += count;
+    fn add(&mut self, addend: Addend, count: u16, carried: &mut Carried) {
+        if self.try_add(addend, count).is_none() {
+            std::hint::cold_path();
+            self.widen_and_add(addend.units, addend.decimals, count, carried);
+        }
     }
 
+    #[inline(always)]
+    fn try_add(&mut self, Addend { units, decimals }: Addend, count: u16) -> Option<()> {
+        let factor = POWERS_OF_TEN.get(usize::from(self.decimals.wrapping_sub(decimals)))?;
+        let units = i64::try_from(units).ok()?.checked_mul(*factor)?;
+        (self.units, self.count) = (self.units.checked_add(units)?, self.count.checked_add(count)?);
+        Some(())
+    }
+
+    /// Makes room for more decimals or more digits.
     #[inline(never)]
-    fn add_rescaled(&mut self, units: i256, decimals: u8) -> Option<i256> {
-        let scale_up = |units: i256, by: u8| match units.to_i128().zip(10i128.checked_pow(by.into())) {
-            Some((small, factor)) if let Some(scaled) = small.checked_mul(factor) => Some(i256::from_i128(scaled)),
-            _ => units.checked_mul(power_of_ten(by)),
-        };
-        let own_decimals = self.decimals;
-        self.decimals = own_decimals.max(decimals);
-        scale_up(self.units, self.decimals - own_decimals)?.checked_add(scale_up(units, self.decimals - decimals)?)
+    fn widen_and_add(&mut self, units: i128, decimals: u8, count: u16, carried: &mut Carried) {
+        let factor = POWERS_OF_TEN.get(usize::from(decimals.wrapping_sub(self.decimals)));
+        if let Some(scaled) = factor.and_then(|&factor| self.units.checked_mul(factor)) {
+            (self.units, self.decimals) = (scaled, decimals);
+            if self.try_add(Addend { units, decimals }, count).is_some() {
+                return;
+            }
+        }
+        self.carry(WideSum { units: i256::from_i128(units), count: count.into(), decimals, overflowed: false }, carried)
     }
 
-    fn total(&self) -> Option<Addend> {
-        Some(Addend { units: self.units.to_i128().filter(|_| !self.overflowed)?, decimals: self.decimals })
+    /// Moves all it has, and `more`, into its carried sum.
+    fn carry(&mut self, more: WideSum, carried: &mut Carried) {
+        let sum = self.whole(carried).plus(more);
+        let place = self.carried.get_or_insert_with(|| {
+            carried.0.push(sum);
+            NonZeroU32::new(carried.0.len() as u32).expect("there is at least that one")
+        });
+        carried.0[place.get() as usize - 1] = sum;
+        (self.units, self.count, self.decimals) = (0, 0, sum.decimals);
+    }
+
+    fn whole(&self, carried: &Carried) -> WideSum {
+        let own =
+            WideSum { units: self.units.into(), count: self.count.into(), decimals: self.decimals, overflowed: false };
+        self.carried.map_or(own, |place| carried.0[place.get() as usize - 1].plus(own))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.count == 0 && self.carried.is_none()
+    }
+
+    #[inline(always)]
+    fn total(&self, carried: &Carried) -> Option<Addend> {
+        if self.carried.is_none() {
+            return Some(Addend { units: self.units.into(), decimals: self.decimals });
+        }
+        let WideSum { units, decimals, overflowed, .. } = self.whole(carried);
+        Some(Addend { units: units.to_i128().filter(|_| !overflowed)?, decimals })
+    }
+}
+
+fn power_of_ten(exponent: u8) -> i256 {
+    POWERS_OF_TEN
+        .get(usize::from(exponent))
+        .map_or_else(|| i256::from(10).wrapping_pow(exponent.into()), |&power| power.into())
+}
+
+impl WideSum {
+    fn plus(self, other: WideSum) -> WideSum {
+        let decimals = self.decimals.max(other.decimals);
+        let scaled = |sum: WideSum| match decimals - sum.decimals {
+            0 => Some(sum.units),
+            more => sum.units.checked_mul(power_of_ten(more)),
+        };
+        let units = scaled(self).zip(scaled(other)).and_then(|(ours, theirs)| ours.checked_add(theirs));
+        let overflowed = self.overflowed || other.overflowed || units.is_none();
+        WideSum { units: units.unwrap_or_default(), count: self.count + other.count, decimals, overflowed }
     }
 
     /// Rounds half away from zero, to as many decimals as leave it 37 digits.
     fn mean(&self, max_decimals: u8) -> Option<Addend> {
+        const TOO_MANY_DIGITS: i256 = i256::from_i128(10i128.pow(37));
         let mut decimals = (self.decimals + MEAN_EXTRA_DECIMALS).min(max_decimals);
         let mut units = loop {
             let dividend =
                 self.units.checked_abs()?.checked_mul(power_of_ten(decimals.saturating_sub(self.decimals)))?;
             let divisor = i256::from_i128(self.count.into()) * power_of_ten(self.decimals.saturating_sub(decimals));
-            let rounded = dividend.checked_add(divisor / i256::from(2))? / divisor;
-            if rounded < power_of_ten(37) || decimals <= self.decimals {
+            let rounded = dividend.checked_add(divisor >> 1u8)? / divisor;
+            if rounded < TOO_MANY_DIGITS || decimals <= self.decimals {
                 break rounded.to_i128().filter(|_| !self.overflowed)?;
             }
             decimals -= 1;
@@ -76,129 +157,119 @@ impl ExactState {
     }
 }
 
+/// Adds typed values, which all have the same decimals.
+#[inline(never)]
+fn add_all<T: ArrowNativeType + Into<i128>>(
+    values: &dyn Array,
+    decimals: u8,
+    states: &mut [ExactState],
+    groups: &[u32],
+    carried: &mut Carried,
+) {
+    for_each_value(
+        &native_values::<T>(values),
+        values.nulls(),
+        states,
+        groups,
+        #[inline(always)]
+        |state, units| {
+            let addend = Addend { units: units.into(), decimals };
+            state.add(addend, 1, carried);
+        },
+    );
+}
+
 impl Fold for ExactSum<'_> {
     type State = ExactState;
 
-    fn update(&self, states: &mut [ExactState], batch: &Batch, groups: &[u32]) -> usize {
-        match self.input {
-            Addends::Field(field) => {
-                for ((_, record), &group) in batch.records().zip(groups) {
-                    if let Some(Addend { units, decimals }) = Addend::load(record.field(*field)) {
-                        states[group as usize].add(i256::from_i128(units), decimals, 1);
+    fn update(&mut self, states: &mut [ExactState], batch: &Batch, groups: &[u32]) {
+        let (column, carried) = (&batch.columns[self.column], &mut self.carried);
+        let Some(data_type) = self.data_type else {
+            let addend = addends(column);
+            return for_each_state(
+                states,
+                groups,
+                #[inline(always)]
+                |row, state| {
+                    if let Some(addend) = addend(row) {
+                        state.add(addend, 1, carried);
                     }
-                }
-            }
-            Addends::Column { column, data_type } => {
-                let domain = Domain::of(data_type).expect("the planner sums other types as text");
-                let decimals = if let Domain::Scaled(scale) = domain { scale } else { 0 };
-                for_each_value(
-                    &to_ordinals(&batch.columns[*column], data_type, domain),
-                    states,
-                    groups,
-                    |state, units| state.add(i256::from_i128(units), decimals, 1),
-                );
-            }
-        }
-        0
-    }
-
-    /// A sum of no numbers is empty, and one of a single number is stored as that. Others take 42 bytes.
-    fn store(&self, state: &ExactState, out: &mut Buffer) {
-        match (state.count, state.total()) {
-            (0, _) => {}
-            (1, Some(only)) => only.store(out),
-            _ => {
-                out.extend(&state.units.to_le_bytes());
-                out.extend(&state.count.to_le_bytes());
-                out.extend(&[state.decimals, state.overflowed.into()]);
-            }
-        }
-    }
-
-    fn merge(&self, state: &mut ExactState, stored: &[u8]) -> usize {
-        if let Some((units, [count @ .., decimals, overflowed])) = stored.split_first_chunk() {
-            let count = u64::from_le_bytes(count.try_into().expect("a count is eight bytes"));
-            state.add(i256::from_le_bytes(*units), *decimals, count);
-            state.overflowed |= *overflowed != 0;
-        } else if let Some(Addend { units, decimals }) = Addend::load(stored) {
-            state.add(i256::from_i128(units), decimals, 1);
-        }
-        0
-    }
-
-    fn finish(&self, states: &[ExactState]) -> Result<Column, AggregateError> {
-        let result = |(group, state): (usize, &ExactState)| match self.result {
-            _ if state.count == 0 => Ok(None),
-            SumResult::Total(_) => state.total().map(Some).ok_or(AggregateError::SumTooLarge(group)),
-            SumResult::Mean { max_decimals } => {
-                state.mean(*max_decimals).map(Some).ok_or(AggregateError::SumTooLarge(group))
-            }
+                },
+            );
         };
-        let results = states.iter().enumerate().map(result).collect::<Result<Vec<_>, _>>()?;
+        let domain = Domain::of(data_type).expect("the planner sums other types as text");
+        let decimals = if let Domain::Scaled(scale) = domain { scale } else { 0 };
+        match data_type {
+            DataType::Integer { signed: true, bits: 32 } => add_all::<i32>(column, 0, states, groups, carried),
+            &DataType::INT64 => add_all::<i64>(column, 0, states, groups, carried),
+            _ => add_all::<i128>(&to_ordinals(column, data_type, domain), decimals, states, groups, carried),
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        size_of_val(self.carried.0.as_slice())
+    }
+
+    fn clear(&mut self) {
+        self.carried.0.clear();
+    }
+
+    /// A sum of no numbers is empty. Others take 9 bytes and as many as their count needs, or 42 if they are wide.
+    #[inline(always)]
+    fn store(&self, state: &ExactState, out: &mut Buffer) {
+        if state.carried.is_some() {
+            let WideSum { units, count, decimals, overflowed } = state.whole(&self.carried);
+            out.extend(&units.to_le_bytes());
+            out.extend(&count.to_le_bytes());
+            out.extend(&[decimals, overflowed.into()]);
+        } else if state.count > 0 {
+            out.extend(&state.units.to_le_bytes());
+            let rest = u64::from(state.count) << 8 | u64::from(state.decimals);
+            out.append_word(rest, 8 - rest.leading_zeros() as usize / 8);
+        }
+    }
+
+    #[inline(always)]
+    fn merge(&mut self, state: &mut ExactState, stored: Padded) {
+        if let Some(packed) = stored.packed() {
+            let (units, rest) = (packed as i64, (packed >> 64) as u64);
+            return state.add(
+                Addend { units: units.into(), decimals: rest as u8 },
+                (rest >> 8) as u16,
+                &mut self.carried,
+            );
+        }
+        let Some((units, [count @ .., decimals, overflowed])) = stored.split_first_chunk() else {
+            unreachable!("a long state is a wide sum")
+        };
+        let count = u64::from_le_bytes(count.try_into().expect("a count is eight bytes"));
+        state.carry(
+            WideSum { units: i256::from_le_bytes(*units), count, decimals: *decimals, overflowed: *overflowed != 0 },
+            &mut self.carried,
+        )
+    }
+
+    fn finish(&self, states: &[&ExactState]) -> Result<Column, AggregateError> {
+        let mut results = Vec::with_capacity(states.len());
+        for (nth, state) in states.iter().enumerate() {
+            results.push(match self.result {
+                _ if state.is_empty() => None,
+                SumResult::Total(_) => Some(state.total(&self.carried).ok_or(AggregateError::SumTooLarge(nth))?),
+                SumResult::Mean { max_decimals } => {
+                    Some(state.whole(&self.carried).mean(*max_decimals).ok_or(AggregateError::SumTooLarge(nth))?)
+                }
+            });
+        }
         match self.result {
             SumResult::Total(data_type) if *data_type != DataType::Number => {
                 let mut too_large = None;
                 let ordinals = results.iter().map(|sum| sum.map(|sum| sum.units)).collect();
-                let array = from_ordinals(&ordinals, data_type, |group| too_large = too_large.or(Some(group)));
-                too_large.map_or(Ok(Column::Arrow(array)), |group| Err(AggregateError::SumTooLarge(group)))
+                let array = from_ordinals(&ordinals, data_type, |nth| too_large = too_large.or(Some(nth)));
+                too_large.map_or(Ok(Column::Arrow(array)), |nth| Err(AggregateError::SumTooLarge(nth)))
             }
-            _ => Ok(Column::Spans(Spans::build(results.len(), 0..results.len(), Quotes::Never, |group, out| {
-                results[group].map(|sum| write_scaled(sum.units, sum.decimals.into(), out)).is_some()
+            _ => Ok(Column::Spans(Spans::build(results.len(), 0..results.len(), Quotes::Never, |nth, out| {
+                results[nth].map(|sum| write_scaled(sum.units, sum.decimals.into(), out)).is_some()
             }))),
         }
-    }
-}
-
-pub struct FloatSum {
-    pub column: usize,
-    pub is_mean: bool,
-}
-
-/// A compensated sum (Neumaier's): `error` collects what each addition has rounded away. That keeps the result all but
-/// independent of the order of the numbers.
-#[derive(Clone, Copy, Default)]
-pub struct FloatState {
-    sum: f64,
-    error: f64,
-    count: u64,
-}
-
-impl FloatState {
-    #[inline(always)]
-    fn add(&mut self, value: f64, count: u64) {
-        let sum = self.sum + value;
-        let added = sum - self.sum;
-        self.error += (self.sum - (sum - added)) + (value - added);
-        self.sum = sum;
-        self.count += count;
-    }
-}
-
-impl Fold for FloatSum {
-    type State = FloatState;
-
-    fn update(&self, states: &mut [FloatState], batch: &Batch, groups: &[u32]) -> usize {
-        for_each_value(&as_float64(&batch.columns[self.column]), states, groups, |state, value| state.add(value, 1));
-        0
-    }
-
-    fn store(&self, state: &FloatState, out: &mut Buffer) {
-        out.extend([state.sum.to_le_bytes(), state.error.to_le_bytes(), state.count.to_le_bytes()].as_flattened());
-    }
-
-    fn merge(&self, state: &mut FloatState, stored: &[u8]) -> usize {
-        let &[sum, error, count] = stored.as_chunks().0 else { unreachable!("a state is three words") };
-        state.add(f64::from_le_bytes(sum), u64::from_le_bytes(count));
-        state.error += f64::from_le_bytes(error);
-        0
-    }
-
-    fn finish(&self, states: &[FloatState]) -> Result<Column, AggregateError> {
-        let result = |state: &FloatState| {
-            // An infinite sum makes its error NaN.
-            let total = if state.sum.is_finite() { state.sum + state.error } else { state.sum };
-            (state.count > 0).then(|| if self.is_mean { total / state.count as f64 } else { total })
-        };
-        Ok(Column::Arrow(Arc::new(states.iter().map(result).collect::<Float64Array>())))
     }
 }

@@ -14,13 +14,10 @@ impl RoutingDigest {
         self.0 = self.0.wrapping_add(product as u64 ^ (product >> 64) as u64);
     }
 
-    /// For an operator that combines records. What it passes on depends on how its input was cut into batches, so its
-    /// input stands in for its output. The partition of such a record follows from its key alone.
-    pub fn of_input(batch: &mut Batch) -> Self {
-        batch.ensure_row_ids();
-        let mut digest = RoutingDigest::default();
-        batch.row_ids.iter().zip(&batch.hashes).for_each(|(&row_id, &hash)| digest.add(0, row_id, hash));
-        digest
+    /// For an operator that combines records. What it passes on depends on how its input was cut into batches, and the
+    /// partition of such a record follows from its key alone. So only the number of rows that went in is compared.
+    pub fn of_combined(batch: &Batch) -> Self {
+        RoutingDigest(batch.rows() as u64)
     }
 
     /// Adds this share to the digest of its task.

@@ -4,9 +4,9 @@
 //! key. So the partitioning, the sorting and the grouping all come from the same bytes, and agree.
 
 use tenon_model::{
-    Addends, Aggregate, CellFormat, Collation, ColumnRef, DataType, Distribution, Domain, Encoding, Expr,
-    FIRST_STATE_FIELD, Field, FinalAggregate, Fragment, Operator, Projection, Reduction, Result, Role, Scan, Sort,
-    SumResult, Template,
+    Aggregate, CellFormat, Collation, ColumnRef, DataType, Distribution, Domain, Encoding, Expr, FIRST_STATE_FIELD,
+    Field, FinalAggregate, Fragment, Operator, Projection, Reduction, Result, Role, Scan, Sort, SumResult, Template,
+    TypedColumn,
 };
 
 use super::row::key_fragments;
@@ -108,13 +108,9 @@ pub fn lower_aggregate(
     wanted: &Projection,
     output: Option<Role>,
 ) -> Result<SortedShuffle> {
-    let has = |is_it: fn(&AggregateCall) -> bool| calls.iter().any(is_it);
-    let required = if has(|call| matches!(call, AggregateCall::Collect(_))) {
+    let required = if calls.iter().any(|call| matches!(call, AggregateCall::Collect(_))) {
         keyed_fields(grouping, order_in_group(grouping))
-    } else if has(|call| matches!(call, AggregateCall::CountDistinct(_))) {
-        keyed_fields(grouping, Vec::new())
     } else {
-        // The combiner makes the order field itself, once for each group instead of once for each row.
         RequiredFields::new(key_fragments(&grouping.keys), None)
     };
     let mut arguments = Arguments { grouping, required, columns: Vec::new() };
@@ -131,11 +127,11 @@ pub fn lower_aggregate(
     Ok(shuffle)
 }
 
-/// What the aggregates need from the scan. Typed values travel as columns, and all else in fields.
+/// What the aggregates need from the scan. Numbers and other typed values travel as columns, and all else in fields.
 struct Arguments<'a> {
     grouping: &'a Grouping,
     required: RequiredFields,
-    columns: Vec<Expr>,
+    columns: Vec<TypedColumn>,
 }
 
 impl Arguments<'_> {
@@ -150,13 +146,12 @@ impl Arguments<'_> {
             AggregateCall::Sum(values) | AggregateCall::Mean { values, .. } if data_type.is_float() => {
                 Aggregate::FloatSum { column: self.column(values), is_mean: matches!(call, AggregateCall::Mean { .. }) }
             }
-            AggregateCall::Sum(values) => Aggregate::ExactSum {
-                input: self.addends(values, data_type != DataType::Number),
-                result: SumResult::Total(data_type),
-            },
+            AggregateCall::Sum(values) => {
+                self.exact_sum(values, data_type != DataType::Number, SumResult::Total(data_type))
+            }
             &AggregateCall::Mean { ref values, max_decimals } => {
                 let is_typed = matches!(Domain::of(&values.data_type()), Some(Domain::Scaled(_)));
-                Aggregate::ExactSum { input: self.addends(values, is_typed), result: SumResult::Mean { max_decimals } }
+                self.exact_sum(values, is_typed, SumResult::Mean { max_decimals })
             }
             // A float's ordinal does not keep the sign of a zero.
             &AggregateCall::Extreme { ref rank, ref value, is_max }
@@ -185,12 +180,9 @@ impl Arguments<'_> {
         }
     }
 
-    fn addends(&mut self, values: &Expr, is_typed: bool) -> Addends {
-        if is_typed {
-            Addends::Column { column: self.column(values), data_type: values.data_type() }
-        } else {
-            Addends::Field(self.field(values, Encoding::Addend))
-        }
+    fn exact_sum(&mut self, values: &Expr, is_typed: bool, result: SumResult) -> Aggregate {
+        let column = if is_typed { self.column(values) } else { self.require(TypedColumn::Addends(values.clone())) };
+        Aggregate::ExactSum { column, data_type: is_typed.then(|| values.data_type()), result }
     }
 
     fn field(&mut self, values: &Expr, encoding: Encoding) -> usize {
@@ -198,8 +190,12 @@ impl Arguments<'_> {
     }
 
     fn column(&mut self, values: &Expr) -> usize {
-        self.columns.iter().position(|column| column == values).unwrap_or_else(|| {
-            self.columns.push(values.clone());
+        self.require(TypedColumn::Values(values.clone()))
+    }
+
+    fn require(&mut self, column: TypedColumn) -> usize {
+        self.columns.iter().position(|other| *other == column).unwrap_or_else(|| {
+            self.columns.push(column);
             self.columns.len() - 1
         })
     }
