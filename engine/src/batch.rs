@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use tenon_model::{Counts, NullWordWatch, Position, Remedy};
 use tenon_scalar::Buffer;
 
-use crate::record::{Record, Span, hash_key};
+use crate::record::{Record, Span, hash_padded};
 
 /// The records that one thread works on at a time: few enough to stay in its cache from read to write.
 #[derive(Default)]
@@ -16,10 +16,14 @@ pub struct Batch {
     /// `fields` spans for each record.
     pub spans: Vec<Span>,
     pub fields: usize,
-    /// Typed values, with one element for each record.
+    /// If rows with equal values share a record, the number of each row's. Empty if every row has its own.
+    pub record_numbers: Vec<u32>,
+    /// Typed values, with one element for each row.
     pub columns: Vec<ArrayRef>,
     /// The hash of each record's key.
     pub hashes: Vec<u64>,
+    /// It is known that no key has a null part.
+    pub has_whole_keys: bool,
     /// If the scan asks for it, a number for each record that depends only on the input, however that is cut up.
     pub row_ids: Vec<u64>,
     /// What reading found: rows read, rejected and blank.
@@ -28,9 +32,10 @@ pub struct Batch {
     pub null_words: Vec<NullWordWatch>,
     /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
     pub continues: bool,
-    /// Columns that are still encoded as in their file. The records then hold only row numbers for them, and only a
-    /// sink of the same format knows what this is.
-    pub encoded_columns: Option<Arc<dyn Any + Send + Sync>>,
+    /// The part of the input that holds the columns which pass through. Only a sink of its format knows what it is.
+    pub source: Option<Arc<dyn Any + Send + Sync>>,
+    /// The number of each row in `source`, in rising order.
+    pub source_rows: Vec<u32>,
 }
 
 impl Batch {
@@ -43,8 +48,29 @@ impl Batch {
         self.rejects.clear();
         self.null_words.clear();
         self.columns.clear();
+        self.record_numbers.clear();
+        self.source_rows.clear();
+        self.has_whole_keys = false;
     }
 
+    pub fn shares_records(&self) -> bool {
+        !self.record_numbers.is_empty()
+    }
+
+    pub fn rows(&self) -> usize {
+        if self.shares_records() { self.record_numbers.len() } else { self.len() }
+    }
+
+    /// Gives every row a record of its own.
+    pub fn unshare(&mut self) {
+        let records = self.record_numbers.iter().map(|&record| record as usize);
+        let spans = records.clone().flat_map(|record| &self.spans[record * self.fields..][..self.fields]);
+        self.spans = spans.copied().collect();
+        self.hashes = records.map(|record| self.hashes[record]).collect();
+        self.record_numbers.clear();
+    }
+
+    /// The number of records.
     #[inline]
     pub fn len(&self) -> usize {
         self.hashes.len()
@@ -85,7 +111,11 @@ impl Batch {
     pub fn ensure_row_ids(&mut self) {
         for index in self.row_ids.len()..self.len() {
             let record = self.record(index);
-            let fields = record.spans.iter().filter(|span| !span.is_null()).map(|span| hash_key(span.of(record.bytes)));
+            let fields = record
+                .spans
+                .iter()
+                .filter(|span| !span.is_null())
+                .map(|span| hash_padded(span.padded_in(record.bytes)));
             let id = fields.fold(0u64, |id, field| id.rotate_left(1) ^ field);
             self.row_ids.push(id);
         }
@@ -94,7 +124,7 @@ impl Batch {
     pub fn hash_keys(&mut self) {
         let bytes = self.bytes.padded();
         let keys = self.spans.chunks_exact(self.fields).map(|spans| spans[0]);
-        self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_key(key.of(bytes)) }));
+        self.hashes.extend(keys.map(|key| if key.is_null() { 0 } else { hash_padded(key.padded_in(bytes)) }));
     }
 
     #[inline(always)]

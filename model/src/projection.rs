@@ -28,6 +28,10 @@ pub struct Scan {
     pub projection: Projection,
     /// Give each record a row id, by which a map task routes it and accounts for it.
     pub identifies_rows: bool,
+    /// Note where each row is in its input, for a sink that takes columns from there.
+    pub passes_columns_through: bool,
+    /// The pipeline can take batches in which rows with equal values share one record.
+    pub shares_records: bool,
     /// False if another scan of the same table writes the skipped rows.
     pub writes_rejects: bool,
 }
@@ -40,7 +44,15 @@ pub struct Projection {
     /// A key with a null part is null as a whole, and so matches nothing.
     pub nullable_key: bool,
     /// Typed values that a batch carries beside its records, as Arrow arrays.
-    pub columns: Vec<Expr>,
+    pub columns: Vec<TypedColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TypedColumn {
+    /// In their own type.
+    Values(Expr),
+    /// Exact numbers that are read from text, each with its own number of decimals.
+    Addends(Expr),
 }
 
 /// One field of a record: its fragments, one after another.
@@ -54,8 +66,6 @@ pub enum Fragment {
     Position(usize),
     /// The record's own key, encoded as a sort key so that other fragments can follow it. It comes first in its field.
     GroupKey,
-    /// A binary cell with the row's number among this table's encoded columns, from which the sink takes its values.
-    RowNumber(usize),
 }
 
 /// How a value is written into a record.
@@ -72,8 +82,7 @@ pub enum Encoding {
     Presence,
     /// The time of an as-of join, as 16 bytes that keep its order and its differences.
     AsOfTime(TimeAxis),
-    /// An exact number, to be added up.
-    Addend,
+
     /// The value itself, to be read again later. Null makes its whole field null.
     Stored,
 }
@@ -126,7 +135,7 @@ impl Fragment {
     pub fn table(&self) -> Option<usize> {
         match self {
             Fragment::Value(expr, _) => expr.columns().first().map(|column| column.table),
-            Fragment::Position(table) | Fragment::RowNumber(table) => Some(*table),
+            Fragment::Position(table) => Some(*table),
             Fragment::Literal(_) | Fragment::GroupKey => None,
         }
     }
@@ -142,7 +151,7 @@ impl Projection {
             Fragment::Value(expr, _) => Some(expr),
             _ => None,
         });
-        in_fields.chain(&self.columns)
+        in_fields.chain(self.columns.iter().map(|(TypedColumn::Values(expr) | TypedColumn::Addends(expr))| expr))
     }
 }
 
@@ -166,9 +175,14 @@ impl Scan {
 
     /// The columns whose values it needs, by their index in the table.
     pub fn columns_read(&self) -> BTreeSet<usize> {
+        let others = self.checks.iter().chain(&self.maximized).chain(self.projection.expressions());
+        others.flat_map(Expr::columns).map(|column| column.index).chain(self.columns_filtered()).collect()
+    }
+
+    /// Those of them that its predicates compare.
+    pub fn columns_filtered(&self) -> BTreeSet<usize> {
         let compared = self.predicates.iter().flat_map(|predicate| [&predicate.left, &predicate.right]);
-        let all = compared.chain(&self.checks).chain(&self.maximized).chain(self.projection.expressions());
-        all.flat_map(Expr::columns).map(|column| column.index).collect()
+        compared.flat_map(Expr::columns).map(|column| column.index).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use tenon_model::Collation;
 
 use crate::buffer::Buffer;
 use crate::number::Decimal;
+use crate::padded_slice::Padded;
 
 const NEGATIVE_INFINITY: u8 = 1;
 const NEGATIVE: u8 = 2;
@@ -90,10 +91,10 @@ fn invert(bytes: &mut [u8]) {
 }
 
 /// Encodes a key so that more bytes can follow it. Equal keys need only be adjacent, so keys sort by their bytes.
-#[inline]
-pub fn write_group_key(key: &[u8], out: &mut Buffer) {
-    if key.iter().all(|&byte| byte > 1) {
-        out.extend(key);
+#[inline(always)]
+pub fn write_group_key(key: Padded, out: &mut Buffer) {
+    if !key.holds(|byte| byte <= 1) {
+        out.append(key);
     } else {
         key.iter().for_each(|&byte| if byte > 1 { out.push(byte) } else { out.extend(&[1, byte + 1]) });
     }

@@ -37,6 +37,14 @@ impl Column {
         self.value(rows, row, scratch).text().filter(|text| !(text.is_empty() && rows.empty_is_null()))
     }
 
+    /// The column of the input that holds all its values unchanged.
+    pub fn whole_input(&self) -> Option<usize> {
+        match self {
+            Column::Input { index, is_null } if is_null.is_empty() => Some(*index),
+            _ => None,
+        }
+    }
+
     /// The column of the input that holds this row's value unchanged.
     #[inline(always)]
     pub fn input_index(&self, row: usize) -> Option<usize> {
@@ -99,6 +107,12 @@ impl Spans {
             .with_nulls(array.nulls())
     }
 
+    /// An index beyond the values gives null.
+    pub fn take(&self, indices: &[u32]) -> Spans {
+        let spans = indices.iter().map(|&index| self.spans.get(index as usize).copied().unwrap_or(Span::NULL));
+        Spans { bytes: self.bytes.clone(), spans: spans.collect(), quotes: self.quotes }
+    }
+
     pub fn with_nulls(mut self, nulls: Option<&NullBuffer>) -> Spans {
         if let Some(nulls) = nulls {
             (!nulls.inner()).set_indices().for_each(|row| self.spans[row] = Span::NULL);
@@ -110,6 +124,12 @@ impl Spans {
     pub fn get(&self, row: usize) -> Option<Padded<'_>> {
         let span = self.spans[row];
         (!span.is_null()).then(|| span.padded_in(&self.bytes))
+    }
+
+    /// As in [`Rows`].
+    pub fn plain_values(&self) -> Option<(&[u8], impl Fn(usize) -> Option<Span>)> {
+        let find = |row: usize| Some(self.spans[row]).filter(|span| span.len > 0);
+        (!matches!(self.quotes, Quotes::UnlessMarked)).then_some((&self.bytes[..], find))
     }
 
     #[inline(always)]

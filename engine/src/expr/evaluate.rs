@@ -9,15 +9,16 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
-use arrow_array::{Array, Decimal128Array, new_null_array};
+use arrow_array::{Array, ArrayRef, Decimal128Array, new_null_array};
 use arrow_buffer::NullBufferBuilder;
 use arrow_schema::ArrowError;
 use tenon_model::{ColumnRef, DataType, Domain, Failure, Position, Remedy, Result, quoted};
 use tenon_scalar::{
-    Addend, Buffer, Expected, FunctionChain, Padded, canonical, instant, instant_bytes, instant_of_nanoseconds,
-    parse_ordinal, parse_storable_ordinal, trim,
+    Addend, Buffer, Expected, FunctionChain, Padded, ShortNumbers, canonical, instant, instant_bytes,
+    instant_of_nanoseconds, parse_ordinal, parse_storable_ordinal, trim,
 };
 
+use super::addends::AddendsBuilder;
 use super::arrow_types::arrow_type;
 use super::cells::to_cells;
 use super::column::{Column, Quotes, Spans};
@@ -26,12 +27,15 @@ use super::ordinals::{as_float64, from_ordinals, to_ordinals};
 use super::program::{Node, NodeId, NodeOp, Program, expected_of_cast};
 use super::rows::Rows;
 use crate::batch::Reject;
+use crate::record::Span;
 
 pub struct Evaluator {
     nodes: Vec<Node>,
     functions: Vec<Option<FunctionChain>>,
     /// The result of each node that has been evaluated for this batch.
     columns: Vec<Option<Column>>,
+    /// For each node that prints a column of the input, the dictionary that it has last printed, and its text.
+    printed: Vec<Option<(ArrayRef, Spans)>>,
     /// In rising order.
     pub selected: Vec<u32>,
     /// The rows that could not be read, of this batch and of earlier ones.
@@ -49,7 +53,16 @@ impl Evaluator {
         };
         let functions = nodes.iter().map(compile).collect::<Result<_>>()?;
         let columns = vec![None; nodes.len()];
-        Ok(Evaluator { nodes, functions, columns, selected: Vec::new(), rejects: Vec::new(), scratch: Vec::new() })
+        let printed = vec![None; nodes.len()];
+        Ok(Evaluator {
+            nodes,
+            functions,
+            columns,
+            printed,
+            selected: Vec::new(),
+            rejects: Vec::new(),
+            scratch: Vec::new(),
+        })
     }
 
     pub fn begin_batch(&mut self, rows: &impl Rows) {
@@ -81,6 +94,22 @@ impl Evaluator {
                 // One of the table's files lacks the column.
                 None => Column::Arrow(new_null_array(&arrow_type(&node.data_type), rows.count())),
             }
+        } else if let (NodeOp::ToText, &NodeOp::Read(index)) = (&node.op, &self.nodes[node.input].op)
+            && let Some((dictionary, codes)) = rows.dictionary(index).zip(rows.codes(index))
+        {
+            let printed = &mut self.printed[id];
+            printed.take_if(|(earlier, _)| !Arc::ptr_eq(earlier, dictionary));
+            let (_, entries) = match printed {
+                Some(printed) => printed,
+                none => {
+                    let all = Vec::from_iter(0..dictionary.len() as u32);
+                    none.insert((
+                        dictionary.clone(),
+                        to_text(dictionary, &node.input_type, &all).map_err(Failure::data)?,
+                    ))
+                }
+            };
+            Column::Spans(entries.take(codes.of_rows))
         } else {
             self.evaluate(node.input, rows)?;
             self.compute(id, rows, &mut misfits).map_err(Failure::data)?
@@ -188,10 +217,7 @@ impl Evaluator {
                     texts.misfits.push((row, expected_of_cast(data_type).into()));
                 }
             })),
-            (NodeOp::ToAddends, _) => texts.map(Quotes::Always, |_, text, out| {
-                Addend::parse(&text)?.store(out);
-                Ok(true)
-            }),
+            (NodeOp::ToAddends, _) => texts.parse_addends(),
             (NodeOp::TextToAsOfTimes(kind), _) => texts.map(Quotes::Always, |_, text, out| {
                 out.extend(&instant_bytes(instant(&text, *kind)?));
                 Ok(true)
@@ -210,6 +236,15 @@ impl Evaluator {
             }
         })
     }
+}
+
+#[inline(never)]
+fn set_short_numbers(numbers: &mut ShortNumbers, rows: &[u32], (bytes, find): (&[u8], impl Fn(usize) -> Option<Span>)) {
+    numbers.set_all(
+        bytes,
+        #[inline(always)]
+        |nth| find(rows[nth] as usize).map(|span| (span.start, span.len)),
+    );
 }
 
 /// The selected values of a column of text. Null stays null.
@@ -237,6 +272,34 @@ impl<R: Rows> Texts<'_, R> {
                 false
             })
         }))
+    }
+
+    #[inline(never)]
+    fn parse_addends(&mut self) -> Column {
+        let mut addends = AddendsBuilder::of_nulls(self.rows.count());
+        let (selected, mut others) = (self.selected, Vec::new());
+        let mut short = ShortNumbers::new(selected.len());
+
+        match self.input {
+            Column::Spans(spans) => spans.plain_values().map(|plain| set_short_numbers(&mut short, selected, plain)),
+            text => (text.whole_input())
+                .and_then(|index| self.rows.plain_values(index))
+                .map(|plain| set_short_numbers(&mut short, selected, plain)),
+        };
+        for (addend, &row) in short.read().zip(selected) {
+            match addend {
+                Some(addend) => addends.set(row as usize, addend),
+                None => others.push(row as usize),
+            }
+        }
+        for row in others {
+            match self.input.operand(self.rows, row, self.scratch).map(|text| Addend::parse(&text)) {
+                Some(Ok(addend)) => addends.set(row, addend),
+                Some(Err(expected)) => self.misfits.push((row, expected.into())),
+                None => {}
+            }
+        }
+        Column::Arrow(addends.finish())
     }
 
     #[inline(never)]

@@ -1,5 +1,6 @@
 //! Evaluates expressions, a whole batch at a time.
 
+pub mod addends;
 pub mod arrow_types;
 pub mod cells;
 pub mod column;

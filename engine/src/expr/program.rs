@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tenon_model::{Collation, ColumnRef, DataType, Domain, Expr, Function, MAX_PRECISION, TimeKind};
+use tenon_model::{Collation, ColumnRef, DataType, Domain, Expr, Function, MAX_PRECISION, TimeKind, TypedColumn};
 
 pub type NodeId = usize;
 
@@ -102,6 +102,16 @@ impl Program {
             }
             Expr::Literal(_) | Expr::JoinKey { .. } | Expr::MatchIndicator(_) => {
                 unreachable!("the planner resolves {expr}")
+            }
+        }
+    }
+
+    pub fn typed_column(&mut self, column: &TypedColumn) -> NodeId {
+        match column {
+            TypedColumn::Values(expr) => self.compile(expr),
+            TypedColumn::Addends(expr) => {
+                let text = self.text(expr);
+                self.add(NodeOp::ToAddends, text, DataType::Number)
             }
         }
     }

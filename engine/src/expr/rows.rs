@@ -6,8 +6,15 @@ use tenon_scalar::{Padded, Value};
 
 use crate::record::Span;
 
+/// A column that is stored as indices into a dictionary. One beyond the dictionary stands for null.
+#[derive(Clone, Copy)]
+pub struct Codes<'a> {
+    pub of_rows: &'a [u32],
+    pub dictionary_len: usize,
+}
+
 /// Each column is either text, which is read one value at a time, or typed, and then an Arrow array. The methods from
-/// `value_span` on are short cuts that a format may offer.
+/// `plain_values` on are short cuts that a format may offer.
 pub trait Rows {
     fn count(&self) -> usize;
     fn position(&self, row: usize) -> Position;
@@ -26,14 +33,30 @@ pub trait Rows {
         false
     }
 
-    /// The row's number among the batch's encoded columns.
-    fn encoded_row(&self, row: usize) -> u32 {
-        row as u32
+    /// The number of the first row in the batch's source.
+    fn first_source_row(&self) -> u32 {
+        0
     }
 
-    /// Where the batch already holds a value that is neither null nor empty, exactly as it is.
-    fn value_span(&self, _row: usize, _column: usize) -> Option<Span> {
+    /// The entries that a typed column's codes stand for, if they are few enough that each is worth converting.
+    fn dictionary(&self, _column: usize) -> Option<&ArrayRef> {
         None
+    }
+
+    /// All rows of one batch must have the same dictionary.
+    fn codes(&self, _column: usize) -> Option<Codes<'_>> {
+        None
+    }
+
+    /// Some bytes, and for a row, where they hold its value exactly as it is. Any row may be missing there, and one whose
+    /// value is null or empty always is.
+    fn plain_values(&self, _column: usize) -> Option<(&[u8], impl Fn(usize) -> Option<Span>)> {
+        None::<(_, fn(usize) -> Option<Span>)>
+    }
+
+    /// Whether the bytes of `plain_values` are the batch's own, so that a record can point at them.
+    fn lies_in_batch(&self) -> bool {
+        false
     }
 
     /// For a row, where the batch already holds `count` columns from `first` on, as `format` would write them.

@@ -4,14 +4,16 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, Decimal128Array};
 use tenon_model::{CellFormat, Collation, DataType, Domain, Encoding, Expr, NULL_PART, TimeAxis};
 use tenon_scalar::{
-    BARE_MARK, Buffer, NULL_SORT_KEY, Unwritable, Value, expected_in, write_cell, write_group_key, write_ordinal_key,
-    write_ordinal_sort_key, write_sort_key,
+    BARE_MARK, Buffer, NULL_MARKER, NULL_SORT_KEY, Padded, Unwritable, Value, expected_in, integer_key_word,
+    special_bytes, write_cell, write_group_key, write_ordinal_key, write_ordinal_sort_key, write_sort_key,
 };
 
+use super::part::Part;
 use crate::expr::column::Column;
 use crate::expr::evaluate::Evaluator;
 use crate::expr::program::{NodeId, NodeOp, Program};
 use crate::expr::rows::Rows;
+use crate::record::Span;
 
 // A plain tag is quicker to match on than one folded into a field.
 #[repr(u8)]
@@ -43,8 +45,8 @@ pub enum Encoder<'a> {
     Presence(NodeId),
     Stored(NodeId),
     Position,
-    RowNumber,
     GroupKey,
+    Literal(&'a [u8]),
 }
 
 /// What encoders read.
@@ -66,10 +68,7 @@ impl<'a> Encoder<'a> {
             Encoding::SortKey { collation, descending } => Encoder::sort_key(expr, collation, descending, program),
             Encoding::Presence => Encoder::Presence(program.compile(expr)),
             Encoding::Stored => Encoder::Stored(program.cells(expr)),
-            Encoding::Addend => {
-                let text = program.text(expr);
-                Encoder::Bytes(program.add(NodeOp::ToAddends, text, DataType::Binary))
-            }
+
             Encoding::AsOfTime(TimeAxis::Text(kind)) => {
                 let text = program.text(expr);
                 Encoder::Bytes(program.add(NodeOp::TextToAsOfTimes(kind), text, DataType::Binary))
@@ -111,8 +110,83 @@ impl<'a> Encoder<'a> {
             | Encoder::OrdinalSortKey { ordinals: node, .. }
             | Encoder::Presence(node)
             | Encoder::Stored(node) => Some(node),
-            Encoder::Position | Encoder::RowNumber | Encoder::GroupKey => None,
+            Encoder::Position | Encoder::GroupKey | Encoder::Literal(_) => None,
         }
+    }
+
+    /// Fills `part` with the fragment of each of `rows`, and returns the bytes in which it has found some. `key` gives the
+    /// key of the `n`th of them. The commonest fragments have loops of their own.
+    pub fn encode<'b, 'k, R: Rows>(
+        &'b self,
+        input: &Evaluated<'b, R>,
+        rows: &[u32],
+        key: impl Fn(usize) -> Padded<'k>,
+        part: &mut Part,
+    ) -> &'b [u8] {
+        let (bound, mut scratch) = (self.bind(input), Vec::new());
+        let mut make = |nth: usize, out: &mut Buffer| bound.write(rows[nth] as usize, &mut scratch, out);
+        let found = match bound.column {
+            _ if bound.copies_raw => None,
+            Column::Spans(spans) => spans.plain_values().map(|plain| self.find_values(plain, rows, &mut make, part)),
+            column => (column.whole_input())
+                .and_then(|index| input.rows.plain_values(index))
+                .map(|plain| self.find_values(plain, rows, &mut make, part)),
+        };
+        if let Some(found) = found.flatten() {
+            return found;
+        }
+        let ordinals =
+            bound.ordinals.filter(|ordinals| ordinals.null_count() == 0).map(|ordinals| &ordinals.values()[..]);
+        match (self, ordinals) {
+            (Encoder::OrdinalKey { domain: Domain::Scaled(0), .. }, Some(ordinals))
+                if part.try_make_words(rows, |row| integer_key_word(ordinals[row])) => {}
+            (&Encoder::OrdinalKey { domain, .. }, Some(ordinals)) => part.make_all(rows.len(), |nth, out| {
+                write_ordinal_key(ordinals[rows[nth] as usize], domain, out);
+                true
+            }),
+            (Encoder::GroupKey, _) => part.make_all(rows.len(), |nth, out| {
+                write_group_key(key(nth), out);
+                true
+            }),
+            _ => part.make_all(
+                rows.len(),
+                #[inline(always)]
+                |nth, out| bound.write(rows[nth] as usize, &mut scratch, out),
+            ),
+        }
+        &[]
+    }
+
+    /// `None` unless its fragment is, for most rows, the value as it stands.
+    fn find_values<'b>(
+        &self,
+        (bytes, find): (&'b [u8], impl Fn(usize) -> Option<Span>),
+        rows: &[u32],
+        make: &mut dyn FnMut(usize, &mut Buffer) -> bool,
+        part: &mut Part,
+    ) -> Option<&'b [u8]> {
+        part.adds_length = matches!(self, Encoder::BinaryCell(_));
+        match self {
+            Encoder::Bytes(_) => part.find_or_make(rows, find, make),
+            Encoder::BinaryCell(_) => part.find_or_make(
+                rows,
+                #[inline(always)]
+                |row| find(row).filter(|span| span.len < NULL_MARKER.into()),
+                make,
+            ),
+            Encoder::Cell { format: CellFormat::Delimited(dialect), .. } if !dialect.hive_nulls => {
+                let is_special = special_bytes(dialect);
+                let is_plain = |span: &Span| !span.padded_in(bytes).holds(is_special);
+                part.find_or_make(
+                    rows,
+                    #[inline(always)]
+                    |row| find(row).filter(is_plain),
+                    make,
+                )
+            }
+            _ => return None,
+        }
+        Some(bytes)
     }
 
     /// Looks up its columns, once for a batch.
@@ -142,7 +216,7 @@ pub struct BoundEncoder<'a, R> {
 }
 
 impl<R: Rows> BoundEncoder<'_, R> {
-    /// Appends the row's fragment, and returns false if its value is null. For a group key, `scratch` holds the key.
+    /// Appends the row's fragment, and returns false if its value is null.
     #[inline(always)]
     pub fn write(&self, row: usize, scratch: &mut Vec<u8>, out: &mut Buffer) -> bool {
         let (rows, column) = (self.rows, self.column);
@@ -197,8 +271,9 @@ impl<R: Rows> BoundEncoder<'_, R> {
                 _ => return false,
             },
             Encoder::Position => out.extend(&rows.position(row).0.to_be_bytes()),
-            Encoder::RowNumber => write_cell(Some(rows.encoded_row(row).to_le_bytes()[..].into()), out),
-            Encoder::GroupKey => write_group_key(scratch, out),
+
+            Encoder::Literal(bytes) => out.extend(bytes),
+            Encoder::GroupKey => unreachable!("it is made from the record's key"),
         }
         true
     }

@@ -2,11 +2,13 @@
 //!
 //! Where the input already holds the bytes that a field needs, the field is only a span of the input. That is why text
 //! joins are fast: of `id,name,city,zip`, only the key is parsed, and `name,city,zip` is copied once, to the output.
+//! Any other field is made a fragment at a time for all its rows, and the fragments are then put together row by row.
 
 use tenon_model::{CellFormat, Fragment};
-use tenon_scalar::{Buffer, Literal};
+use tenon_scalar::Buffer;
 
-use super::encoder::{BoundEncoder, Encoder, Evaluated};
+use super::encoder::{Encoder, Evaluated};
+use super::part::{Part, Suffix, concatenate};
 use crate::expr::column::Column;
 use crate::expr::program::Program;
 use crate::expr::rows::Rows;
@@ -28,12 +30,15 @@ pub struct FieldSlots {
 }
 
 pub struct FieldMaker<'a> {
-    prefix: Literal,
-    /// Each with the fixed bytes that follow it.
-    encoders: Vec<(Encoder<'a>, Literal)>,
+    encoders: Vec<Encoder<'a>>,
+    /// For each encoder, what it has made of the current rows.
+    parts: Vec<Part>,
     shortcut: Shortcut<'a>,
     /// A null value makes the whole field null.
     is_nullable: bool,
+    /// The records whose field has to be made, and their rows.
+    records: Vec<u32>,
+    rows: Vec<u32>,
 }
 
 /// How the field may be found in the input.
@@ -51,113 +56,123 @@ enum Shortcut<'a> {
 
 impl<'a> FieldMaker<'a> {
     pub fn new(fragments: &'a [Fragment], is_nullable_key: bool, program: &mut Program) -> Self {
-        let (mut prefix, mut encoders) = (Literal::new(b""), Vec::new());
+        let (mut encoders, mut parts) = (Vec::new(), Vec::<Part>::new());
         for fragment in fragments {
-            let encoder = match fragment {
-                Fragment::Literal(bytes) => {
-                    let fixed = encoders.last_mut().map_or(&mut prefix, |(_, after)| after);
-                    *fixed = Literal::new(&[fixed.get().bytes(), bytes].concat());
-                    continue;
-                }
+            encoders.push(match fragment {
+                Fragment::Literal(bytes) => match parts.last_mut().zip(Suffix::new(bytes)) {
+                    Some((Part { suffix: none @ Suffix::NONE, .. }, suffix)) => {
+                        *none = suffix;
+                        continue;
+                    }
+                    _ => Encoder::Literal(bytes),
+                },
                 Fragment::Value(expr, encoding) => Encoder::new(expr, encoding, program),
                 Fragment::Position(_) => Encoder::Position,
-                Fragment::RowNumber(_) => Encoder::RowNumber,
                 Fragment::GroupKey => Encoder::GroupKey,
-            };
-            encoders.push((encoder, Literal::new(b"")));
+            });
+            parts.push(Part::default());
         }
-        let is_stored = matches!(encoders[..], [(Encoder::Stored(_), _)]);
+        let is_nullable = is_nullable_key || matches!(encoders[..], [Encoder::Stored(_)]);
         let shortcut = match encoders[..] {
-            [(Encoder::Bytes(_) | Encoder::Stored(_), _)] if fragments.len() == 1 => Shortcut::Value,
+            [Encoder::Bytes(_) | Encoder::Stored(_)] if fragments.len() == 1 => Shortcut::Value,
             _ => neighbouring_cells(fragments).unwrap_or(Shortcut::None),
         };
-        FieldMaker { prefix, encoders, shortcut, is_nullable: is_nullable_key || is_stored }
+        FieldMaker { encoders, parts, shortcut, is_nullable, records: Vec::new(), rows: Vec::new() }
     }
 
-    /// With `keys_are_made`, even a key that the input holds is copied, so that a later field can read it.
-    pub fn make<R: Rows>(&self, input: &Evaluated<R>, slots: FieldSlots, keys_are_made: bool, out: &mut RecordBuffer) {
-        let rows = input.rows;
-        let encoders: Vec<_> = self.encoders.iter().map(|(encoder, after)| (encoder.bind(input), after)).collect();
-        let needs_key = self.encoders.iter().any(|(encoder, _)| matches!(encoder, Encoder::GroupKey));
-        let maker =
-            BoundField { field: self, encoders: &encoders, selected: &input.evaluator.selected, slots, needs_key };
-        match (&self.shortcut, encoders.first().map(|(encoder, _)| encoder.column)) {
-            _ if keys_are_made && slots.first == slots.first_key => maker.make_all(out),
-            (_, None) if self.prefix.get().is_empty() => maker.find_or_make(|_| Some(Span::default()), out),
+    /// With `keys_are_made`, even a key that the input holds is copied, so that a later field can read it. Returns whether
+    /// any fragment was null.
+    pub fn make<R: Rows>(
+        &mut self,
+        input: &Evaluated<R>,
+        slots: FieldSlots,
+        keys_are_made: bool,
+        out: &mut RecordBuffer,
+    ) -> bool {
+        let (rows, selected) = (input.rows, input.evaluator.selected.as_slice());
+        let spans = &mut out.spans[slots.first.min(slots.first_key + selected.len() * slots.stride)..];
+        let mut finder = Finder { selected, spans, stride: slots.stride, missing: &mut self.records };
+        finder.missing.clear();
+        let column = self.encoders.first().and_then(Encoder::node).map(|node| input.evaluator.column(node));
+        match (&self.shortcut, column) {
+            _ if self.encoders.is_empty() => finder.find_all(|_| Some(Span::default())),
+            _ if keys_are_made && slots.first == slots.first_key => finder.find_none(),
             (&Shortcut::Cells { first, count, format }, _)
                 if let Some(find) = rows.cells_span(first, count, format) =>
             {
-                maker.find_or_make(find, out)
+                finder.find_all(find)
             }
-            (Shortcut::Value, Some(Column::Input { index, is_null })) => {
-                let index = *index;
+            (Shortcut::Value, Some(Column::Input { index, is_null }))
+                if rows.lies_in_batch()
+                    && let Some((_, find)) = rows.plain_values(*index) =>
+            {
                 if is_null.is_empty() {
-                    maker.find_or_make(
-                        #[inline(always)]
-                        |row| rows.value_span(row, index),
-                        out,
-                    )
+                    finder.find_all(find)
                 } else {
-                    maker.find_or_make(|row| rows.value_span(row, index).filter(|_| !is_null[row]), out)
+                    finder.find_all(|row| find(row).filter(|_| !is_null[row]))
                 }
             }
-            _ => maker.make_all(out),
+            _ => finder.find_none(),
         }
+        !self.records.is_empty() && self.make_missing(input, slots, out)
+    }
+
+    fn make_missing<R: Rows>(&mut self, input: &Evaluated<R>, slots: FieldSlots, out: &mut RecordBuffer) -> bool {
+        let (records, selected) = (self.records.as_slice(), input.evaluator.selected.as_slice());
+        let rows = if records.len() == selected.len() {
+            selected
+        } else {
+            self.rows.clear();
+            self.rows.extend(records.iter().map(|&record| selected[record as usize]));
+            &self.rows
+        };
+        let slot = |first: usize, nth: usize| first + records[nth] as usize * slots.stride;
+        let key = |nth: usize| {
+            let span = out.spans[slot(slots.first_key, nth)];
+            Span { start: span.start - out.base as u32, ..span }.padded_in(out.made.padded())
+        };
+        let found: Vec<&[u8]> = self
+            .encoders
+            .iter()
+            .zip(&mut self.parts)
+            .map(|(encoder, part)| encoder.encode(input, rows, key, part))
+            .collect();
+
+        let (spans, base) = (out.spans.as_mut_slice(), out.base);
+        concatenate(&self.parts, &found, out.made, |nth, bytes| {
+            spans[slot(slots.first, nth)] = Span::new(base + bytes.start, base + bytes.end);
+        });
+        let mut nulls = self.parts.iter().flat_map(|part| &part.nulls);
+        if self.is_nullable {
+            nulls.clone().for_each(|&nth| spans[slot(slots.first, nth as usize)] = Span::NULL);
+        }
+        nulls.next().is_some()
     }
 }
 
-struct BoundField<'a, R> {
-    field: &'a FieldMaker<'a>,
-    encoders: &'a [(BoundEncoder<'a, R>, &'a Literal)],
+/// Points the records' spans at the input, and notes those for which that is not possible.
+struct Finder<'a> {
     selected: &'a [u32],
-    slots: FieldSlots,
-    needs_key: bool,
+    spans: &'a mut [Span],
+    stride: usize,
+    missing: &'a mut Vec<u32>,
 }
 
-impl<R: Rows> BoundField<'_, R> {
+impl Finder<'_> {
     /// `find` says where the batch already holds the field of a row, if it does.
     #[inline(never)]
-    fn find_or_make(&self, find: impl Fn(usize) -> Option<Span>, out: &mut RecordBuffer) {
-        let mut scratch = Vec::new();
-        let mut at = self.slots.first;
-        for &row in self.selected {
-            out.spans[at] = find(row as usize).unwrap_or_else(|| self.make_rarely(row as usize, &mut scratch, out));
-            at += self.slots.stride;
-        }
-    }
-
-    #[inline(never)]
-    fn make_all(&self, out: &mut RecordBuffer) {
-        let mut scratch = Vec::new();
-        let FieldSlots { first, first_key, stride } = self.slots;
-        for (nth, &row) in self.selected.iter().enumerate() {
-            if self.needs_key {
-                let key = out.spans[first_key + nth * stride];
-                out.made[key.start as usize - out.base..][..key.len as usize].clone_into(&mut scratch);
+    fn find_all(&mut self, find: impl Fn(usize) -> Option<Span>) {
+        let (spans, stride) = (&mut *self.spans, self.stride);
+        for (record, &row) in self.selected.iter().enumerate() {
+            match find(row as usize) {
+                Some(span) => spans[record * stride] = span,
+                None => self.missing.push(record as u32),
             }
-            out.spans[first + nth * stride] = self.make_one(row as usize, &mut scratch, out);
         }
     }
 
-    #[inline(never)]
-    fn make_rarely(&self, row: usize, scratch: &mut Vec<u8>, out: &mut RecordBuffer) -> Span {
-        self.make_one(row, scratch, out)
-    }
-
-    #[inline(always)]
-    fn make_one(&self, row: usize, scratch: &mut Vec<u8>, out: &mut RecordBuffer) -> Span {
-        let start = out.made.len();
-        let mut has_null = false;
-        out.made.append_any(&self.field.prefix);
-        for (encoder, after) in self.encoders {
-            has_null |= !encoder.write(row, scratch, out.made);
-            out.made.append_any(after);
-        }
-        if has_null && self.field.is_nullable {
-            Span::NULL
-        } else {
-            Span::new(out.base + start, out.base + out.made.len())
-        }
+    fn find_none(&mut self) {
+        self.missing.extend(0..self.selected.len() as u32);
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::cmp::Ordering;
 
-use tenon_model::{Collation, Expr, Failure, Predicate, Remedy, Result, quoted};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, Decimal128Array};
+use tenon_model::{Collation, Comparison, Domain, Expr, Failure, Predicate, Remedy, Result, quoted};
 use tenon_scalar::{
-    Buffer, expected_in, is_null_word, is_number_sort_key, is_quantity, parse_ordinal, write_ordinal_key,
-    write_ordinal_sort_key, write_sort_key,
+    Buffer, expected_in, is_null_word, is_number_sort_key, is_quantity, parse_ordinal, retain_without_branching,
+    write_ordinal_key, write_sort_key,
 };
 
 use super::encoder::{Encoder, Evaluated};
 use crate::expr::evaluate::Evaluator;
-use crate::expr::program::Program;
+use crate::expr::program::{NodeId, Program};
 use crate::expr::rows::Rows;
 
 pub struct Filter<'a> {
@@ -23,6 +25,11 @@ enum RightOperand<'a> {
     /// Equal to null and to empty text, and below all else.
     Empty,
     Encoded(Vec<u8>),
+    /// The left operand's node gives ordinals too, so nothing has to be encoded.
+    Ordinal {
+        left: NodeId,
+        literal: i128,
+    },
     Column(Encoder<'a>),
 }
 
@@ -40,7 +47,13 @@ impl<'a> Filter<'a> {
         let left = encoder(left);
         let right = match right {
             _ if is_empty => RightOperand::Empty,
-            Expr::Literal(text) => RightOperand::Encoded(encode_literal(text, predicate)?),
+            Expr::Literal(text) => match (&left, *collation) {
+                (
+                    &(Encoder::OrdinalKey { ordinals, text: None, .. } | Encoder::OrdinalSortKey { ordinals, .. }),
+                    Collation::Ordinal(domain),
+                ) => RightOperand::Ordinal { left: ordinals, literal: literal_ordinal(text, domain)? },
+                _ => RightOperand::Encoded(encode_literal(text, predicate)?),
+            },
             column => RightOperand::Column(encoder(column)),
         };
         Ok(Filter { predicate, left, right })
@@ -54,7 +67,25 @@ impl<'a> Filter<'a> {
 
         let mut selected = std::mem::take(&mut evaluator.selected);
         let before = selected.len();
-        let null_words = self.retain_passing(&Evaluated { evaluator, rows, table: 0 }, right, &mut selected);
+        let (input, comparison) = (Evaluated { evaluator, rows, table: 0 }, self.predicate.comparison);
+        let null_words = match (&self.left, &self.right) {
+            (_, &RightOperand::Ordinal { left, literal }) => {
+                retain_by_ordinal(evaluator.column(left).array().as_primitive(), comparison, literal, &mut selected);
+                Vec::new()
+            }
+            (&Encoder::OrdinalKey { ordinals, text: None, .. }, RightOperand::Empty) => {
+                let (ordinals, admits) = (
+                    evaluator.column(ordinals).array(),
+                    [Ordering::Equal, Ordering::Greater].map(|order| comparison.admits(order)),
+                );
+                let nulls = ordinals.nulls();
+                retain_without_branching(&mut selected, 0, |row| {
+                    admits[usize::from(nulls.is_none_or(|nulls| nulls.is_valid(row as usize)))]
+                });
+                Vec::new()
+            }
+            _ => self.retain_passing(&input, right, &mut selected),
+        };
         let filtered = before - selected.len() - null_words.len();
         evaluator.selected = selected;
         for (row, operand, word) in null_words {
@@ -130,19 +161,25 @@ impl<'a> Filter<'a> {
     }
 }
 
+fn retain_by_ordinal(ordinals: &Decimal128Array, comparison: Comparison, literal: i128, selected: &mut Vec<u32>) {
+    let admits = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| comparison.admits(order));
+    let values = &ordinals.values()[..];
+    retain_without_branching(selected, 0, |row| admits[(values[row as usize].cmp(&literal) as i8 + 1) as usize]);
+    if let Some(nulls) = ordinals.nulls() {
+        retain_without_branching(selected, 0, |row| nulls.is_valid(row as usize));
+    }
+}
+
+fn literal_ordinal(text: &str, domain: Domain) -> Result<i128> {
+    parse_ordinal(text.as_bytes(), domain)
+        .ok_or_else(|| Failure::usage(format!("{} is not {}", quoted(text), expected_in(domain))))
+}
+
 fn encode_literal(text: &str, Predicate { comparison, collation, .. }: &Predicate) -> Result<Vec<u8>> {
     let mut out = Buffer::default();
     match (*collation, comparison.is_equality()) {
-        (Collation::Ordinal(domain), is_equality) => {
-            let ordinal = parse_ordinal(text.as_bytes(), domain);
-            let ordinal =
-                ordinal.ok_or_else(|| Failure::usage(format!("{} is not {}", quoted(text), expected_in(domain))))?;
-            if is_equality {
-                write_ordinal_key(ordinal, domain, &mut out)
-            } else {
-                write_ordinal_sort_key(ordinal, false, &mut out)
-            }
-        }
+        // An order in such a collation is tested on the ordinals themselves.
+        (Collation::Ordinal(domain), _) => write_ordinal_key(literal_ordinal(text, domain)?, domain, &mut out),
         (_, true) => out.extend(text.as_bytes()),
         (collation, false) => write_sort_key(text.as_bytes(), collation, false, &mut out),
     }

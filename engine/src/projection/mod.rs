@@ -3,4 +3,7 @@
 pub mod encoder;
 pub mod field;
 pub mod filter;
+pub mod part;
 pub mod projector;
+pub mod pruning;
+pub mod sharing;

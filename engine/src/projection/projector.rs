@@ -7,6 +7,7 @@ use tenon_scalar::{is_null_word, is_quantity};
 use super::encoder::Evaluated;
 use super::field::{FieldMaker, FieldSlots, RecordBuffer};
 use super::filter::Filter;
+use super::sharing::RecordSharing;
 use crate::batch::{Batch, Reject};
 use crate::expr::column::Column;
 use crate::expr::evaluate::Evaluator;
@@ -24,8 +25,11 @@ pub struct Projector<'a> {
     /// For each of the projection's columns, its node and its parts so far.
     columns: Vec<(NodeId, Vec<ArrayRef>)>,
     maximized: Vec<(NodeId, NullWordWatch)>,
+    sharing: Option<RecordSharing>,
     row_ids: Vec<u64>,
+    source_rows: Vec<u32>,
     filtered: u64,
+    has_null_keys: bool,
 }
 
 impl<'a> Projector<'a> {
@@ -45,11 +49,14 @@ impl<'a> Projector<'a> {
             filters,
             fields,
             keys_are_made: projection.fields.iter().flatten().any(|fragment| *fragment == Fragment::GroupKey),
-            columns: projection.columns.iter().map(|column| (program.compile(column), Vec::new())).collect(),
+            columns: projection.columns.iter().map(|column| (program.typed_column(column), Vec::new())).collect(),
             maximized: scan.maximized.iter().map(|expr| (program.text(expr), NullWordWatch::default())).collect(),
             evaluator: Evaluator::new(program)?,
+            sharing: RecordSharing::new(scan),
             row_ids: Vec::new(),
+            source_rows: Vec::new(),
             filtered: 0,
+            has_null_keys: false,
         })
     }
 
@@ -58,22 +65,56 @@ impl<'a> Projector<'a> {
         self.evaluator.rejects.push(Reject { position, reason, remedy: None, row: row.to_vec() });
     }
 
-    /// Adds the records of `rows` to a batch.
-    #[inline(never)]
-    pub fn project(&mut self, rows: &impl Rows, mut out: RecordBuffer) -> Result<()> {
-        self.evaluator.begin_batch(rows);
-        for filter in &self.filters {
-            self.filtered += filter.apply(&mut self.evaluator, rows)?;
-        }
-        self.evaluator.evaluate_all(rows)?;
+    /// Whether the predicates drop all of `rows`, which need hold only the columns that those compare. If so, the rows
+    /// have been counted, and if not, nothing has changed.
+    pub fn filters_out_all(&mut self, rows: &impl Rows) -> Result<bool> {
+        let rejects = self.evaluator.rejects.len();
+        let filtered = self.filter(rows)?;
+        self.evaluator.rejects.truncate(rejects);
+        let drops_all = filtered == rows.count() as u64;
+        self.filtered += if drops_all { filtered } else { 0 };
+        Ok(drops_all)
+    }
 
-        let (evaluator, selected) = (&self.evaluator, &self.evaluator.selected);
-        let (first_key, stride) = (out.spans.len(), self.fields.len());
-        out.spans.resize(first_key + selected.len() * stride, Span::NULL);
-        for (index, field) in self.fields.iter().enumerate() {
-            let slots = FieldSlots { first: first_key + index, first_key, stride };
-            field.make(&Evaluated { evaluator, rows, table: self.scan.table }, slots, self.keys_are_made, &mut out);
+    /// Selects the rows that pass the predicates, and returns how many have failed them.
+    fn filter(&mut self, rows: &impl Rows) -> Result<u64> {
+        self.evaluator.begin_batch(rows);
+        self.filters.iter().map(|filter| filter.apply(&mut self.evaluator, rows)).sum()
+    }
+
+    /// Adds the records of `rows` to a batch, and returns how many of the rows it has kept.
+    #[inline(never)]
+    pub fn project(&mut self, rows: &impl Rows, mut out: RecordBuffer) -> Result<usize> {
+        self.filtered += self.filter(rows)?;
+        let codes = self.sharing.as_ref().and_then(|sharing| sharing.codes(rows));
+        if codes.is_some() {
+            self.columns.iter().try_for_each(|&(node, _)| self.evaluator.evaluate(node, rows))?;
+        } else {
+            self.evaluator.evaluate_all(rows)?;
         }
+        self.note_rows(rows)?;
+        let kept = self.evaluator.selected.len();
+
+        let (first_key, stride) = (out.spans.len(), self.fields.len());
+        if let Some((sharing, codes)) = self.sharing.as_mut().zip(codes) {
+            sharing.number(&codes, rows.count(), first_key / stride, &mut self.evaluator.selected);
+            if self.evaluator.selected.is_empty() {
+                return Ok(kept);
+            }
+            self.evaluator.evaluate_all(rows)?;
+        }
+        let input = Evaluated { evaluator: &self.evaluator, rows, table: self.scan.table };
+        out.spans.resize(first_key + self.evaluator.selected.len() * stride, Span::NULL);
+        for (index, field) in self.fields.iter_mut().enumerate() {
+            let slots = FieldSlots { first: first_key + index, first_key, stride };
+            self.has_null_keys |= field.make(&input, slots, self.keys_are_made, &mut out) && index == 0;
+        }
+        Ok(kept)
+    }
+
+    /// Keeps what the batch holds of each selected row besides its record.
+    fn note_rows(&mut self, rows: &impl Rows) -> Result<()> {
+        let (evaluator, selected) = (&self.evaluator, &self.evaluator.selected);
         for (node, parts) in &mut self.columns {
             let array = evaluator.column(*node).array();
             let take =
@@ -85,6 +126,10 @@ impl<'a> Projector<'a> {
         }
         if self.scan.identifies_rows {
             self.row_ids.extend(selected.iter().map(|&row| rows.position(row as usize).0));
+        }
+        if self.scan.passes_columns_through {
+            let first = rows.first_source_row();
+            self.source_rows.extend(selected.iter().map(|&row| first + row));
         }
         Ok(())
     }
@@ -102,6 +147,7 @@ impl<'a> Projector<'a> {
                 .at(self.scan.table, *position));
         }
         batch.fields = self.scan.fields();
+        batch.has_whole_keys = !std::mem::take(&mut self.has_null_keys);
         batch.hash_keys();
         for (_, parts) in self.columns.iter_mut().filter(|(_, parts)| !parts.is_empty()) {
             let arrays: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
@@ -110,9 +156,13 @@ impl<'a> Projector<'a> {
         }
         batch.null_words.extend(self.maximized.iter_mut().map(|(_, watch)| std::mem::take(watch)));
         std::mem::swap(&mut batch.row_ids, &mut self.row_ids);
+        std::mem::swap(&mut batch.source_rows, &mut self.source_rows);
+        if let Some(sharing) = &mut self.sharing {
+            sharing.finish(batch.len(), &mut batch.record_numbers);
+        }
         batch.counts.filtered = std::mem::take(&mut self.filtered);
         batch.counts.rejected = rejects.len() as u64;
-        batch.counts.read = batch.counts.rejected + batch.len() as u64;
+        batch.counts.read = batch.counts.rejected + batch.rows() as u64;
         batch.rejects.append(rejects);
         Ok(())
     }

@@ -28,7 +28,13 @@ pub struct DelimitedParser<'a> {
 /// A scanned batch of text.
 #[derive(Clone, Copy)]
 struct Grid<'a> {
+    /// The bytes of the batch, and the part of them that is text.
+    batch: &'a [u8],
     text: &'a [u8],
+    /// The bytes that may begin something other than a value: a quote, a null marker, or a space to skip.
+    begins_specially: &'a [bool; 256],
+    /// The text holds no escape character.
+    is_unescaped: bool,
     ends: &'a [u32],
     rows: &'a [Row],
     syntax: &'a Syntax<'a>,
@@ -78,6 +84,16 @@ impl<'a> Grid<'a> {
     fn is_null(&self, field: Padded) -> bool {
         let Dialect { hive_nulls, escape_sequences, empty_is_text, .. } = *self.syntax.dialect;
         if field.is_empty() { !empty_is_text } else { *field == *HIVE_NULL && (hive_nulls || escape_sequences) }
+    }
+
+    /// For a field that may not be its own value, the part of it that is, if there is one.
+    #[inline(always)]
+    fn quoted_value_span(&self, row: Row, field: usize) -> Option<Span> {
+        let start = self.start_of(row, field);
+        let raw = self.field_from(start, row, field)?;
+        let inset = value_inset(raw, self.syntax)?;
+        let is_plain = raw.len() > 2 * inset && (!matches!(raw[0], b'\\' | b' ') || self.is_its_own_value(raw));
+        is_plain.then(|| self.span(start + inset, start + raw.len() - inset))
     }
 
     #[cold]
@@ -161,15 +177,24 @@ impl Rows for Grid<'_> {
         !self.syntax.dialect.hive_nulls
     }
 
-    #[inline(always)]
-    fn value_span(&self, row: usize, column: usize) -> Option<Span> {
-        let (row, field) = (self.rows[row], self.field_of(column));
-        let start = self.start_of(row, field);
-        let raw = self.field_from(start, row, field)?;
-        let inset = value_inset(raw, self.syntax)?;
-        // These two bytes may begin something other than the value: a null marker, or a space to skip.
-        let is_plain = raw.len() > 2 * inset && (!matches!(raw[0], b'\\' | b' ') || self.is_its_own_value(raw));
-        is_plain.then(|| self.span(start + inset, start + raw.len() - inset))
+    fn plain_values(&self, column: usize) -> Option<(&[u8], impl Fn(usize) -> Option<Span>)> {
+        let (grid, field) = (*self, self.field_of(column));
+        Some((
+            self.batch,
+            #[inline(always)]
+            move |row: usize| {
+                let row = grid.rows[row];
+                let (start, end) = (grid.start_of(row, field), grid.end_of(row, field));
+                if start < end && grid.is_unescaped && !grid.begins_specially[usize::from(grid.text[start])] {
+                    return Some(grid.span(start, end));
+                }
+                grid.quoted_value_span(row, field)
+            },
+        ))
+    }
+
+    fn lies_in_batch(&self) -> bool {
+        true
     }
 
     fn cells_span(&self, first: usize, count: usize, format: &CellFormat) -> Option<impl Fn(usize) -> Option<Span>> {
@@ -229,7 +254,24 @@ impl<'a> DelimitedParser<'a> {
             dialect.quoting.quote().filter(|_| !fields.regular && !matches!(dialect.quoting, Quoting::Strict(_)));
         let special_bytes = fields.escape.or(stray_quote).map(|byte| [byte, stray_quote.unwrap_or(byte)]);
         let mut is_padded = false;
-        let unsorted = Grid { text, ends: fields.ends(), rows: &[], syntax, origin, special_bytes, is_padded };
+        let mut begins_specially = [false; 256];
+        [b'\\', b' ']
+            .into_iter()
+            .chain(dialect.quoting.quote())
+            .for_each(|byte| begins_specially[usize::from(byte)] = true);
+        let empty = Grid {
+            batch: batch.bytes.padded(),
+            text,
+            begins_specially: &begins_specially,
+            is_unescaped: fields.escape.is_none(),
+            ends: &[],
+            rows: &[],
+            syntax,
+            origin,
+            special_bytes,
+            is_padded,
+        };
+        let unsorted = Grid { ends: fields.ends(), ..empty };
         let width = self.scan.width - origin.file.constants.len();
         let (blank, fatal) = self.sort_out_rows(&fields, &unsorted, width);
         if self.scan.bad_rows == BadRows::Pad {
@@ -240,7 +282,7 @@ impl<'a> DelimitedParser<'a> {
         }
 
         self.made.clear();
-        let grid = Grid { text, ends: fields.ends(), rows: &self.rows, syntax, origin, special_bytes, is_padded };
+        let grid = Grid { ends: fields.ends(), rows: &self.rows, is_padded, ..empty };
         let out = RecordBuffer { spans: &mut batch.spans, made: &mut self.made, base: batch.bytes.len() };
         project_with_constants(&mut self.projector, &grid, width, &origin.file.constants, out)?;
         batch.bytes.extend(&self.made);
@@ -256,6 +298,10 @@ impl<'a> DelimitedParser<'a> {
         let delimiter_len = grid.syntax.delimiter.len();
         let expected = if let TrailingDelimiters::Exactly(spare) = trailing_delimiters { width + spare } else { width };
         let mut faults = fields.faults.as_slice();
+        let is_usual = fields.regular && expected == width && !skips_spaces && grid.text.len() <= MAX_RECORD_BYTES;
+        if is_usual && fields.full_rows(grid.text, width, &mut self.rows) {
+            return (0, None);
+        }
         let mut blank = 0;
         let mut reject = |row: Row, reason: String| {
             self.projector.reject(grid.origin.position(row.start as usize), reason, grid.line(row));

@@ -64,6 +64,20 @@ impl Fields {
         &self.ends[..self.count]
     }
 
+    /// Puts the records in `rows`, and returns true, if each has `width` fields and not all of those are empty.
+    #[inline(never)]
+    pub fn full_rows(&self, text: &[u8], width: usize, rows: &mut Vec<Row>) -> bool {
+        let (mut start, mut all_full) = (0, self.count == self.lines * width);
+        rows.clear();
+        rows.extend(self.ends().chunks_exact(width).enumerate().map(|(index, ends)| {
+            let (row_start, end) = (start, ends[width - 1] as usize);
+            all_full &= is_line_end(text[end]) & (end >= row_start + width);
+            start = after_line_end(text, end);
+            Row { start: row_start as u32, first_field: (index * width) as u32, fields: width as u32 }
+        }));
+        all_full
+    }
+
     /// The records, given the number of fields that they are expected to have.
     #[inline(always)]
     pub fn rows<'a>(&'a self, text: &'a [u8], width: usize) -> impl Iterator<Item = Row> + 'a {

@@ -14,9 +14,9 @@ pub fn project_with_constants<R: Rows>(
     out: RecordBuffer,
 ) -> Result<()> {
     if constants.is_empty() {
-        projector.project(rows, out)
+        projector.project(rows, out).map(drop)
     } else {
-        projector.project(&WithConstants { rows, stored, constants }, out)
+        projector.project(&WithConstants { rows, stored, constants }, out).map(drop)
     }
 }
 
@@ -55,9 +55,12 @@ impl<R: Rows> Rows for WithConstants<'_, R> {
         self.rows.empty_is_null()
     }
 
-    #[inline(always)]
-    fn value_span(&self, row: usize, column: usize) -> Option<Span> {
-        if column < self.stored { self.rows.value_span(row, column) } else { None }
+    fn plain_values(&self, column: usize) -> Option<(&[u8], impl Fn(usize) -> Option<Span>)> {
+        if column < self.stored { self.rows.plain_values(column) } else { None }
+    }
+
+    fn lies_in_batch(&self) -> bool {
+        self.rows.lies_in_batch()
     }
 
     fn cells_span(&self, first: usize, count: usize, format: &CellFormat) -> Option<impl Fn(usize) -> Option<Span>> {

@@ -74,7 +74,7 @@ struct Chunk {
 
 impl<'a> TextSource<'a> {
     pub fn new(Reading { request, store, control }: Reading<'a>) -> Self {
-        let ReadRequest { scan, splits, proven_start, batch_bytes, growth } = request;
+        let ReadRequest { scan, splits, proven_start, batch_bytes, growth, .. } = request;
         TextSource {
             scan,
             splits,
