@@ -75,9 +75,9 @@ impl<'a> ThreadState<'a> {
     /// Runs `produce`, which feeds the pipeline the records of the batch with this number, and writes out the result.
     pub fn process(&mut self, number: &BatchNumber, produce: impl FnOnce(&mut Downstream) -> Result<()>) -> Result<()> {
         let ThreadState { steps, writer, outcome } = self;
-        produce(&mut Downstream { steps, writer, outcome, number })?;
+        produce(&mut Downstream::new(steps, writer, outcome, number))?;
         for first in 0..steps.len() {
-            Downstream { steps: &mut steps[first..], writer, outcome, number }.push_pending()?;
+            Downstream::new(&mut steps[first..], writer, outcome, number).push_pending()?;
         }
         writer.end_batch(number)
     }
@@ -89,12 +89,7 @@ impl<'a> ThreadState<'a> {
         for ThreadState { mut steps, mut writer, mut outcome } in threads {
             let mut steps = steps.as_mut_slice();
             while let [first, rest @ ..] = steps {
-                first.operator.finish(&mut Downstream {
-                    steps: rest,
-                    writer: &mut writer,
-                    outcome: &mut outcome,
-                    number,
-                })?;
+                first.operator.finish(&mut Downstream::new(rest, &mut writer, &mut outcome, number))?;
                 steps = rest;
             }
             writer.flush()?;
@@ -111,24 +106,40 @@ pub struct Downstream<'t, 'a> {
     pub writer: &'t mut Writer<'a>,
     pub outcome: &'t mut Outcome,
     pub number: &'t BatchNumber<'t>,
+    /// If columns pass through, the source row of what is emitted next.
+    pub source_row: Option<u32>,
 }
 
-impl Downstream<'_, '_> {
+impl<'t, 'a> Downstream<'t, 'a> {
+    fn new(
+        steps: &'t mut [Step<'a>],
+        writer: &'t mut Writer<'a>,
+        outcome: &'t mut Outcome,
+        number: &'t BatchNumber<'t>,
+    ) -> Self {
+        Downstream { steps, writer, outcome, number, source_row: None }
+    }
     /// Passes a whole batch to the next operator.
     pub fn push(&mut self, batch: &mut Batch) -> Result<()> {
         let [next, steps @ ..] = self.steps else { return Ok(()) };
-        next.operator
-            .push(batch, &mut Downstream { steps, writer: self.writer, outcome: self.outcome, number: self.number })
+        next.operator.push(batch, &mut Downstream::new(steps, self.writer, self.outcome, self.number))
     }
 
     /// Fills in `template`, for its file or for the next operator.
     #[inline(always)]
     pub fn emit(&mut self, template: &CompiledTemplate, records: &Sides<Record>) -> Result<()> {
         if !template.feeds_operator {
-            return self.writer.write(template, records, self.number);
+            return self.writer.write(
+                template,
+                self.source_row,
+                self.number,
+                #[inline(always)]
+                |out| template.write(records, out),
+            );
         }
         let pending = &mut self.steps[0].pending;
         template.add_record(records, pending);
+        pending.source_rows.extend(self.source_row);
         if pending.bytes.len() + 8 * pending.spans.len() < FORWARDED_BYTES { Ok(()) } else { self.push_pending() }
     }
 

@@ -3,6 +3,7 @@
 use tenon_model::{Bounds, Result, Scan, Split};
 
 use crate::batch::Batch;
+use crate::projection::pruning::KeyRange;
 use crate::sequencer::BatchNumber;
 
 /// Where batches come from.
@@ -36,10 +37,22 @@ pub struct ReadRequest<'a> {
     /// About how many times its own size a batch will give. A reader may then cut finer, since threads can work side by
     /// side only while what they give fits their buffers.
     pub growth: u64,
+    /// Nothing has to wait for its turn between two batches, so they can be small enough to stay in the cache.
+    pub prefers_small_batches: bool,
+    /// The rows whose key lies outside of this may be counted as unmatched without being read.
+    pub key_range: Option<&'a KeyRange>,
 }
 
 impl<'a> ReadRequest<'a> {
     pub fn new(scan: &'a Scan, splits: &'a [Split], batch_bytes: usize) -> Self {
-        ReadRequest { scan, splits, proven_start: None, batch_bytes, growth: 1 }
+        ReadRequest {
+            scan,
+            splits,
+            proven_start: None,
+            batch_bytes,
+            growth: 1,
+            prefers_small_batches: false,
+            key_range: None,
+        }
     }
 }

@@ -23,6 +23,7 @@ use crate::join::probe::Probe;
 use crate::join::unmatchable::DropUnmatchable;
 use crate::output::sink::RowSinks;
 use crate::pipeline::{BatchOperator, OperatorFactory, Pipeline, ThreadState};
+use crate::projection::pruning::{KeyRange, Pruner};
 use crate::sequencer::Sequencer;
 use crate::shuffle::file::ShuffleFile;
 use crate::shuffle::sink::ShuffleSink;
@@ -64,10 +65,7 @@ impl TaskRun<'_> {
         let shuffle = match &stage.sink {
             StageSink::Shuffle(partitioning) => {
                 let partitioning = partitioning.as_ref().expect("a shuffle is partitioned before its stage starts");
-                let combines =
-                    |operator| matches!(operator, &Operator::PartialLimit(_) | &Operator::PartialAggregate(_));
-                let makes_digest = !stage.operators.iter().any(combines);
-                Some(ShuffleSink::create(partitioning, self.context.temp, self.context.budget, makes_digest)?)
+                Some(ShuffleSink::create(partitioning, self.context.temp, self.context.budget, !stage.combines())?)
             }
             StageSink::Write(_) | StageSink::Discard => None,
         };
@@ -122,7 +120,7 @@ impl TaskRun<'_> {
                 DropUnmatchable::new(&joins.materializers[&join.id], *side, bloom_filter, &joins.bloom_filter)
             }),
             Operator::CountRows(id) => factory(move || CountRows(*id)),
-            Operator::PartialLimit(count) => factory(move || PartialLimit::new(*count)),
+            Operator::PartialLimit(count) => factory(move || PartialLimit::new(*count, budget)),
             Operator::PartialAggregate(aggregates) => factory(move || PartialAggregate::new(aggregates, budget)),
         }
     }
@@ -146,14 +144,25 @@ impl TaskRun<'_> {
                 PartitionedJoin { materializer, pipeline, context: self.context }.run(pairings, self.inputs)
             }
             (StageSource::Sort { sort, inputs }, WorkInput::Partitions(partitions)) => {
-                SortPartitions { sort, pipeline, context: self.context }.run(partitions, self.inputs, inputs.len())
+                SortPartitions { sort, pipeline, context: self.context, inputs: self.inputs, input_count: inputs.len() }
+                    .run(partitions)
             }
             (source, _) => {
                 let scan = source.scan().expect("only a scan is given splits").into_owned();
-                let scan = &Scan { identifies_rows: stage.shuffles(), ..scan };
+                let passes_columns_through =
+                    self.sinks.get(&Role::Rows).is_some_and(|sink| sink.passes_columns_through());
+                let aggregates = matches!(stage.operators[..], [Operator::CountRows(_), Operator::PartialAggregate(_)]);
+                let scan = &Scan {
+                    identifies_rows: stage.shuffles() && !stage.combines(),
+                    passes_columns_through,
+                    shares_records: aggregates && scan.fields() == 1 || passes_columns_through && only_looks_up(stage),
+                    ..scan
+                };
                 let source = self.inputs.read(ReadRequest {
                     proven_start: self.task.proven_start,
                     growth: growth(stage, joins),
+                    prefers_small_batches: passes_columns_through || self.sinks.is_empty(),
+                    key_range: key_range(stage, scan, joins),
                     ..ReadRequest::new(scan, self.task.work.splits(), self.context.budget.group_bytes)
                 });
                 let outcome = self.scan(scan, &*source, pipeline);
@@ -189,6 +198,22 @@ impl TaskRun<'_> {
 
 fn factory<'a, O: BatchOperator + 'a>(create: impl Fn() -> O + Sync + 'a) -> OperatorFactory<'a> {
     Box::new(move || Box::new(create()))
+}
+
+/// Whether the stage is a single probe, whose rows go nowhere but to the result.
+fn only_looks_up(stage: &Stage) -> bool {
+    let [Operator::Probe(broadcast)] = &stage.operators[..] else { return false };
+    broadcast.join.unmatched[broadcast.join.probe_side()].iter().all(|template| template.output == Some(Role::Rows))
+}
+
+/// If the stage starts with a probe that only counts its unmatched rows, the range of the keys that can match.
+fn key_range<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> Option<&'a KeyRange> {
+    /// Finding the range takes a pass over the table, which for a larger one costs more than it is likely to save.
+    const MAX_ROWS: usize = 1 << 20;
+    let Some(Operator::Probe(broadcast)) = stage.operators.first() else { return None };
+    let (join, table) = (&broadcast.join, &joins.tables[&broadcast.join.id]);
+    (join.unmatched[join.probe_side()].is_empty() && table.rows <= MAX_ROWS && Pruner::ranged_key(scan).is_some())
+        .then(|| table.key_range())
 }
 
 /// About how many times its own size a scanned row gives, if it has partners in every join of the stage.

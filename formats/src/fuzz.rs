@@ -3,17 +3,18 @@
 use tenon_engine::{Record, decode, seal};
 use tenon_model::{Collation, Dialect, Domain, Function, Quoting, TimeUnit};
 use tenon_scalar::{
-    Addend, Buffer, FunctionChain, instant, parse_ordinal, read_ordinal_key, show_key, tolerance, write_ordinal_key,
-    write_sort_key,
+    Addend, Buffer, FunctionChain, ShortNumbers, instant, parse_ordinal, read_ordinal_key, show_key, tolerance,
+    write_ordinal_key, write_sort_key,
 };
 
 use crate::delimited::boundary::{last_boundary, search_forwards};
 use crate::delimited::field::value_of;
 use crate::delimited::scan::Fields;
 use crate::delimited::syntax::Syntax;
+use crate::parquet::pages::fuzz::pages;
 
 pub type FuzzTarget = (&'static str, fn(&[u8]));
-pub const TARGETS: [FuzzTarget; 3] = [("text", text), ("keys", keys), ("frames", frames)];
+pub const TARGETS: [FuzzTarget; 4] = [("text", text), ("keys", keys), ("frames", frames), ("pages", pages)];
 
 /// The vector scanner agrees with the plain one, and a cut at a boundary changes no field.
 fn text(data: &[u8]) {
@@ -72,6 +73,13 @@ fn keys(data: &[u8]) {
     let _ = (instant(value.as_bytes(), None), tolerance(argument));
     if let Ok(addend) = Addend::parse(value.as_bytes()) {
         assert_eq!(parse_ordinal(value.as_bytes(), Domain::Scaled(addend.decimals)), Some(addend.units));
+    }
+    let mut short = ShortNumbers::new(1);
+    short.set_all(format!("{argument:>16.16}{value}").as_bytes(), |_| {
+        Some((16, value.len() as u32)).filter(|_| argument.is_ascii())
+    });
+    if let Some(addend) = short.read().flatten().next() {
+        assert_eq!(Addend::parse(value.as_bytes()), Ok(addend));
     }
     for domain in [
         Domain::Scaled(2),

@@ -56,8 +56,8 @@ pub fn open_sinks<'a>(
     for (index, (&role, plan)) in task.work.sinks.iter().enumerate() {
         let target = PieceTarget { plan, index, task, store, control, stream };
         let sink: Box<dyn RowSink> = match &plan.format {
-            SinkFormat::Parquet { codec, borrowed } => {
-                Box::new(ParquetSink::new(target, *codec, borrowed, group_bytes)?)
+            SinkFormat::Parquet { codec, passed_through } => {
+                Box::new(ParquetSink::new(target, *codec, passed_through, group_bytes)?)
             }
             SinkFormat::Records => Box::new(IntermediateSink::new(target)),
             SinkFormat::Delimited { .. } | SinkFormat::Lines { .. } | SinkFormat::Rejects => {

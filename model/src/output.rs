@@ -31,11 +31,11 @@ pub enum SinkFormat {
         extension: String,
         compression: Option<Compression>,
     },
-    /// For each output column, `borrowed` gives the probe table's column that the sink takes it from, if any. Rows hold
-    /// only a row number in place of those columns.
+    /// For each output column, `passed_through` gives the probe table's column that the sink takes it from, if any. Rows
+    /// hold no cells for those columns.
     Parquet {
         codec: Codec,
-        borrowed: Vec<Option<usize>>,
+        passed_through: Vec<Option<usize>>,
     },
     /// For a later stage of the same job.
     Records,
@@ -49,6 +49,10 @@ impl SinkFormat {
             SinkFormat::Delimited { compression, .. } | SinkFormat::Lines { compression, .. } => *compression,
             _ => None,
         }
+    }
+
+    pub fn passed_through(&self) -> &[Option<usize>] {
+        if let SinkFormat::Parquet { passed_through, .. } = self { passed_through } else { &[] }
     }
 
     pub fn is_parquet(&self) -> bool {

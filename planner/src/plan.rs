@@ -11,7 +11,7 @@ use crate::logical::LogicalPlan;
 use crate::lower::stages::lower;
 use crate::rules::choose_strategies::{StrategyContext, choose_strategies};
 use crate::rules::fuse_sort_into_group::fuse_sort_into_group;
-use crate::rules::pass_through_encoded_columns::pass_through_encoded_columns;
+use crate::rules::pass_through_columns::pass_through_columns;
 use crate::rules::push_down_filter::push_down_filter;
 use crate::rules::remove_redundant_sort::remove_redundant_sort;
 use crate::statistics::Statistics;
@@ -41,7 +41,7 @@ pub fn plan_stages(mut plan: LogicalPlan, context: &StrategyContext) -> Result<P
     plan.rewrite_up(&mut fuse_sort_into_group);
     let notes = choose_strategies(&mut plan, context)?;
     plan.rewrite_up(&mut remove_redundant_sort);
-    plan.rewrite_up(&mut pass_through_encoded_columns);
+    plan.rewrite_up(&mut pass_through_columns);
 
     let distributions: Vec<Strategy> = plan.joins().map(|join| join.strategy.distribution).collect();
     let shuffles = distributions.is_empty() || distributions.contains(&Strategy::Shuffle);

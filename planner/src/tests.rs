@@ -205,19 +205,19 @@ fn a_sort_shares_the_shuffle_of_a_group_that_keeps_every_row() {
 }
 
 #[test]
-fn parquet_columns_stay_encoded_unless_a_row_may_lack_them() {
-    let borrowed = |how| {
+fn the_probe_sides_parquet_columns_pass_through_unless_they_are_computed() {
+    let passed_through = |how| {
         let tables = vec![
             parquet("a.parquet", &[("k", "int64"), ("x", "date")]),
             parquet("b.parquet", &[("k", "int32"), ("y", "bool")]),
         ];
         let format =
             Case::join(tables, &[("k", how)], "out.parquet").physical().outputs.remove(&Role::Rows).unwrap().format;
-        let SinkFormat::Parquet { borrowed, .. } = format else { panic!() };
-        borrowed
+        let SinkFormat::Parquet { passed_through, .. } = format else { panic!() };
+        passed_through
     };
-    assert_eq!(borrowed(How::Left), [Some(0), Some(1), None]);
-    assert_eq!(borrowed(How::Full), []);
+    assert_eq!(passed_through(How::Left), [Some(0), Some(1), None]);
+    assert_eq!(passed_through(How::Full), [None, Some(1), None]);
 }
 
 #[test]

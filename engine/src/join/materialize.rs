@@ -6,7 +6,8 @@ use tenon_scalar::Buffer;
 use crate::batch::Batch;
 use crate::hash_table::table::{JoinHashTable, Partners, RUN_LOOKAHEAD};
 use crate::output::sink::RowSinks;
-use crate::output::template::CompiledTemplate;
+use crate::output::template::{CompiledTemplate, PairLayout};
+use crate::output::writer::Writer;
 use crate::pipeline::Downstream;
 use crate::record::{Record, Span};
 
@@ -19,6 +20,7 @@ const KEY_LOOKAHEAD: usize = 4;
 pub struct Materializer<'a> {
     pub join: &'a HashJoin,
     pub pair: Option<CompiledTemplate>,
+    pair_layout: Option<PairLayout>,
     pub matched_left: Option<CompiledTemplate>,
     unmatched: Sides<Vec<CompiledTemplate>>,
 }
@@ -56,9 +58,11 @@ impl ProbeScratch {
 impl<'a> Materializer<'a> {
     pub fn new(join: &'a HashJoin, sinks: &RowSinks) -> Self {
         let compile = |template| CompiledTemplate::new(template, sinks);
+        let pair = join.pair.as_ref().map(compile);
         Materializer {
             join,
-            pair: join.pair.as_ref().map(compile),
+            pair_layout: pair.as_ref().and_then(|pair| pair.pair_layout(join.build_side)),
+            pair,
             matched_left: join.matched_left.as_ref().map(compile),
             unmatched: Sides::from_fn(|side| join.unmatched[side].iter().map(compile).collect()),
         }
@@ -75,8 +79,13 @@ impl<'a> Materializer<'a> {
         let side = self.join.probe_side();
         let mut prefetched = 0;
         let is_new_left_row = side == Side::Left && pass == Pass::First;
-        for (row, partners) in (first..).zip(all_partners) {
-            let record = batch.record(row);
+        let mut next = 0;
+        loop {
+            next += self.write_sole_pairs(&chunk, next, &mut scratch.spans, downstream.writer);
+            let Some(partners) = all_partners.get(next) else { return Ok(()) };
+            let (row, record) = (first + next, batch.record(first + next));
+            next += 1;
+            downstream.source_row = batch.source_rows.get(row).copied();
             match (partners, &self.pair, &self.matched_left) {
                 (None, ..) => self.write_unmatched(side, batch.hashes[row], record, downstream)?,
                 (Some(partners), Some(pair), _) => {
@@ -101,7 +110,32 @@ impl<'a> Materializer<'a> {
                 (Some(_), None, _) => {}
             }
         }
-        Ok(())
+    }
+
+    /// Writes the pairs of the chunk's rows from `from` on, for as long as each has exactly one partner. That is the usual
+    /// case, and has the tightest loop. Returns how many rows it has done.
+    #[inline(always)]
+    fn write_sole_pairs(&self, chunk: &MatchedChunk, from: usize, spans: &mut [Span], writer: &mut Writer) -> usize {
+        let (Some(pair), Some(layout)) = (&self.pair, &self.pair_layout) else { return 0 };
+        let (batch, first, partners) = (chunk.batch, chunk.first + from, &chunk.partners[from..]);
+        if !matches!(partners.first(), Some(Some(Partners { later: [], .. }))) {
+            return 0;
+        }
+        let (bytes, mut records) =
+            (batch.bytes.padded(), batch.spans[first * batch.fields..].chunks_exact(batch.fields));
+        let source_rows = batch.source_rows.get(first..).unwrap_or_default();
+        writer.write_run(
+            pair,
+            source_rows,
+            #[inline(always)]
+            |nth, out| {
+                let (Some(Some(Partners { first, later: [] })), Some(own)) = (partners.get(nth), records.next()) else {
+                    return false;
+                };
+                layout.fill(Record { bytes, spans: own }, chunk.table.entry(*first, spans).record, out);
+                true
+            },
+        )
     }
 
     #[inline(never)]
@@ -127,7 +161,9 @@ impl<'a> Materializer<'a> {
             }
             let partner = table.entry(offset as usize, spans).record;
             match prerendered {
-                Some(row) => downstream.writer.write_with(template, downstream.number, |out| row.fill(partner, out))?,
+                Some(row) => downstream
+                    .writer
+                    .write(template, downstream.source_row, downstream.number, |out| row.fill(partner, out))?,
                 None => downstream.emit(template, &arrange(side, record, partner))?,
             }
         }
@@ -136,20 +172,26 @@ impl<'a> Materializer<'a> {
 
     /// Counts and writes a record that has no partner.
     pub fn write_unmatched(&self, side: Side, hash: u64, record: Record, downstream: &mut Downstream) -> Result<()> {
+        self.count_unmatched(side, hash, record, 1, downstream);
+        self.unmatched[side].iter().try_for_each(|template| downstream.emit_one(template, record))
+    }
+
+    /// Counts the `rows` that have this record.
+    #[inline(always)]
+    pub fn count_unmatched(&self, side: Side, hash: u64, record: Record, rows: u64, downstream: &mut Downstream) {
         let OperatorCounts { counts, diagnostics } = downstream.counts(self.join.id);
         match record.key() {
-            None => counts[side].null_key += 1,
+            None => counts[side].null_key += rows,
             Some(key) => {
-                counts[side].unmatched += 1;
+                counts[side].unmatched += rows;
                 if side == Side::Left {
-                    diagnostics.misses.add(hash, key, 1);
+                    diagnostics.misses.add(hash, key, rows);
                 }
             }
         }
         if let Some(field) = self.join.inputs[side].position_field {
             diagnostics.note_unmatched(side, record.position(field), record.key());
         }
-        self.unmatched[side].iter().try_for_each(|template| downstream.emit_one(template, record))
     }
 
     /// Notes a left row that is written more than once.

@@ -23,6 +23,8 @@ use crate::pipeline::{BatchOperator, Downstream};
 
 /// The two halves take turns on this many rows, so that a build row is still cached when it is copied.
 const CHUNK_ROWS: usize = 64;
+/// What the shared records of a batch give is held all at once, so their partners must not be larger than this.
+const MAX_SHARED_ROW_BYTES: usize = 512;
 
 pub struct Probe<'a> {
     table: &'a JoinHashTable,
@@ -33,6 +35,8 @@ pub struct Probe<'a> {
     candidates: Vec<Slot>,
     /// For each row of the chunk.
     partners: Vec<Option<Partners<'a>>>,
+    /// For each shared record of the batch, how many rows have it besides the first.
+    repeats: Vec<u32>,
     scratch: ProbeScratch,
 }
 
@@ -45,6 +49,7 @@ impl<'a> Probe<'a> {
             matches: MatchBitmap::new(table.rows, materializer.join.count_hits),
             candidates: Vec::new(),
             partners: Vec::new(),
+            repeats: Vec::new(),
             scratch: ProbeScratch::new(table),
         }
     }
@@ -71,10 +76,43 @@ impl<'a> Probe<'a> {
             self.partners.push(partners);
         }
     }
-}
+    /// Joins each shared record once, and then gives its output row to all the rows that have it.
+    fn probe_shared(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
+        self.repeats.resize(batch.len(), u32::MAX);
+        let repeats = self.repeats.as_mut_slice();
+        batch
+            .record_numbers
+            .iter()
+            .for_each(|&record| repeats[record as usize] = repeats[record as usize].wrapping_add(1));
 
-impl BatchOperator for Probe<'_> {
-    fn push(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
+        let record_numbers = (0..batch.len() as u32).collect();
+        let source_rows = std::mem::replace(&mut batch.source_rows, record_numbers);
+        let begun = downstream.writer.begin_shared();
+        self.probe(batch, downstream)?;
+        self.repeats.clear();
+        batch.source_rows = source_rows;
+        downstream.writer.end_shared(begun, batch, downstream.number)
+    }
+
+    /// Accounts for the further rows of the chunk's shared records, and returns how many of them have matched.
+    fn count_repeats(&mut self, batch: &Batch, first: usize, downstream: &mut Downstream) -> u64 {
+        let mut matched = 0;
+        for ((index, partners), &repeats) in (first..).zip(&self.partners).zip(&self.repeats[first..]) {
+            let (side, rows) = (self.materializer.join.probe_side(), repeats.into());
+            match partners {
+                Some(partners) => {
+                    self.table.mark(*partners, rows, &mut self.matches);
+                    matched += rows;
+                }
+                None => {
+                    self.materializer.count_unmatched(side, batch.hashes[index], batch.record(index), rows, downstream)
+                }
+            }
+        }
+        matched
+    }
+
+    fn probe(&mut self, batch: &Batch, downstream: &mut Downstream) -> Result<()> {
         let join = self.materializer.join;
         let side = join.probe_side();
         self.table.find_candidates(&batch.hashes, &mut self.candidates);
@@ -95,11 +133,26 @@ impl BatchOperator for Probe<'_> {
                 self.table.mark(partners, 1, &mut self.matches);
                 counts.matched += 1;
             }
+            if batch.shares_records() {
+                counts.matched += self.count_repeats(batch, first, downstream);
+            }
         }
         if self.pass == Pass::First {
             downstream.counts(join.id).counts[side] += counts;
         }
         Ok(())
+    }
+}
+
+impl BatchOperator for Probe<'_> {
+    fn push(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
+        if batch.shares_records() {
+            if !self.table.has_repeated_keys() && self.table.row_bytes <= MAX_SHARED_ROW_BYTES {
+                return self.probe_shared(batch, downstream);
+            }
+            batch.unshare();
+        }
+        self.probe(batch, downstream)
     }
 
     fn finish(&mut self, downstream: &mut Downstream) -> Result<()> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tenon_model::{Piece, Result, Role};
 use tenon_scalar::Buffer;
 
+use super::selection::Selection;
 use crate::batch::Batch;
 
 /// The files that one attempt may write.
@@ -17,6 +18,11 @@ pub trait RowSink: Sync {
     /// The length of a row of only empty values, if that would read back as a blank line.
     fn blank_row_len(&self) -> Option<usize> {
         None
+    }
+
+    /// Whether it takes some columns from the source of each batch, and so needs a [`Selection`] with its rows.
+    fn passes_columns_through(&self) -> bool {
+        false
     }
 
     /// `None` if it has had no rows.
@@ -34,6 +40,9 @@ pub trait RowEncoder: Send {
     fn mark_blank_row(&self, _rows: &mut Buffer, _start: usize) -> Result<()> {
         Ok(())
     }
+
+    /// Takes the selection that goes with the rows of the next `absorb` or `encode`, and leaves an empty one.
+    fn select(&mut self, _selection: &mut Selection) {}
 
     /// Takes the rows out of a full buffer if it can hold them without appending yet. Returns whether it has.
     fn absorb(&mut self, _rows: &mut Buffer) -> Result<bool> {

@@ -12,7 +12,9 @@ pub struct CompiledTemplate {
     /// Its place among the task's sinks. `None` if the rows are only counted, or go to the next operator.
     pub(super) sink: Option<usize>,
     pub is_result: bool,
-    pub(super) as_records: bool,
+    /// Its sink must be told the source row of each row.
+    pub(super) selects: bool,
+    as_records: bool,
     /// The length of a row of nothing but delimiters, where that would read back as a blank line.
     pub(super) blank_len: usize,
     patterns: Vec<PaddedPattern>,
@@ -22,6 +24,28 @@ pub struct CompiledTemplate {
 struct PaddedPattern {
     prefix: Literal,
     placeholders: Vec<(Side, usize, Literal)>,
+}
+
+/// A pattern whose placeholders say whether they take from the build row, so that neither record has to leave the
+/// processor's registers to be chosen.
+pub struct PairLayout {
+    prefix: Literal,
+    steps: Vec<(bool, usize, Literal)>,
+}
+
+impl PairLayout {
+    #[inline(always)]
+    pub fn fill(&self, probe: Record, build: Record, out: &mut Buffer) {
+        out.append_any(&self.prefix);
+        for (is_build, field, suffix) in &self.steps {
+            if *is_build {
+                out.append(build.padded(*field))
+            } else {
+                out.append(probe.padded(*field))
+            }
+            out.append_any(suffix);
+        }
+    }
 }
 
 /// A row with a gap for one field of a partner.
@@ -73,6 +97,10 @@ impl CompiledTemplate {
             feeds_operator: template.output.is_none(),
             sink,
             is_result: template.output == Some(Role::Rows),
+            selects: template
+                .output
+                .and_then(|role| sinks.get(&role))
+                .is_some_and(|sink| sink.passes_columns_through()),
             as_records: matches!(template.output, None | Some(Role::Intermediate(_))),
             blank_len,
             patterns: template.patterns.iter().map(PaddedPattern::new).collect(),
@@ -104,13 +132,24 @@ impl CompiledTemplate {
         Some(PrerenderedRow { before, field, after })
     }
 
+    /// How to write pairs of a probe row and a build row, if they are rows of a file.
+    pub fn pair_layout(&self, build_side: Side) -> Option<PairLayout> {
+        let pattern = self.patterns.first().filter(|_| !self.as_records && self.sink.is_some())?;
+        let step =
+            |(side, field, suffix): &(Side, usize, Literal)| (*side == build_side, *field, Literal::new(&suffix.get()));
+        Some(PairLayout {
+            prefix: Literal::new(&pattern.prefix.get()),
+            steps: pattern.placeholders.iter().map(step).collect(),
+        })
+    }
+
     #[inline(always)]
-    pub(super) fn write_row(&self, records: &Sides<Record>, out: &mut Buffer) {
-        self.patterns[0].fill(records, out);
+    pub fn write(&self, records: &Sides<Record>, out: &mut Buffer) {
+        if self.as_records { self.write_record(records, out) } else { self.patterns[0].fill(records, out) }
     }
 
     /// Writes a record in its stored form.
-    pub(super) fn write_record(&self, records: &Sides<Record>, out: &mut Buffer) {
+    fn write_record(&self, records: &Sides<Record>, out: &mut Buffer) {
         for (field, pattern) in self.patterns.iter().enumerate() {
             let (start, len) = (out.len(), pattern.len(records));
             write_length(len, out);

@@ -3,17 +3,20 @@
 
 use std::ops::Range;
 
-use tenon_model::{Result, Role, Sides};
+use tenon_model::{Result, Role};
 use tenon_scalar::Buffer;
 
+use super::selection::Selection;
 use super::sink::{RowEncoder, RowSinks};
 use super::template::CompiledTemplate;
 use crate::batch::Batch;
-use crate::record::Record;
+
 use crate::sequencer::{BatchNumber, Sequencer};
 
 /// A batch that gives more than this writes it out before going on, so any number of pairs can stream through.
 const MAX_BUFFERED: usize = 1 << 20;
+/// The same for a selection, whose rows take next to no memory.
+const MAX_SELECTED_ROWS: usize = 256 << 10;
 const MIN_UNORDERED_WRITE: usize = 128 << 10;
 
 pub struct Writer<'a> {
@@ -28,14 +31,26 @@ pub struct Writer<'a> {
 struct Outlet<'a> {
     role: Role,
     rows: Buffer,
+    selection: Selection,
     encoder: Box<dyn RowEncoder + 'a>,
+}
+
+/// What [`Writer::begin_shared`] has found.
+pub struct SharedRecords {
+    sink: usize,
+    start: usize,
+    max_buffered: usize,
 }
 
 impl<'a> Writer<'a> {
     /// With `order`, rows are written in the order of their batches' numbers.
     pub fn new(sinks: &'a RowSinks<'a>, order: Option<&'a Sequencer>) -> Self {
-        let outlets =
-            sinks.iter().map(|(&role, sink)| Outlet { role, rows: Buffer::default(), encoder: sink.encoder() });
+        let outlets = sinks.iter().map(|(&role, sink)| Outlet {
+            role,
+            rows: Buffer::default(),
+            selection: Selection::default(),
+            encoder: sink.encoder(),
+        });
         // With nothing to write, no thread needs to wait for another.
         let order = order.filter(|_| !sinks.is_empty());
         Writer { order, outlets: outlets.collect(), max_buffered: MAX_BUFFERED, rows_written: 0 }
@@ -56,36 +71,81 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[inline(always)]
-    pub fn write(&mut self, template: &CompiledTemplate, records: &Sides<Record>, number: &BatchNumber) -> Result<()> {
-        self.write_with(
-            template,
-            number,
-            #[inline(always)]
-            |out| {
-                if template.as_records { template.write_record(records, out) } else { template.write_row(records, out) }
-            },
-        )
-    }
-
     /// Writes a row of `template` that `render` appends.
     #[inline(always)]
-    pub fn write_with(
+    pub fn write(
         &mut self,
         template: &CompiledTemplate,
+        source_row: Option<u32>,
         number: &BatchNumber,
         render: impl FnOnce(&mut Buffer),
     ) -> Result<()> {
         self.rows_written += u64::from(template.is_result);
         let Some(sink) = template.sink else { return Ok(()) };
-        let Outlet { rows, encoder, .. } = &mut self.outlets[sink];
+        let Outlet { rows, selection, encoder, .. } = &mut self.outlets[sink];
         let start = rows.len();
         render(rows);
         if rows.len() - start == template.blank_len {
             std::hint::cold_path();
             encoder.mark_blank_row(rows, start)?;
         }
+        if template.selects {
+            selection.push(source_row.unwrap_or_default());
+            if selection.len() > MAX_SELECTED_ROWS && self.max_buffered < usize::MAX {
+                return self.make_room(sink, number);
+            }
+        }
         if rows.len() > self.max_buffered { self.make_room(sink, number) } else { Ok(()) }
+    }
+
+    /// Writes many rows of `template`, for less than a call of [`Writer::write`] each. `render` appends the `n`th, or
+    /// returns false to stop before it. Returns how many it has written, which may be fewer than `render` would allow.
+    #[inline(always)]
+    pub fn write_run(
+        &mut self,
+        template: &CompiledTemplate,
+        source_rows: &[u32],
+        mut render: impl FnMut(usize, &mut Buffer) -> bool,
+    ) -> usize {
+        let Some(Outlet { rows: outlet_rows, selection, .. }) = template.sink.map(|sink| &mut self.outlets[sink])
+        else {
+            return 0;
+        };
+        let (mut rows, mut count) = (std::mem::take(outlet_rows), 0);
+        let (max_buffered, blank_len) = (self.max_buffered, template.blank_len);
+        while rows.len() <= max_buffered {
+            let start = rows.len();
+            if !render(count, &mut rows) || rows.len() - start == blank_len {
+                rows.truncate(start);
+                break;
+            }
+            count += 1;
+        }
+        *outlet_rows = rows;
+        if template.selects {
+            (0..count).for_each(|nth| selection.push(source_rows.get(nth).copied().unwrap_or_default()));
+        }
+        self.rows_written += if template.is_result { count as u64 } else { 0 };
+        count
+    }
+
+    /// Starts on a batch whose rows share records. Each record may then be written to the result once, with its number
+    /// as the source row. Nothing is handed over before [`Writer::end_shared`].
+    pub fn begin_shared(&mut self) -> SharedRecords {
+        let sink = self.outlets.iter().position(|outlet| outlet.role == Role::Rows).expect("there is a result");
+        let max_buffered = std::mem::replace(&mut self.max_buffered, usize::MAX);
+        SharedRecords { sink, start: self.outlets[sink].selection.len(), max_buffered }
+    }
+
+    /// Gives each row of `batch` what its record has written.
+    pub fn end_shared(&mut self, begun: SharedRecords, batch: &Batch, number: &BatchNumber) -> Result<()> {
+        let Outlet { rows, selection, .. } = &mut self.outlets[begun.sink];
+        let once_each = selection.len();
+        selection.expand(begun.start, batch.len(), &batch.record_numbers, &batch.source_rows);
+        self.rows_written += (selection.len() - once_each) as u64;
+        self.max_buffered = begun.max_buffered;
+        let is_full = rows.len() > self.max_buffered || selection.len() > MAX_SELECTED_ROWS;
+        if is_full { self.make_room(begun.sink, number) } else { Ok(()) }
     }
 
     /// Writes whole lines that a program has printed.
@@ -98,7 +158,10 @@ impl<'a> Writer<'a> {
 
     pub fn end_batch(&mut self, number: &BatchNumber) -> Result<()> {
         match self.order {
-            _ if number.continues => Ok(()),
+            _ if number.continues => {
+                let is_full = |outlet: &Outlet| outlet.selection.len() > MAX_SELECTED_ROWS;
+                self.outlets.iter().position(is_full).map_or(Ok(()), |sink| self.make_room(sink, number))
+            }
             Some(sequencer) => self.drain(0..self.outlets.len(), |append| sequencer.in_turn(number, append)),
             None if self.outlets.iter().any(|outlet| outlet.rows.len() >= MIN_UNORDERED_WRITE) => self.flush(),
             None => Ok(()),
@@ -112,7 +175,8 @@ impl<'a> Writer<'a> {
     #[cold]
     fn make_room(&mut self, sink: usize, number: &BatchNumber) -> Result<()> {
         number.check()?;
-        let Outlet { rows, encoder, .. } = &mut self.outlets[sink];
+        let Outlet { rows, selection, encoder, .. } = &mut self.outlets[sink];
+        encoder.select(selection);
         if encoder.absorb(rows)? {
             return Ok(());
         }
@@ -130,7 +194,8 @@ impl<'a> Writer<'a> {
         in_turn: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<()>,
     ) -> Result<()> {
         let outlets = &mut self.outlets[sinks];
-        for Outlet { rows, encoder, .. } in outlets.iter_mut() {
+        for Outlet { rows, selection, encoder, .. } in outlets.iter_mut() {
+            encoder.select(selection);
             encoder.encode(rows)?;
         }
         in_turn(&mut || outlets.iter_mut().try_for_each(|outlet| outlet.encoder.append(&outlet.rows)))?;

@@ -1,6 +1,6 @@
 //! Where a footer must differ from what the library reads or writes.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use parquet::basic::{ConvertedType, Type as PhysicalType};
@@ -100,13 +100,15 @@ pub fn describe_chunk(chunk: &ColumnChunkMetaData, column: ColumnDescPtr) -> Col
 pub struct FileWriter<W: Write + Send>(SerializedFileWriter<FooterTrap<W>>);
 
 /// Passes on what is written until it is told to keep it.
-pub struct FooterTrap<W> {
-    out: W,
+pub struct FooterTrap<W: Write> {
+    /// The library copies chunks in pieces of 8 KiB, and a system call for each would take longer than the copy.
+    out: BufWriter<W>,
     footer: Option<Vec<u8>>,
 }
 
 impl<W: Write + Send> FileWriter<W> {
     pub fn new(out: W, schema: TypePtr, properties: WriterPropertiesPtr) -> Result<Self> {
+        let out = BufWriter::with_capacity(256 << 10, out);
         SerializedFileWriter::new(FooterTrap { out, footer: None }, schema, properties).map(FileWriter)
     }
 
@@ -135,7 +137,7 @@ impl<W: Write + Send> FileWriter<W> {
         }
         out.write_all(&footer)?;
         out.flush()?;
-        Ok(out)
+        Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?)
     }
 }
 

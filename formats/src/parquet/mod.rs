@@ -5,16 +5,22 @@
 //! readers, which the output repeats for as long as it is true.
 
 pub mod calendar;
+pub mod column;
 pub mod convert;
 pub mod copy;
 pub mod file;
-pub mod flat;
+
 pub mod footer;
 pub mod hints;
 pub mod inspect;
 pub mod merge;
 pub mod output_schema;
+pub mod pages;
+pub mod pass_through;
+pub mod prune;
 pub mod read;
+pub mod row_group;
+pub mod rows;
 pub mod schema;
 pub mod sink;
 pub mod types;

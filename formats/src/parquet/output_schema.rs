@@ -18,27 +18,29 @@ use tenon_storage::{Delivery, StagedPiece};
 use super::copy::as_it_is;
 use super::file::read_schema;
 use super::footer::FileWriter;
+use super::pages::{ChunkEncoder, Physical};
 use super::types::ColumnType;
 
 /// A column with more distinct values than fit in this gains little from a dictionary, and is slow to build one.
-pub const DICTIONARY_BYTES: usize = 256 << 10;
+const DICTIONARY_BYTES: usize = 256 << 10;
 
 /// What all threads share of one Parquet output.
 pub struct OutputSchema {
     pub(super) parquet_schema: SchemaDescPtr,
     pub(super) types: Vec<ColumnType>,
     schema: SchemaRef,
-    pub(super) properties: Arc<WriterProperties>,
+    pub(super) compression: Compression,
+    properties: Arc<WriterProperties>,
     pub(super) factory: ArrowRowGroupWriterFactory,
-    /// For each output column, the probe table's column that it is borrowed from, if any.
-    pub(super) borrowed: Vec<Option<usize>>,
+    /// For each output column, the probe table's column that it is taken from, if any.
+    pub(super) passed_through: Vec<Option<usize>>,
     /// For each column, the index of its first leaf. One extra entry marks the end.
     first_leaves: Vec<usize>,
 }
 
 impl OutputSchema {
     /// `empty` is the output with no rows.
-    pub fn new(empty: &[u8], codec: Codec, borrowed: &[Option<usize>]) -> Result<OutputSchema> {
+    pub fn new(empty: &[u8], codec: Codec, passed_through: &[Option<usize>]) -> Result<OutputSchema> {
         let (about, columns) = read_schema(empty)?;
         let arrow_schema =
             Arc::new(Schema::new(columns.iter().map(|(name, kind)| kind.field(name)).collect::<Vec<_>>()));
@@ -63,21 +65,29 @@ impl OutputSchema {
         let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
         let width = columns.len();
         let first_leaves = (0..=width).map(|column| roots.partition_point(|&root| root < column)).collect();
-        let borrowed = (0..width).map(|column| borrowed.get(column).copied().flatten()).collect();
+        let passed_through = (0..width).map(|column| passed_through.get(column).copied().flatten()).collect();
         let types = columns.into_iter().map(|(_, kind)| kind).collect();
         Ok(OutputSchema {
             parquet_schema: schema,
             types,
             schema: arrow_schema,
             properties,
+            compression,
             factory,
-            borrowed,
+            passed_through,
             first_leaves,
         })
     }
 
-    pub fn borrows(&self) -> bool {
-        self.borrowed.iter().any(Option::is_some)
+    /// The columns that a rendered row has cells for, since they do not pass through.
+    pub fn rendered_columns(&self) -> Vec<usize> {
+        (0..self.types.len()).filter(|&column| self.passed_through[column].is_none()).collect()
+    }
+
+    /// How a column is stored, unless the library must write it.
+    pub(super) fn physical(&self, column: usize) -> Option<Physical> {
+        let leaf = self.parquet_schema.columns().get(self.first_leaves[column])?;
+        Physical::of(leaf, self.schema.field(column).data_type()).filter(|_| ChunkEncoder::supports(self.compression))
     }
 
     pub fn open<W: Write + Send>(&self, out: W) -> Result<FileWriter<W>> {

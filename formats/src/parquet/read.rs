@@ -1,78 +1,56 @@
-//! Reads Parquet splits. Threads claim slices of row groups, and decode only the columns that the scan uses.
+//! Reads Parquet splits. Threads claim slices of row groups, and decode only the pages that the scan needs.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::ArrowError;
 use parking_lot::Mutex;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use tenon_engine::{Batch, BatchNumber, Projector, Reader, RecordBuffer, Rows, Source, text_of_value};
-use tenon_model::{Failure, FileFormat, Fragment, InputFile, Position, Result, Split};
-use tenon_scalar::Value;
+use tenon_engine::{Batch, BatchNumber, Projector, Pruner, ReadRequest, Reader, RecordBuffer, Source};
+use tenon_model::{Counts, Failure, FileFormat, Result, Split};
 
-use super::convert::convert;
-use super::file::{ParquetFile, TypedColumns, read_schema};
-use super::types::ColumnType;
+use super::column::ColumnReader;
+use super::file::{ParquetFile, read_schema};
+use super::prune::skipped_counts;
+use super::row_group::RowGroup;
+use super::rows::ParquetRows;
 use crate::reading::Reading;
 
-/// This many rows are decoded and made into records together, while they are in the processor's cache.
-const BATCH_ROWS: usize = 2048;
+/// This many rows are made into records together, while they are in the processor's cache.
+const STEP_ROWS: usize = 2048;
+/// The same where most rows need no record of their own.
+const SHARED_STEP_ROWS: usize = 8192;
 /// What a row costs a batch besides its values: spans, a hash, a probe's candidate.
 const ROW_OVERHEAD: u64 = 40;
-/// The batch size when records hold only row numbers. A thread then need not wait for its turn to write until the row
-/// group ends, so batches can be small.
-const BATCH_OF_ROW_NUMBERS: usize = 256 << 10;
-
-/// The row group that a batch comes from.
-pub struct RowGroup {
-    pub file: Arc<ParquetFile>,
-    pub input: Arc<InputFile>,
-    pub index: usize,
-    /// The table's columns, if the file's must be converted to them.
-    table: Option<Arc<TypedColumns>>,
-    /// The number in the file of its first row.
-    first_row: u64,
-}
-
-impl RowGroup {
-    pub fn rows(&self) -> usize {
-        self.file.groups()[self.index].num_rows().max(0) as usize
-    }
-
-    pub fn field_of(&self, column: usize) -> usize {
-        field_of(&self.input, column)
-    }
-}
-
-fn field_of(input: &InputFile, column: usize) -> usize {
-    input.field_order.as_ref().map_or(column, |order| order[column])
-}
+/// The size of the records of a small batch.
+const SMALL_BATCH_BYTES: usize = 384 << 10;
+/// A batch whose rows share records is long enough once each record serves this many.
+const ROWS_PER_RECORD: usize = 16;
+/// Threads share a row group that has more rows than this, even where its batches are small.
+const MAX_SLICE_ROWS: usize = 2 << 20;
 
 struct Slice {
     group: Arc<RowGroup>,
     rows: Range<usize>,
     stored_bytes_per_row: f64,
+    /// What its rows count as, if they need not be read.
+    skipped: Option<Counts>,
 }
 
 pub struct ParquetSource<'a> {
     reading: Reading<'a>,
-    /// The columns of the table that the scan reads.
-    columns: BTreeSet<usize>,
-    whole_groups: bool,
+    /// The columns of the table that the scan reads. The first `filtered_columns` are those that its predicates compare.
+    columns: Vec<usize>,
+    filtered_columns: usize,
     cursor: Mutex<(&'a [Split], VecDeque<Slice>)>,
 }
 
 impl<'a> ParquetSource<'a> {
     pub fn new(reading: Reading<'a>) -> Self {
-        let scan = reading.request.scan;
-        let whole_groups =
-            scan.projection.fields.iter().flatten().any(|fragment| matches!(fragment, Fragment::RowNumber(_)));
+        let (all, filtered) = (reading.request.scan.columns_read(), reading.request.scan.columns_filtered());
         ParquetSource {
             reading,
-            columns: scan.columns_read(),
-            whole_groups,
+            columns: filtered.iter().chain(all.difference(&filtered)).copied().collect(),
+            filtered_columns: filtered.len(),
             cursor: Mutex::new((reading.request.splits, VecDeque::new())),
         }
     }
@@ -83,64 +61,59 @@ impl<'a> ParquetSource<'a> {
             FileFormat::Parquet(Some(schema)) => Some(Arc::new(read_schema(schema).map_err(Failure::io)?.1)),
             _ => None,
         };
-        let leaves: Vec<usize> =
-            self.fields_in(&split.file, &file).into_iter().flat_map(|field| file.leaves(field)).collect();
+        let ReadRequest { scan, key_range, .. } = self.reading.request;
         let (mut slices, mut first_row, mut offset) = (VecDeque::new(), 0, 0u64);
         for (index, about) in file.groups().iter().enumerate() {
             // Offsets are summed from sizes, so that every row group belongs to one split whatever the footer says.
             let stored_bytes = about.compressed_size().max(0) as u64;
             let start = offset.min(split.file.stored.size - 1);
-            let group = Arc::new(RowGroup {
-                file: file.clone(),
-                input: split.file.clone(),
-                index,
-                table: table.clone(),
-                first_row,
-            });
+            let (file, input, table) = (file.clone(), split.file.clone(), table.clone());
+            let group = Arc::new(RowGroup { file, input, index, table, first_row });
             let rows = group.rows();
             (first_row, offset) = (first_row + rows as u64, offset.saturating_add(stored_bytes));
             if rows == 0 || !(split.start..split.end.unwrap_or(u64::MAX)).contains(&start) {
                 continue;
             }
-            let value_bytes = leaves
-                .iter()
-                .filter_map(|&leaf| about.columns().get(leaf))
-                .map(|chunk| chunk.uncompressed_size().max(8 * chunk.num_values()));
-            let batch_bytes = value_bytes.fold(0i64, i64::saturating_add).max(0) as u64 + ROW_OVERHEAD * rows as u64;
-            let count = if self.whole_groups {
-                1
-            } else {
-                batch_bytes.div_ceil(self.reading.request.batch_bytes as u64).clamp(1, 1024) as usize
-            };
-            let stored_bytes_per_row = stored_bytes as f64 / rows as f64;
-            let step = rows.div_ceil(count);
+            let skipped = skipped_counts(&group, &Pruner { scan, key_range });
+            let step = rows.div_ceil(if skipped.is_some() { 1 } else { self.slice_count(&group) });
             slices.extend((0..rows).step_by(step).map(|start| Slice {
                 group: group.clone(),
                 rows: start..rows.min(start + step),
-                stored_bytes_per_row,
+                stored_bytes_per_row: stored_bytes as f64 / rows as f64,
+                skipped,
             }));
         }
         Ok(slices)
     }
 
-    /// The stored fields that are needed, in rising order.
-    fn fields_in(&self, input: &InputFile, file: &ParquetFile) -> Vec<usize> {
-        let stored = file.columns.len();
-        let mut fields: Vec<usize> =
-            self.columns.iter().map(|&column| field_of(input, column)).filter(|&field| field < stored).collect();
-        fields.sort_unstable();
-        fields
+    /// Unless batches can be small, a slice is one batch, so that it can be made before its turn has come.
+    fn slice_count(&self, group: &RowGroup) -> usize {
+        let ReadRequest { batch_bytes, prefers_small_batches, .. } = self.reading.request;
+        let count = if prefers_small_batches {
+            group.rows().div_ceil(MAX_SLICE_ROWS)
+        } else {
+            let fields = self.columns.iter().filter_map(|&column| group.field_of(column));
+            let value_bytes = fields
+                .flat_map(|field| group.chunks(field))
+                .map(|chunk| chunk.uncompressed_size().max(chunk.num_values().saturating_mul(8)));
+            let bytes = value_bytes.fold(0i64, i64::saturating_add).max(0) as u64;
+            bytes.saturating_add(ROW_OVERHEAD.saturating_mul(group.rows() as u64)).div_ceil(batch_bytes as u64) as usize
+        };
+        count.clamp(1, 1024)
+    }
+
+    fn is_full(&self, batch: &Batch, rows: usize) -> bool {
+        let ReadRequest { scan, batch_bytes, prefers_small_batches, .. } = self.reading.request;
+        let max_bytes = if prefers_small_batches { SMALL_BATCH_BYTES.min(batch_bytes) } else { 2 * batch_bytes };
+        batch.bytes.len() + 8 * batch.spans.len() >= max_bytes
+            || rows > ROWS_PER_RECORD * batch.spans.len() / scan.fields()
     }
 }
 
 impl Source for ParquetSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
-        Ok(Box::new(ParquetReader {
-            source: self,
-            projector: Projector::new(self.reading.request.scan)?,
-            slice: None,
-            batches: None,
-        }))
+        let projector = Projector::new(self.reading.request.scan)?;
+        Ok(Box::new(ParquetReader { source: self, projector, slice: None, columns: Vec::new(), kept_any: false }))
     }
 }
 
@@ -149,7 +122,10 @@ struct ParquetReader<'a, 'b> {
     projector: Projector<'a>,
     /// The rows of the claim that are still to come.
     slice: Option<Slice>,
-    batches: Option<ParquetRecordBatchReader>,
+    /// Each of the source's columns, with its reader if the file stores it. Empty until the slice is begun.
+    columns: Vec<(usize, Option<ColumnReader>)>,
+    /// Whether the last step kept any row.
+    kept_any: bool,
 }
 
 impl Reader for ParquetReader<'_, '_> {
@@ -160,137 +136,69 @@ impl Reader for ParquetReader<'_, '_> {
         {
             *slices = self.source.slices_of(split)?;
         }
-        (self.slice, self.batches) = (slices.pop_front(), None);
+        self.slice = slices.pop_front();
         Ok(self.slice.is_some())
     }
 
     fn fill(&mut self, batch: &mut Batch, _: &BatchNumber) -> Result<()> {
-        let (source, Some(Slice { group, rows, stored_bytes_per_row })) = (self.source, &mut self.slice) else {
-            return Ok(());
-        };
-        let (file, fields) = (&group.file, source.fields_in(&group.input, &group.file));
-        let max_bytes = if source.whole_groups {
-            BATCH_OF_ROW_NUMBERS.min(source.reading.request.batch_bytes)
-        } else {
-            2 * source.reading.request.batch_bytes
-        };
-        let batches = match &mut self.batches {
-            Some(batches) => batches,
-            none => {
-                let reading = file.read(group.index, &fields).with_batch_size(BATCH_ROWS);
-                let reading = if rows.len() < group.rows() {
-                    reading.with_offset(rows.start).with_limit(rows.len())
-                } else {
-                    reading
-                };
-                none.insert(file.decode(|| reading.build())?)
-            }
-        };
-        let first = rows.start;
-        while rows.start < rows.end && batch.bytes.len() + 8 * batch.spans.len() < max_bytes {
-            let decoded = file.decode(|| {
-                let batch = batches.next().unwrap_or_else(|| {
-                    Err(ArrowError::ParquetError("a row group has fewer rows than it says".into()))
-                })?;
-                Decoded::new(&batch, &fields, source, group, rows.start)
-            })?;
-            self.projector
-                .project(&decoded, RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 })?;
-            rows.start += decoded.count;
+        let Some(mut slice) = self.slice.take() else { return Ok(()) };
+        let (reading, first, mut kept) = (self.source.reading, slice.rows.start, 0);
+        if slice.skipped.is_some() {
+            slice.rows.start = slice.rows.end;
         }
-        source.reading.control.add_bytes_read(((rows.start - first) as f64 * *stored_bytes_per_row).ceil() as u64);
-        batch.continues = rows.start < rows.end;
-        batch.encoded_columns = source.whole_groups.then(|| group.clone() as _);
+        while !slice.rows.is_empty() && !self.source.is_full(batch, kept) {
+            kept += self.step(&mut slice, batch)?;
+        }
+        reading.control.add_bytes_read(((slice.rows.start - first) as f64 * slice.stored_bytes_per_row).ceil() as u64);
+        batch.continues = !slice.rows.is_empty();
+        batch.source = reading.request.scan.passes_columns_through.then(|| slice.group.clone() as _);
         if !batch.continues {
-            file.bytes.file.check_unchanged()?;
+            self.columns.clear();
+            slice.group.file.bytes.file.check_unchanged()?;
         }
-        self.projector.finish(batch)
+        self.projector.finish(batch)?;
+        batch.counts += slice.skipped.unwrap_or_default();
+        self.slice = Some(slice);
+        Ok(())
     }
 }
 
-#[derive(Clone, Copy)]
-enum ColumnSource<'a> {
-    /// The column is not read, or the file lacks it.
-    Absent,
-    /// Its place among the decoded arrays.
-    Decoded(usize),
-    /// The value of a `key=value` folder.
-    Folder(&'a str),
-}
-
-struct Decoded<'a> {
-    /// For each column of the table.
-    origins: Vec<ColumnSource<'a>>,
-    arrays: Vec<(ArrayRef, &'a ColumnType)>,
-    group: &'a RowGroup,
-    first: usize,
-    count: usize,
-}
-
-impl<'a> Decoded<'a> {
-    fn new(
-        batch: &RecordBatch,
-        fields: &[usize],
-        source: &ParquetSource,
-        group: &'a RowGroup,
-        first: usize,
-    ) -> Result<Self, ArrowError> {
-        let stored = &group.file.columns;
-        let constants = &group.input.constants;
-        let mut origins = vec![ColumnSource::Absent; source.reading.request.scan.width];
-        let mut arrays = Vec::new();
-        for &column in &source.columns {
-            let field = group.field_of(column);
-            origins[column] = match fields.binary_search(&field) {
-                Ok(index) => {
-                    let (_, own) = &stored[field];
-                    let kind = group.table.as_ref().map_or(own, |table| &table[column].1);
-                    arrays.push((convert(batch.column(index), own, kind)?, kind));
-                    ColumnSource::Decoded(arrays.len() - 1)
-                }
-                Err(_) => constants[field - stored.len()].as_deref().map_or(ColumnSource::Absent, ColumnSource::Folder),
-            };
-        }
-        Ok(Decoded { origins, arrays, group, first, count: batch.num_rows() })
-    }
-}
-
-impl Rows for Decoded<'_> {
-    fn count(&self) -> usize {
-        self.count
-    }
-
-    #[inline(always)]
-    fn value<'a>(&'a self, _: usize, column: usize, _: &'a mut Vec<u8>) -> Value<'a> {
-        if let ColumnSource::Folder(text) = self.origins[column] {
-            Value::Text(text.as_bytes().into())
-        } else {
-            Value::Null
-        }
-    }
-
-    fn array(&self, column: usize) -> Option<&ArrayRef> {
-        if let ColumnSource::Decoded(index) = self.origins[column] { Some(&self.arrays[index].0) } else { None }
-    }
-
-    fn position(&self, row: usize) -> Position {
-        Position::new(self.group.input.index, self.group.first_row + (self.first + row) as u64)
-    }
-
-    /// Only the columns that the job has read.
-    fn whole(&self, row: usize) -> Vec<u8> {
-        let values = self.origins.iter().map(|origin| match *origin {
-            ColumnSource::Absent => Vec::new(),
-            ColumnSource::Decoded(index) => {
-                text_of_value(&self.arrays[index].0, &self.arrays[index].1.logical_type(), row)
+impl ParquetReader<'_, '_> {
+    /// Adds the next rows of the slice to the batch, and returns how many of them the scan keeps.
+    fn step(&mut self, slice: &mut Slice, batch: &mut Batch) -> Result<usize> {
+        let (group, scan) = (&slice.group, self.source.reading.request.scan);
+        if self.columns.is_empty() {
+            for &column in &self.source.columns {
+                let open =
+                    |field| group.file.decode(|| ColumnReader::new(group, field, group.type_of(column, field), true));
+                self.columns.push((column, group.field_of(column).map(open).transpose()?));
             }
-            ColumnSource::Folder(text) => text.into(),
-        });
-        values.collect::<Vec<_>>().join(&b","[..])
-    }
+        }
+        let step_rows = if scan.shares_records { SHARED_STEP_ROWS } else { STEP_ROWS };
+        let wanted = slice.rows.start..slice.rows.end.min(slice.rows.start + step_rows);
 
-    #[inline(always)]
-    fn encoded_row(&self, row: usize) -> u32 {
-        (self.first + row) as u32
+        // Rows that fail a filter tend to follow each other, and the other columns' pages for them need not be decoded.
+        let filtered = &mut self.columns[..self.source.filtered_columns];
+        if !self.kept_any && !filtered.is_empty() {
+            let rows = seek(group, filtered, wanted.clone())?;
+            if self.projector.filters_out_all(&ParquetRows::new(group, rows.clone(), scan.width, filtered))? {
+                slice.rows.start = rows.end;
+                return Ok(0);
+            }
+        }
+        let rows = seek(group, &mut self.columns, wanted)?;
+        slice.rows.start = rows.end;
+        let out = RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 };
+        let kept = self.projector.project(&ParquetRows::new(group, rows, scan.width, &self.columns), out)?;
+        self.kept_any = kept > 0;
+        Ok(kept)
     }
+}
+
+/// Brings the readers to the start of `wanted`, and returns as much of it as all their segments hold.
+fn seek(group: &RowGroup, columns: &mut [(usize, Option<ColumnReader>)], wanted: Range<usize>) -> Result<Range<usize>> {
+    let mut readers = columns.iter_mut().filter_map(|(_, reader)| reader.as_mut());
+    group.file.decode(|| {
+        readers.try_fold(wanted, |rows, reader| reader.seek(rows.start).map(|own| rows.start..rows.end.min(own.end)))
+    })
 }

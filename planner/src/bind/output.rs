@@ -49,7 +49,7 @@ fn parquet_format(name: &str, options: &WriteOptions) -> Result<SinkFormat> {
             "Parquet is compressed inside the file; use --compression snappy, zstd, gzip, lz4, brotli or none",
         ));
     }
-    Ok(SinkFormat::Parquet { codec: options.codec.unwrap_or(Codec::Snappy), borrowed: Vec::new() })
+    Ok(SinkFormat::Parquet { codec: options.codec.unwrap_or(Codec::Snappy), passed_through: Vec::new() })
 }
 
 /// Delimited text gets a header if the inputs have names.

@@ -1,22 +1,16 @@
 //! An output row as a list of fragments: its cells, and the fixed bytes between them.
 
-use tenon_model::{
-    CellFormat, Encoding, Failure, Field, Fragment, OutputFile, PART_SEPARATOR, Result, SinkFormat, quoted,
-};
+use tenon_model::{CellFormat, Encoding, Failure, Field, Fragment, OutputFile, PART_SEPARATOR, Result, quoted};
 use tenon_scalar::{Buffer, Value};
 
 use crate::logical::KeyExpr;
 
 pub fn row_fragments(output: &OutputFile) -> Field {
     let format = output.format.cell_format();
-    let borrowed = if let SinkFormat::Parquet { borrowed, .. } = &output.format { borrowed.as_slice() } else { &[] };
-    let is_borrowed = |index: usize| borrowed.get(index).is_some_and(Option::is_some);
-    let lender = (0..output.columns.len())
-        .find(|&index| is_borrowed(index))
-        .map(|index| output.columns[index].expr.columns()[0].table);
+    let is_passed_through = |index: usize| output.format.passed_through().get(index).is_some_and(Option::is_some);
 
-    let mut row: Field = lender.map(Fragment::RowNumber).into_iter().collect();
-    for (index, column) in output.columns.iter().enumerate().filter(|(index, _)| !is_borrowed(*index)) {
+    let mut row = Field::new();
+    for (index, column) in output.columns.iter().enumerate().filter(|(index, _)| !is_passed_through(*index)) {
         match &format {
             CellFormat::Delimited(dialect) if index > 0 => {
                 row.push(Fragment::Literal(dialect.delimiter.clone().into()))

@@ -2,6 +2,6 @@
 
 pub mod choose_strategies;
 pub mod fuse_sort_into_group;
-pub mod pass_through_encoded_columns;
+pub mod pass_through_columns;
 pub mod push_down_filter;
 pub mod remove_redundant_sort;
