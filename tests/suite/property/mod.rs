@@ -3,6 +3,8 @@
 mod files;
 mod groups;
 mod joins;
+mod parquet;
+mod typed_table;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
