@@ -29,11 +29,11 @@ def notes(bench: Bench, tenon: Timing, peers: dict[str, Timing | None], earlier:
     if work.floor:
         floor = bench.floor(tenon.output_bytes).seconds
         found.append(f"{tenon.seconds / floor:.2f}x a bare {work.floor} ({floor:.3g} s)")
-    if work.output.endswith(".parquet") and (ran := [timing for timing in peers.values() if timing]):
+    if ".parquet" in work.output and (ran := [timing for timing in peers.values() if timing]):
         fastest = min(ran, key=lambda timing: timing.seconds)
         found.append(f"output {tenon.output_bytes / fastest.output_bytes:.0%} of the fastest peer's")
     if report.get("shuffle_bytes") and not work.query:
-        found.append(f"shuffled {report['shuffle_bytes'] / size(bench.inputs[0]):.0%} of the left side's bytes")
+        found.append(f"shuffled {report['shuffle_bytes'] / sum(map(size, bench.inputs)):.0%} of the inputs' bytes")
     if len(tasks := report.get("reduce_task_bytes", [])) > 1:
         found.append(f"largest reduce task {max(tasks) / statistics.mean(tasks):.2f}x the mean")
     return found

@@ -125,7 +125,7 @@ class Bench:
 
     def peers(self, names: list[str]) -> dict[str, Timing | None]:
         """Each peer in its faster mode, or None if it fails or gives other rows. Those far behind run only once."""
-        output = self.out / ("out.csv" if self.work.output.endswith("/") else self.work.output)
+        output = self.out / ("out.csv" if self.work.output == "out/" else self.work.output)
 
         def once(peer: str, mode: str) -> Timing:
             timing, printed = run([sys.executable, "-m", "tenon_bench.peers", self.name, peer, mode, str(output)])

@@ -306,7 +306,7 @@ SUITES: dict[str, dict[str, Workload]] = {
         "lookup-shuffled": replace(LOOKUP, workers=2, options=SHUFFLE, output="out/", floor=None),
         "big-big-shuffled": replace(BIG_BIG, workers=2, options=SHUFFLE, output="out/"),
         "narrow-shuffled": replace(NARROW, workers=2, options=SHUFFLE, output="out/"),
-        "parquet-cluster-shuffled": replace(PARQUET, workers=2, options=SHUFFLE),
+        "parquet-cluster-shuffled": replace(PARQUET, workers=2, options=SHUFFLE, output="out.parquet/"),
         "flights-planes-cluster": replace(PLANES, workers=2, peers=()),
         "flights-weather-cluster": replace(WEATHER, workers=2, options=SHUFFLE, peers=()),
     },
