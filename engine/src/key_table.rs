@@ -39,21 +39,55 @@ impl Default for KeyTable {
 }
 
 impl KeyTable {
-    /// Appends to `numbers` that of each key, given their hashes.
-    ///
-    /// A first pass tries only each key's first slot. It has no branch to mispredict, so the processor can wait for many
-    /// cache misses at once. A second pass sees to the keys that are new, long, or further from their slot.
+    /// Finds the number of each key. `key` gives the `n`th, and `hash` its hash.
     #[inline(always)]
-    pub fn number_all<'a>(&mut self, hashes: &[u64], key: impl Fn(usize) -> Padded<'a>, numbers: &mut Vec<u32>) {
-        let start = numbers.len();
+    pub fn number_all<'a>(
+        &mut self,
+        key: impl Fn(usize) -> Padded<'a>,
+        hash: impl Fn(usize, Padded) -> u64,
+        numbers: &mut [u32],
+    ) {
+        if self.slots.len() > CACHED_SLOTS {
+            return self.number_in_passes(key, hash, numbers);
+        }
+        let mut index = 0;
+        while index < numbers.len() {
+            // Nothing changes the table in this loop, so its arrays stay in registers.
+            let (slots, signatures) = (self.slots.as_slice(), self.signatures.as_slice());
+            while let Some(number) = numbers.get_mut(index) {
+                let own = key(index);
+                let Some(packed) = own.packed() else { break };
+                *number = slots[home(hash(index, own), slots.len())];
+                if signatures.get(*number as usize) != Some(&packed) {
+                    break;
+                }
+                index += 1;
+            }
+            if let Some(number) = numbers.get_mut(index) {
+                *number = self.number(hash(index, key(index)), key(index));
+                index += 1;
+            }
+        }
+    }
+
+    /// For a large table. The first passes try only each key's first slot. They have no branch to mispredict, so the
+    /// processor can wait for many cache misses at once. The last sees to the keys that are new, long, or further away.
+    #[inline(never)]
+    fn number_in_passes<'a>(
+        &mut self,
+        key: impl Fn(usize) -> Padded<'a>,
+        hash: impl Fn(usize, Padded) -> u64,
+        numbers: &mut [u32],
+    ) {
         let (slots, signatures) = (self.slots.as_slice(), self.signatures.as_slice());
-        numbers.extend(hashes.iter().map(|&hash| slots[home(hash, slots.len())]));
-        let numbers = &mut numbers[start..];
+        for (index, number) in numbers.iter_mut().enumerate() {
+            *number = slots[home(hash(index, key(index)), slots.len())];
+        }
         let mut unsettled = std::mem::take(&mut self.unsettled);
         unsettled.resize(numbers.len(), 0);
         let (places, mut count) = (unsettled.as_mut_slice(), 0);
         for (index, &number) in numbers.iter().enumerate() {
-            if let Some(&ahead) = numbers.get(index + LOOKAHEAD).filter(|_| slots.len() > CACHED_SLOTS) {
+            if let Some(&ahead) = numbers.get(index + LOOKAHEAD) {
                 prefetch(signatures, (ahead as usize).min(signatures.len()));
             }
             let held = signatures.get((number as usize).min(signatures.len().wrapping_sub(1)));
@@ -61,7 +95,7 @@ impl KeyTable {
             count += usize::from((number == EMPTY) | (held.copied() != key(index).packed()));
         }
         for index in places[..count].iter().map(|&index| index as usize) {
-            numbers[index] = self.number(hashes[index], key(index));
+            numbers[index] = self.number(hash(index, key(index)), key(index));
         }
         self.unsettled = unsettled;
     }
@@ -70,11 +104,17 @@ impl KeyTable {
     #[inline(never)]
     pub(crate) fn number_records(&mut self, batch: &Batch, numbers: &mut Vec<u32>) {
         let (bytes, spans, fields) = (batch.bytes.padded(), batch.spans.as_slice(), batch.fields);
-        numbers.clear();
-        self.number_all(&batch.hashes, |index| spans[index * fields].padded_in(bytes), numbers);
+        let hashes = batch.hashes.as_slice();
+        numbers.resize(batch.len(), 0);
+        self.number_all(
+            #[inline(always)]
+            |index| spans[index * fields].padded_in(bytes),
+            |index, _| hashes[index],
+            numbers,
+        );
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn number(&mut self, hash: u64, key: Padded) -> u32 {
         let packed = key.packed();
         let signature = packed.unwrap_or(u128::MAX << 64 | u128::from(hash));
@@ -159,9 +199,8 @@ mod tests {
         let keys: Vec<Vec<u8>> = (0..40).flat_map(|len| (0..20).map(move |byte| vec![byte; len + 1])).collect();
         let mut table = KeyTable::default();
         for _ in 0..2 {
-            let (hashes, mut numbers) =
-                (Vec::from_iter(keys.iter().map(|key| (key.len() as u64 % 3) << 62)), Vec::new());
-            table.number_all(&hashes, |index| keys[index][..].into(), &mut numbers);
+            let mut numbers = vec![0; keys.len()];
+            table.number_all(|index| keys[index][..].into(), |_, key| (key.len() as u64 % 3) << 62, &mut numbers);
             assert!(numbers.into_iter().eq(0..keys.len() as u32));
         }
         assert!(table.keys().map(|(_, key)| key.to_vec()).eq(keys));

@@ -209,11 +209,13 @@ impl ChunkEncoder {
     fn find_codes(&mut self, bytes: &[u8], spans: &[Span], codes: &mut Vec<u32>) {
         let mut new = Vec::new();
         let new = if let Mode::Hashed(table) = &mut self.mode {
-            // A decimal's cell may be wider than its column, and then starts with the bytes that matter.
-            let max_len = self.physical.width().map_or(u32::MAX, |width| width as u32);
-            let value = |span: Span| Span { len: span.len.min(max_len), ..span }.padded_in(bytes);
-            let (start, hashes) = (codes.len(), Vec::from_iter(spans.iter().map(|&span| hash_padded(value(span)))));
-            table.number_all(&hashes, |index| value(spans[index]), codes);
+            let start = codes.len();
+            codes.resize(start + spans.len(), 0);
+            match self.physical.width() {
+                Some(4) => number_values::<4>(table, bytes, spans, &mut codes[start..]),
+                Some(8) => number_values::<8>(table, bytes, spans, &mut codes[start..]),
+                _ => number_values::<{ u32::MAX }>(table, bytes, spans, &mut codes[start..]),
+            }
             for (&span, &code) in spans.iter().zip(&codes[start..]).take_while(|_| table.len() > self.entries) {
                 if code as usize == self.entries + new.len() {
                     new.push(span);
@@ -283,6 +285,19 @@ impl ChunkEncoder {
         self.pages.bytes.splice(..0, chunk.bytes);
         Ok((self.pages.bytes.into(), about.build()?))
     }
+}
+
+/// A decimal's cell may be wider than its column's `WIDTH`, and then starts with the bytes that matter.
+#[inline(never)]
+fn number_values<const WIDTH: u32>(table: &mut KeyTable, bytes: &[u8], spans: &[Span], codes: &mut [u32]) {
+    let value = |span: Span| if WIDTH == u32::MAX { span } else { Span { len: WIDTH, ..span } }.padded_in(bytes);
+    table.number_all(
+        #[inline(always)]
+        |index| value(spans[index]),
+        #[inline(always)]
+        |_, value| hash_padded(value),
+        codes,
+    );
 }
 
 /// Puts a page's definition levels, behind their length, in front of its `body`.
