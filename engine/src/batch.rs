@@ -9,6 +9,10 @@ use tenon_scalar::Buffer;
 
 use crate::record::{Record, Span, hash_padded};
 
+/// What holds the columns that pass through: a part of an input, or of a shuffle file. Only a sink of the input's format
+/// knows what it is.
+pub type ColumnSource = Arc<dyn Any + Send + Sync>;
+
 /// The records that one thread works on at a time: few enough to stay in its cache from read to write.
 #[derive(Default)]
 pub struct Batch {
@@ -32,8 +36,7 @@ pub struct Batch {
     pub null_words: Vec<NullWordWatch>,
     /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
     pub continues: bool,
-    /// The part of the input that holds the columns which pass through. Only a sink of its format knows what it is.
-    pub source: Option<Arc<dyn Any + Send + Sync>>,
+    pub source: Option<ColumnSource>,
     /// The number of each row in `source`, in rising order.
     pub source_rows: Vec<u32>,
 }
@@ -101,10 +104,14 @@ impl Batch {
             if let Some(&id) = self.row_ids.get(from) {
                 self.row_ids[to] = id;
             }
+            if let Some(&row) = self.source_rows.get(from) {
+                self.source_rows[to] = row;
+            }
         }
         self.spans.truncate(kept.len() * fields);
         self.hashes.truncate(kept.len());
         self.row_ids.truncate(kept.len());
+        self.source_rows.truncate(kept.len());
     }
 
     /// Records that an operator has made have no place in an input, so their content identifies them.

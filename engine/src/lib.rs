@@ -23,7 +23,7 @@ mod source;
 mod task;
 mod thread_pool;
 
-pub use batch::Batch;
+pub use batch::{Batch, ColumnSource};
 pub use context::TaskContext;
 pub use expr::arrow_types::{arrow_type, time_unit, type_of_leaf};
 pub use expr::cells::{to_array, to_cells};
@@ -39,6 +39,7 @@ pub use projection::projector::Projector;
 pub use projection::pruning::{KeyRange, Pruner};
 pub use record::{Record, Span, hash_key, hash_padded, locate_fields};
 pub use sequencer::{BatchNumber, Sequencer};
+pub use shuffle::carrier::{ColumnCarrier, ColumnPacker};
 pub use shuffle::file::{FrameProducer, ShuffleFile, seal};
 pub use shuffle::source::{FrameSource, Frames, Partitions, decode};
 pub use shuffle::stored::StoredFrames;

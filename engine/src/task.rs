@@ -21,7 +21,7 @@ use crate::join::materialize::{Materializer, Pass};
 use crate::join::partitioned::PartitionedJoin;
 use crate::join::probe::Probe;
 use crate::join::unmatchable::DropUnmatchable;
-use crate::output::sink::RowSinks;
+use crate::output::sink::{RowSinks, column_carrier};
 use crate::pipeline::{BatchOperator, OperatorFactory, Pipeline, ThreadState};
 use crate::projection::pruning::{KeyRange, Pruner};
 use crate::sequencer::Sequencer;
@@ -65,7 +65,9 @@ impl TaskRun<'_> {
         let shuffle = match &stage.sink {
             StageSink::Shuffle(partitioning) => {
                 let partitioning = partitioning.as_ref().expect("a shuffle is partitioned before its stage starts");
-                Some(ShuffleSink::create(partitioning, self.context.temp, self.context.budget, !stage.combines())?)
+                let passes_through = stage.source.scan().is_some_and(|scan| scan.passes_columns_through);
+                let carrier = column_carrier(self.sinks).filter(|_| passes_through);
+                Some(ShuffleSink::create(partitioning, self.context, !stage.combines(), carrier)?)
             }
             StageSink::Write(_) | StageSink::Discard => None,
         };
@@ -149,8 +151,8 @@ impl TaskRun<'_> {
             }
             (source, _) => {
                 let scan = source.scan().expect("only a scan is given splits").into_owned();
-                let passes_columns_through =
-                    self.sinks.get(&Role::Rows).is_some_and(|sink| sink.passes_columns_through());
+                // A dry run has no sink to take them.
+                let passes_columns_through = scan.passes_columns_through && self.sinks.contains_key(&Role::Rows);
                 let aggregates = matches!(stage.operators[..], [Operator::CountRows(_), Operator::PartialAggregate(_)]);
                 let scan = &Scan {
                     identifies_rows: stage.shuffles() && !stage.combines(),

@@ -6,8 +6,8 @@ use tenon_storage::{Store, Stream};
 
 use crate::inspection::Inspected;
 use crate::intermediate::IntermediateSink;
+use crate::parquet::piece::ParquetPiece;
 use crate::parquet::schema::{OutputField, empty_file};
-use crate::parquet::sink::ParquetSink;
 use crate::parquet::types::ColumnType;
 use crate::piece::PieceTarget;
 use crate::text::compress::compress;
@@ -57,7 +57,7 @@ pub fn open_sinks<'a>(
         let target = PieceTarget { plan, index, task, store, control, stream };
         let sink: Box<dyn RowSink> = match &plan.format {
             SinkFormat::Parquet { codec, passed_through } => {
-                Box::new(ParquetSink::new(target, *codec, passed_through, group_bytes)?)
+                Box::new(ParquetPiece::new(target, *codec, passed_through, group_bytes)?)
             }
             SinkFormat::Records => Box::new(IntermediateSink::new(target)),
             SinkFormat::Delimited { .. } | SinkFormat::Lines { .. } | SinkFormat::Rejects => {

@@ -166,7 +166,7 @@ impl Scan {
             nullable_key: self.projection.nullable_key,
             ..Projection::of(self.projection.fields[..1].to_vec())
         };
-        Scan { projection, maximized: Vec::new(), ..self.clone() }
+        Scan { projection, maximized: Vec::new(), passes_columns_through: false, ..self.clone() }
     }
 
     pub fn fields(&self) -> usize {

@@ -151,7 +151,10 @@ impl Stage {
         let rejects = |scan: &Scan| scan.writes_rejects.then_some(Role::Rejects(Some(scan.table)));
         let mut roles = BTreeSet::new();
         match &self.source {
-            StageSource::Scan(scan) => roles.extend(rejects(scan)),
+            // The result's sink knows how a shuffle carries the columns that pass through.
+            StageSource::Scan(scan) => {
+                roles.extend(rejects(scan).into_iter().chain(scan.passes_columns_through.then_some(Role::Rows)))
+            }
             StageSource::BuildRows(broadcast) => {
                 roles.extend(rejects(&broadcast.build_scan));
                 roles.extend(broadcast.join.outputs());

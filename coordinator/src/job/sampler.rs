@@ -44,7 +44,9 @@ impl Statistics for Sampler<'_> {
         let has_filter = source.scan().is_some_and(|scan| !scan.predicates.is_empty());
         let record_bytes =
             if sample.rows == 0 && !has_filter { stored_bytes } else { sample.scale(sample.record_bytes) };
-        let rows = sample.scale(sample.rows);
+        let passes_through = source.scan().is_some_and(|scan| scan.passes_columns_through);
+        let (rows, record_bytes) =
+            (sample.scale(sample.rows), record_bytes + if passes_through { stored_bytes } else { 0 });
         Estimate { stored_bytes, rows, record_bytes, table_bytes: JoinHashTable::estimate_bytes(rows, record_bytes) }
     }
 

@@ -169,6 +169,7 @@ impl<'a> Sorter<'a> {
             partitioner.push(0, record)?;
         }
         partitioner.finish()?;
+        drop(partitioner);
         self.runs.push(Arc::new(writer.finish(None)?));
         self.clear();
         Ok(())

@@ -18,9 +18,11 @@ use crate::context::TaskContext;
 use crate::group::sorter::Sorter;
 use crate::hash_table::build::{Built, Limit};
 use crate::hash_table::table::{JoinHashTable, Partners};
+use crate::output::sink::column_carrier;
 use crate::pipeline::{Pipeline, ThreadState};
-use crate::record::Span;
+use crate::record::{Record, Span};
 use crate::sequencer::Sequencer;
+use crate::shuffle::carrier::ColumnCarrier;
 use crate::shuffle::file::{Frame, ShuffleFile, ShuffleWriter};
 use crate::shuffle::partition::partition_of;
 use crate::shuffle::source::{FrameSource, Frames, Partitions};
@@ -67,12 +69,20 @@ impl PartitionedJoin<'_, '_> {
         join.inputs[if input == BUILD { join.build_side } else { join.probe_side() }].fields
     }
 
+    /// Only the probe side has columns that pass through.
+    fn carrier(&self, input: usize) -> Option<&dyn ColumnCarrier> {
+        column_carrier(self.pipeline.sinks).filter(|_| input == PROBE)
+    }
+
     /// `level` says how often these partitions have been split.
     fn join(&self, inputs: &dyn Partitions, pairing: &Pairing, level: u32, outcome: &mut Outcome) -> Result<()> {
         let TaskContext { budget, control, .. } = self.context;
         let source = |input: usize| {
             let frames = inputs.open(input, if input == BUILD { pairing.build } else { pairing.probe })?;
-            Ok::<_, Failure>(FrameSource::new(frames, self.fields(input), (level == 0).then_some(control)))
+            Ok::<_, Failure>(
+                FrameSource::new(frames, self.fields(input), (level == 0).then_some(control))
+                    .carrying(self.carrier(input)),
+            )
         };
         let limit = Limit::Bytes(budget.bytes);
         let built = JoinHashTable::build(self.materializer.join, &source(BUILD)?, self.context.pool(), limit)?;
@@ -85,7 +95,8 @@ impl PartitionedJoin<'_, '_> {
         };
 
         let fanout = SPILL_FANOUT.min(budget.max_partitions());
-        let split = |input: usize| self.split(&source(input)?, fanout, set_apart.as_deref(), level + 1);
+        let split =
+            |input: usize| self.split(&source(input)?, self.carrier(input), fanout, set_apart.as_deref(), level + 1);
         let spill = Spill([split(BUILD)?, split(PROBE)?]);
         let [build_bytes, probe_bytes] = spill.0.each_ref().map(|file| file.partition_bytes());
         outcome.metrics.io.spilled_partitions += 1;
@@ -111,7 +122,11 @@ impl PartitionedJoin<'_, '_> {
         let threads = self.context.pool().for_each_batch(
             source,
             || self.pipeline.for_thread(&sequencer).starting_with(Probe::new(table, self.materializer, pass)),
-            |thread, batch, number| thread.process(number, |downstream| downstream.push(batch)),
+            |thread, batch, number| {
+                let join = self.materializer.join;
+                thread.writer.begin_batch(join.inputs[join.probe_side()].table, batch);
+                thread.process(number, |downstream| downstream.push(batch))
+            },
         )?;
         let mut probed = ThreadState::finish_all(threads, self.context.control)?;
         let matches = probed.matches.remove(&self.materializer.join.id).expect("a probe leaves its matches");
@@ -123,6 +138,7 @@ impl PartitionedJoin<'_, '_> {
     fn split(
         &self,
         source: &FrameSource,
+        carrier: Option<&dyn ColumnCarrier>,
         fanout: usize,
         set_apart: Option<&[u8]>,
         level: u32,
@@ -130,12 +146,12 @@ impl PartitionedJoin<'_, '_> {
         let writer = ShuffleWriter::create(self.context.temp, fanout + 1, self.context.budget)?;
         let partitioners = self.context.pool().for_each_batch(
             source,
-            || writer.partitioner(),
+            || writer.partitioner_with(carrier),
             |partitioner, batch, _| {
-                batch.records().try_for_each(|(hash, record)| {
-                    let partition = if record.key() == set_apart { fanout } else { partition_of(hash, level, fanout) };
-                    partitioner.push(partition, record)
-                })
+                let partition = |(hash, record): (u64, Record)| {
+                    (if record.key() == set_apart { fanout } else { partition_of(hash, level, fanout) }) as u32
+                };
+                partitioner.push_batch(batch, &Vec::from_iter(batch.records().map(partition)))
             },
         )?;
         partitioners.into_iter().try_for_each(|mut partitioner| partitioner.finish())?;
@@ -200,7 +216,8 @@ impl PartitionedJoin<'_, '_> {
         for (index, piece) in pieces.into_iter().enumerate() {
             let table = build(piece)?;
             let matches = if index == 0 || join.pair.is_some() {
-                let source = FrameSource::new(spill.open(PROBE, partition)?, self.fields(PROBE), None);
+                let source = FrameSource::new(spill.open(PROBE, partition)?, self.fields(PROBE), None)
+                    .carrying(self.carrier(PROBE));
                 self.probe(&table, &source, if index == 0 { Pass::First } else { Pass::Again }, outcome)?
             } else {
                 let mut matches = MatchBitmap::new(table.rows, join.count_hits);

@@ -45,6 +45,7 @@ impl BatchOperator for DropUnmatchable<'_> {
             if !record.spans[0].is_null() && (!has_filter || bloom::may_hold(self.applied, hash)) {
                 self.kept.push(index as u32);
             } else {
+                downstream.source_row = batch.source_rows.get(index).copied();
                 self.materializer.write_unmatched(self.side, hash, record, downstream)?;
             }
         }

@@ -7,9 +7,15 @@ use tenon_scalar::Buffer;
 
 use super::selection::Selection;
 use crate::batch::Batch;
+use crate::shuffle::carrier::ColumnCarrier;
 
 /// The files that one attempt may write.
 pub type RowSinks<'a> = BTreeMap<Role, Box<dyn RowSink + 'a>>;
+
+/// That of the result, if any of its columns pass through.
+pub fn column_carrier<'a>(sinks: &'a RowSinks) -> Option<&'a dyn ColumnCarrier> {
+    sinks.get(&Role::Rows)?.column_carrier()
+}
 
 /// One output of a task, shared by all its threads. Its file is created by its first row.
 pub trait RowSink: Sync {
@@ -20,9 +26,9 @@ pub trait RowSink: Sync {
         None
     }
 
-    /// Whether it takes some columns from the source of each batch, and so needs a [`Selection`] with its rows.
-    fn passes_columns_through(&self) -> bool {
-        false
+    /// It has one if it takes some columns from the source of each batch. It then needs a [`Selection`] with its rows.
+    fn column_carrier(&self) -> Option<&dyn ColumnCarrier> {
+        None
     }
 
     /// `None` if it has had no rows.

@@ -3,7 +3,7 @@
 use tenon_model::{NULL_PART, Pattern, Role, Side, Sides, Template};
 use tenon_scalar::{Buffer, Literal, Padded, write_cell, write_length};
 
-use super::sink::RowSinks;
+use super::sink::{RowSinks, column_carrier};
 use crate::batch::Batch;
 use crate::record::{Record, Span};
 
@@ -97,10 +97,7 @@ impl CompiledTemplate {
             feeds_operator: template.output.is_none(),
             sink,
             is_result: template.output == Some(Role::Rows),
-            selects: template
-                .output
-                .and_then(|role| sinks.get(&role))
-                .is_some_and(|sink| sink.passes_columns_through()),
+            selects: template.output == Some(Role::Rows) && column_carrier(sinks).is_some(),
             as_records: matches!(template.output, None | Some(Role::Intermediate(_))),
             blank_len,
             patterns: template.patterns.iter().map(PaddedPattern::new).collect(),

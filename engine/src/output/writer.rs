@@ -61,7 +61,7 @@ impl<'a> Writer<'a> {
         self.max_buffered = bytes.max(MAX_BUFFERED);
     }
 
-    /// Takes the rows that reading a batch of `table` has skipped.
+    /// Shows the sinks a batch of `table`, and takes the rows that reading it has skipped.
     pub fn begin_batch(&mut self, table: usize, batch: &Batch) {
         for outlet in &mut self.outlets {
             outlet.encoder.begin_batch(batch);
@@ -163,7 +163,14 @@ impl<'a> Writer<'a> {
                 self.outlets.iter().position(is_full).map_or(Ok(()), |sink| self.make_room(sink, number))
             }
             Some(sequencer) => self.drain(0..self.outlets.len(), |append| sequencer.in_turn(number, append)),
-            None if self.outlets.iter().any(|outlet| outlet.rows.len() >= MIN_UNORDERED_WRITE) => self.flush(),
+            // A selection refers to the source of its own batch.
+            None if self
+                .outlets
+                .iter()
+                .any(|outlet| outlet.rows.len() >= MIN_UNORDERED_WRITE || !outlet.selection.is_empty()) =>
+            {
+                self.flush()
+            }
             None => Ok(()),
         }
     }

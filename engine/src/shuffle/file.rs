@@ -13,8 +13,10 @@ use tenon_scalar::Buffer;
 use tenon_storage::{Appender, TempFolder, temp_failure};
 use twox_hash::XxHash3_64;
 
+use super::carrier::{ColumnCarrier, ColumnPacker};
+use crate::batch::Batch;
 use crate::memory::{CACHE_LINE, prefetch};
-use crate::record::Record;
+use crate::record::{Record, stored_len};
 
 const CHECKSUM_BYTES: usize = 8;
 
@@ -94,7 +96,16 @@ impl<'a> ShuffleWriter<'a> {
 
     pub fn partitioner(&self) -> Partitioner<'_> {
         let buffers = self.written.lock().partitions.iter().map(|_| Default::default()).collect();
-        Partitioner { writer: self, buffers }
+        Partitioner { writer: self, buffers, columns: None }
+    }
+
+    /// For batches whose passed-through columns go along, if there is a `carrier`.
+    pub fn partitioner_with<'p>(&'p self, carrier: Option<&'p dyn ColumnCarrier>) -> Partitioner<'p> {
+        let partitioner = self.partitioner();
+        let rows_of = vec![Vec::new(); partitioner.buffers.len()];
+        let columns =
+            carrier.map(|carrier| WaitingColumns { packer: carrier.packer(), rows_of, rows: 0, record_bytes: 0 });
+        Partitioner { columns, ..partitioner }
     }
 
     pub fn finish(self, producer: FrameProducer) -> Result<ShuffleFile> {
@@ -109,9 +120,38 @@ impl<'a> ShuffleWriter<'a> {
 pub struct Partitioner<'a> {
     writer: &'a ShuffleWriter<'a>,
     buffers: Vec<(Buffer, u32)>,
+    columns: Option<WaitingColumns<'a>>,
+}
+
+/// The passed-through columns of the unfinished frames. These frames are all written at the same time.
+struct WaitingColumns<'a> {
+    packer: Box<dyn ColumnPacker + 'a>,
+    /// For each partition, which of the packer's rows are its own.
+    rows_of: Vec<Vec<u32>>,
+    rows: u32,
+    record_bytes: usize,
 }
 
 impl Partitioner<'_> {
+    /// Sends each record of the batch to its one of `partitions`.
+    pub fn push_batch(&mut self, batch: &Batch, partitions: &[u32]) -> Result<()> {
+        let mut records = batch.records().zip(partitions).map(|((_, record), &partition)| (partition as usize, record));
+        let Some((columns, source)) = self.columns.as_mut().zip(batch.source.as_ref()) else {
+            return records.try_for_each(|(partition, record)| self.push(partition, record));
+        };
+        columns.packer.add(source, &batch.source_rows)?;
+        columns.record_bytes += stored_len(&batch.spans);
+        for (partition, record) in records {
+            let (buffer, rows) = &mut self.buffers[partition];
+            record.append_to(buffer);
+            *rows += 1;
+            columns.rows_of[partition].push(columns.rows);
+            columns.rows += 1;
+        }
+        let is_full =
+            columns.record_bytes + columns.packer.memory_bytes() >= self.writer.frame_bytes * self.buffers.len();
+        if is_full { self.finish() } else { Ok(()) }
+    }
     #[inline(always)]
     pub fn push(&mut self, partition: usize, record: Record) -> Result<()> {
         let (buffer, rows) = &mut self.buffers[partition];
@@ -123,7 +163,12 @@ impl Partitioner<'_> {
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        (0..self.buffers.len()).try_for_each(|partition| self.write_frame(partition))
+        (0..self.buffers.len()).try_for_each(|partition| self.write_frame(partition))?;
+        if let Some(columns) = &mut self.columns {
+            columns.packer.clear();
+            (columns.rows, columns.record_bytes) = (0, 0);
+        }
+        Ok(())
     }
 
     #[cold]
@@ -131,6 +176,12 @@ impl Partitioner<'_> {
         let (buffer, rows) = &mut self.buffers[partition];
         if *rows == 0 {
             return Ok(());
+        }
+        if let Some(WaitingColumns { packer, rows_of, .. }) = &mut self.columns {
+            let record_bytes = buffer.len() as u32;
+            packer.pack(&rows_of[partition], buffer);
+            buffer.extend(&record_bytes.to_le_bytes());
+            rows_of[partition].clear();
         }
         seal(buffer);
         {

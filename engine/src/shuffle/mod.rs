@@ -1,5 +1,6 @@
 //! Shuffle files: records in partitions, on their way to the tasks that will join or sort them.
 
+pub mod carrier;
 pub mod digest;
 pub mod file;
 pub mod partition;

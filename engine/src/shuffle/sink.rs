@@ -5,14 +5,16 @@
 //! partition with the same rows, since some reducers have read its first attempt and others will read its second.
 
 use hashbrown::HashTable;
-use tenon_model::{AttemptId, Budget, ORDER_FIELD, Partitioning, Result, Routing};
+use tenon_model::{AttemptId, ORDER_FIELD, Partitioning, Result, Routing};
 use tenon_scalar::Padded;
-use tenon_storage::{TempFolder, fault_point};
+use tenon_storage::fault_point;
 
+use super::carrier::ColumnCarrier;
 use super::digest::RoutingDigest;
 use super::file::{Partitioner, ShuffleFile, ShuffleWriter};
 use super::partition::partition_of;
 use crate::batch::Batch;
+use crate::context::TaskContext;
 use crate::pipeline::{BatchOperator, Downstream};
 use crate::record::hash_key;
 
@@ -22,21 +24,22 @@ pub struct ShuffleSink<'a> {
     file: ShuffleWriter<'a>,
     /// False if an earlier operator combines records, and so makes the routing digest itself.
     makes_digest: bool,
+    carrier: Option<&'a dyn ColumnCarrier>,
 }
 
 impl<'a> ShuffleSink<'a> {
     pub fn create(
         partitioning: &'a Partitioning,
-        temp: &'a TempFolder,
-        budget: Budget,
+        TaskContext { temp, budget, .. }: TaskContext<'a>,
         makes_digest: bool,
+        carrier: Option<&'a dyn ColumnCarrier>,
     ) -> Result<Self> {
         let file = ShuffleWriter::create(temp, partitioning.count(), budget)?;
-        Ok(ShuffleSink { router: Router::new(partitioning), file, makes_digest })
+        Ok(ShuffleSink { router: Router::new(partitioning), file, makes_digest, carrier })
     }
 
     pub fn for_thread(&self) -> impl BatchOperator + '_ {
-        ShuffleOperator { sink: self, partitioner: self.file.partitioner(), partitions: Vec::new() }
+        ShuffleOperator { sink: self, partitioner: self.file.partitioner_with(self.carrier), partitions: Vec::new() }
     }
 
     pub fn finish(self, attempt: AttemptId) -> Result<ShuffleFile> {
@@ -65,10 +68,7 @@ impl BatchOperator for ShuffleOperator<'_> {
             }
             digest.add_to(&mut downstream.outcome.routing_digest);
         }
-        for ((_, record), &partition) in batch.records().zip(&self.partitions) {
-            self.partitioner.push(partition as usize, record)?;
-        }
-        Ok(())
+        self.partitioner.push_batch(batch, &self.partitions)
     }
 
     fn finish(&mut self, _: &mut Downstream) -> Result<()> {

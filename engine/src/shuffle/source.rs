@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 use tenon_model::{Control, Result};
 use tenon_scalar::Buffer;
 
+use super::carrier::ColumnCarrier;
 use super::file::{FrameProducer, lost, verify};
 use crate::batch::Batch;
 use crate::record::{Span, locate_fields};
@@ -27,11 +28,17 @@ pub struct FrameSource<'a> {
     /// Told of the bytes read, unless they have been counted before.
     progress: Option<&'a Control>,
     counts_rows: bool,
+    carrier: Option<&'a dyn ColumnCarrier>,
 }
 
 impl<'a> FrameSource<'a> {
     pub fn new(frames: Box<dyn Frames + 'a>, fields: usize, progress: Option<&'a Control>) -> Self {
-        FrameSource { frames: Mutex::new(frames), fields, progress, counts_rows: false }
+        FrameSource { frames: Mutex::new(frames), fields, progress, counts_rows: false, carrier: None }
+    }
+
+    /// For frames that also hold columns, if there is a `carrier`.
+    pub fn carrying(self, carrier: Option<&'a dyn ColumnCarrier>) -> Self {
+        FrameSource { carrier, ..self }
     }
 
     /// Has batches count and identify their rows. Those of a shuffle file have been counted on their way in.
@@ -61,7 +68,11 @@ impl Reader for FrameReader<'_, '_> {
 
     fn fill(&mut self, batch: &mut Batch, _: &BatchNumber) -> Result<()> {
         batch.fields = self.source.fields;
-        decode(&batch.bytes, batch.fields, &mut batch.spans).ok_or_else(|| lost(self.producer, "it is damaged"))?;
+        match self.source.carrier {
+            None => decode(&batch.bytes, batch.fields, &mut batch.spans),
+            Some(carrier) => decode_with_columns(batch, carrier),
+        }
+        .ok_or_else(|| lost(self.producer, "it is damaged"))?;
         batch.hash_keys();
         if self.source.counts_rows {
             batch.counts.read = batch.hashes.len() as u64;
@@ -74,7 +85,20 @@ impl Reader for FrameReader<'_, '_> {
 }
 
 pub fn decode(frame: &[u8], fields: usize, spans: &mut Vec<Span>) -> Option<()> {
-    let records = verify(frame)?;
+    locate_records(verify(frame)?, fields, spans)
+}
+
+fn decode_with_columns(batch: &mut Batch, carrier: &dyn ColumnCarrier) -> Option<()> {
+    let (content, record_bytes) = verify(&batch.bytes)?.split_last_chunk()?;
+    let (records, columns) = content.split_at_checked(u32::from_le_bytes(*record_bytes) as usize)?;
+    locate_records(records, batch.fields, &mut batch.spans)?;
+    let rows = batch.spans.len() / batch.fields;
+    batch.source = Some(carrier.unpack(columns, rows)?);
+    batch.source_rows.extend(0..rows as u32);
+    Some(())
+}
+
+fn locate_records(records: &[u8], fields: usize, spans: &mut Vec<Span>) -> Option<()> {
     let (mut at, mut filled) = (0, 0);
     while at < records.len() {
         if spans.len() < filled + fields {

@@ -10,13 +10,16 @@ pub mod convert;
 pub mod copy;
 pub mod file;
 
+pub mod carried;
 pub mod footer;
 pub mod hints;
 pub mod inspect;
 pub mod merge;
 pub mod output_schema;
+pub mod packed;
 pub mod pages;
 pub mod pass_through;
+pub mod piece;
 pub mod prune;
 pub mod read;
 pub mod row_group;

@@ -79,6 +79,10 @@ impl OutputSchema {
         })
     }
 
+    pub fn passed_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.types.len()).filter(|&column| self.passed_through[column].is_some())
+    }
+
     /// The columns that a rendered row has cells for, since they do not pass through.
     pub fn rendered_columns(&self) -> Vec<usize> {
         (0..self.types.len()).filter(|&column| self.passed_through[column].is_none()).collect()

@@ -29,7 +29,7 @@ pub struct SelectedRows<'a> {
 }
 
 /// Some of the selected values of one column.
-enum Picked<'a> {
+pub enum Picked<'a> {
     /// With the index of each among the page's values.
     Page(&'a Page, &'a [u32]),
     Array(arrow_array::ArrayRef),
@@ -50,9 +50,11 @@ impl SelectedRows<'_> {
     }
 
     /// Each output column that passes through, with the field that stores it.
-    fn fields(self) -> impl Iterator<Item = (usize, usize)> {
-        let sources = self.output.passed_through.iter().enumerate();
-        sources.filter_map(move |(column, source)| Some((column, self.group.field_of((*source)?)?)))
+    pub fn fields(self) -> impl Iterator<Item = (usize, usize)> {
+        let field = move |column: usize| self.group.field_of(self.output.passed_through[column]?);
+        self.output
+            .passed_columns()
+            .map(move |column| (column, field(column).expect("every file stores such a column")))
     }
 
     /// The chunks of all of a column's leaves, if none of its values needs converting.
@@ -66,7 +68,7 @@ impl SelectedRows<'_> {
 
     fn gather(self, column: usize, field: usize, writer: &mut ColumnWriter) -> Result<()> {
         let mut known = None;
-        self.visit(column, field, |picked| match (picked, &mut *writer) {
+        pick(&mut self.reader(column, field)?, self.rows, |picked| match (picked, &mut *writer) {
             (Picked::Page(page, indices), ColumnWriter::Pages(encoder)) => {
                 // Where few rows are selected, most entries would be used once, and the encoder may do better.
                 let keeps_dictionary = page.is_coded && 2 * page.values.count <= self.rows.len();
@@ -80,31 +82,35 @@ impl SelectedRows<'_> {
         writer.close()
     }
 
-    /// Calls `each` with the selected values of a column, in order.
-    fn visit(self, column: usize, field: usize, mut each: impl FnMut(Picked) -> Result<()>) -> Result<()> {
+    /// It gives pages only if their values are stored as the output stores them.
+    pub fn reader(self, column: usize, field: usize) -> Result<ColumnReader> {
         let kind = &self.output.types[column];
         let stored = self.group.flat_chunk(field, kind).map(|(_, physical)| physical);
-        let mut reader = ColumnReader::new(self.group, field, kind, stored == self.output.physical(column))?;
-        let (mut rest, mut indices) = (self.rows, Vec::new());
-        while let Some(&next) = rest.first() {
-            let end = reader.seek(next as usize)?.end;
-            let count = rest[..rest.len().min(BLOCK_ROWS)].partition_point(|&row| (row as usize) < end);
-            let (segment, first) = reader.segment().expect("a segment has been found");
-            let rows = rest.split_off(..count).unwrap_or_default().iter().map(|&row| row - first as u32);
-            indices.clear();
-            match segment {
-                Segment::Page(Page { indices: Some(all), .. }) => indices.extend(rows.map(|row| all[row as usize])),
-                _ => indices.extend(rows),
-            }
-            each(match segment {
-                Segment::Page(page) => Picked::Page(page, &indices),
-                Segment::Array(array) => {
-                    Picked::Array(arrow_select::take::take(array, &UInt32Array::from(indices.clone()), None)?)
-                }
-            })?;
-        }
-        Ok(())
+        ColumnReader::new(self.group, field, kind, stored == self.output.physical(column))
     }
+}
+
+/// Calls `each` with the values of some rows, in order.
+pub fn pick(reader: &mut ColumnReader, rows: &[u32], mut each: impl FnMut(Picked) -> Result<()>) -> Result<()> {
+    let (mut rest, mut indices) = (rows, Vec::new());
+    while let Some(&next) = rest.first() {
+        let end = reader.seek(next as usize)?.end;
+        let count = rest[..rest.len().min(BLOCK_ROWS)].partition_point(|&row| (row as usize) < end);
+        let (segment, first) = reader.segment().expect("a segment has been found");
+        let rows = rest.split_off(..count).unwrap_or_default().iter().map(|&row| row - first as u32);
+        indices.clear();
+        match segment {
+            Segment::Page(Page { indices: Some(all), .. }) => indices.extend(rows.map(|row| all[row as usize])),
+            _ => indices.extend(rows),
+        }
+        each(match segment {
+            Segment::Page(page) => Picked::Page(page, &indices),
+            Segment::Array(array) => {
+                Picked::Array(arrow_select::take::take(array, &UInt32Array::from(indices.clone()), None)?)
+            }
+        })?;
+    }
+    Ok(())
 }
 
 /// Replaces `rendered` by whole rows, which have a cell for every column. Without a `group`, the rows have not come from
@@ -124,7 +130,7 @@ pub fn complete_rows(
     }
 
     let mut bytes = std::mem::take(rendered);
-    if let Some(group) = group.filter(|_| !selection.is_empty()) {
+    if let Some(group) = group {
         let selected = SelectedRows { output, group, rows: &selection.source_rows };
         for (column, field) in selected.fields() {
             let mut places = spans[column..].iter_mut().step_by(width);
@@ -138,7 +144,7 @@ pub fn complete_rows(
                 Ok(())
             };
             group.file.decode(|| {
-                selected.visit(column, field, |picked| match picked {
+                pick(&mut selected.reader(column, field)?, selected.rows, |picked| match picked {
                     Picked::Page(page, indices) => copy(page.values.cells(), indices),
                     Picked::Array(array) => {
                         let cells = to_cells(&array)?;

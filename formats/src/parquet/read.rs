@@ -23,6 +23,7 @@ const SHARED_STEP_ROWS: usize = 8192;
 const ROW_OVERHEAD: u64 = 40;
 /// The size of the records of a small batch.
 const SMALL_BATCH_BYTES: usize = 384 << 10;
+const SHUFFLED_BATCH_BYTES: usize = 1 << 20;
 /// A batch whose rows share records is long enough once each record serves this many.
 const ROWS_PER_RECORD: usize = 16;
 /// Threads share a row group that has more rows than this, even where its batches are small.
@@ -102,10 +103,13 @@ impl<'a> ParquetSource<'a> {
         count.clamp(1, 1024)
     }
 
-    fn is_full(&self, batch: &Batch, rows: usize) -> bool {
+    fn is_full(&self, batch: &Batch, rows: usize, group: &RowGroup) -> bool {
         let ReadRequest { scan, batch_bytes, prefers_small_batches, .. } = self.reading.request;
         let max_bytes = if prefers_small_batches { SMALL_BATCH_BYTES.min(batch_bytes) } else { 2 * batch_bytes };
-        batch.bytes.len() + 8 * batch.spans.len() >= max_bytes
+        // A shuffle holds a batch's rows of all the columns that pass through.
+        let is_shuffled = scan.passes_columns_through && scan.identifies_rows;
+        is_shuffled && rows * group.row_bytes() >= batch_bytes.min(SHUFFLED_BATCH_BYTES)
+            || batch.bytes.len() + 8 * batch.spans.len() >= max_bytes
             || rows > ROWS_PER_RECORD * batch.spans.len() / scan.fields()
     }
 }
@@ -146,7 +150,7 @@ impl Reader for ParquetReader<'_, '_> {
         if slice.skipped.is_some() {
             slice.rows.start = slice.rows.end;
         }
-        while !slice.rows.is_empty() && !self.source.is_full(batch, kept) {
+        while !slice.rows.is_empty() && !self.source.is_full(batch, kept, &slice.group) {
             kept += self.step(&mut slice, batch)?;
         }
         reading.control.add_bytes_read(((slice.rows.start - first) as f64 * slice.stored_bytes_per_row).ceil() as u64);

@@ -126,7 +126,7 @@ impl ColumnWriter {
     }
 
     /// Adds a row for each of `indices`, which name some of `cells`.
-    fn add(&mut self, cells: Cells, indices: &[u32], known: Option<&mut KnownCodes>) -> Result<()> {
+    pub fn add(&mut self, cells: Cells, indices: &[u32], known: Option<&mut KnownCodes>) -> Result<()> {
         let data_type = match self {
             ColumnWriter::Pages(encoder) => return encoder.add(cells, indices, known),
             ColumnWriter::Library(field, _) => field.data_type().clone(),

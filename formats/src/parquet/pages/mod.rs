@@ -18,7 +18,7 @@ mod decode;
 mod encode;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-mod hybrid;
+pub mod hybrid;
 mod physical;
 
 mod values;
@@ -26,4 +26,4 @@ mod values;
 pub use decode::{Page, PageDecoder};
 pub use encode::{ChunkEncoder, KnownCodes};
 pub use physical::Physical;
-pub use values::{Cells, Values};
+pub use values::{Cells, NULL, Values};
