@@ -1,6 +1,6 @@
 //! Numbers keys in the order in which they first occur: the groups of an aggregation, or the entries of a dictionary.
 
-use tenon_scalar::{Buffer, Padded};
+use tenon_scalar::{Buffer, Padded, small_integer_index};
 
 use crate::batch::Batch;
 use crate::hash_table::table::{LOOKAHEAD, home, next_index};
@@ -14,6 +14,7 @@ const SLOTS_PER_KEY_IF_LARGE: usize = 2;
 const MIN_SLOTS: usize = 4096;
 /// A table of more slots than this no longer lies in the processor's nearer caches.
 const CACHED_SLOTS: usize = 64 << 10;
+const MAX_DIRECT_PER_KEY: usize = 16;
 const EMPTY: u32 = u32::MAX;
 
 pub struct KeyTable {
@@ -22,6 +23,8 @@ pub struct KeyTable {
     signatures: Vec<u128>,
     entries: Vec<(u64, Span)>,
     keys: Buffer,
+    /// A short cut to the numbers of small integers, by their index.
+    direct: Vec<u32>,
     /// Room for the indices that a first pass leaves to the second.
     unsettled: Vec<u32>,
 }
@@ -33,6 +36,7 @@ impl Default for KeyTable {
             signatures: Vec::new(),
             entries: Vec::new(),
             keys: Buffer::default(),
+            direct: Vec::new(),
             unsettled: Vec::new(),
         }
     }
@@ -48,7 +52,14 @@ impl KeyTable {
         numbers: &mut [u32],
     ) {
         if self.slots.len() > CACHED_SLOTS {
-            return self.number_in_passes(key, hash, numbers);
+            let is_dense =
+                |index: usize| small_integer_index(key(index)).is_some_and(|place| place < self.max_direct());
+            // A few keys stand for all, since either way gives the same numbers.
+            return if 2 * (0..numbers.len().min(8)).filter(|&index| is_dense(index)).count() > numbers.len().min(8) {
+                self.number_directly(key, hash, numbers)
+            } else {
+                self.number_in_passes(key, hash, numbers)
+            };
         }
         let mut index = 0;
         while index < numbers.len() {
@@ -70,7 +81,34 @@ impl KeyTable {
         }
     }
 
-    /// For a large table. The first passes try only each key's first slot. They have no branch to mispredict, so the
+    fn max_direct(&self) -> usize {
+        MAX_DIRECT_PER_KEY * self.len()
+    }
+
+    /// For a large table of integers that lie close together. Finding one reads a single small array.
+    #[inline(never)]
+    fn number_directly<'a>(
+        &mut self,
+        key: impl Fn(usize) -> Padded<'a>,
+        hash: impl Fn(usize, Padded) -> u64,
+        numbers: &mut [u32],
+    ) {
+        let direct = self.direct.as_slice();
+        numbers
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, number)| *number = small_integer_index(key(index)).map_or(EMPTY, |place| place as u32));
+        numbers.iter_mut().for_each(|number| *number = direct.get(*number as usize).copied().unwrap_or(EMPTY));
+        for (index, number) in numbers.iter_mut().enumerate().filter(|(_, number)| **number == EMPTY) {
+            *number = self.number(hash(index, key(index)), key(index));
+            if let Some(place) = small_integer_index(key(index)).filter(|&place| place < self.max_direct()) {
+                self.direct.resize(self.direct.len().max(place + 1), EMPTY);
+                self.direct[place] = *number;
+            }
+        }
+    }
+
+    /// For any other large table. The first passes try only each key's first slot. They have no branch to mispredict, so the
     /// processor can wait for many cache misses at once. The last sees to the keys that are new, long, or further away.
     #[inline(never)]
     fn number_in_passes<'a>(
@@ -177,13 +215,16 @@ impl KeyTable {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.keys.len() + self.len() * (size_of::<(u128, u64, Span)>() + SLOTS_PER_KEY * size_of::<u32>())
+        self.keys.len()
+            + size_of_val(self.direct.as_slice())
+            + self.len() * (size_of::<(u128, u64, Span)>() + SLOTS_PER_KEY * size_of::<u32>())
     }
 
     /// Keeps room for about as many keys as it has held.
     pub fn clear(&mut self) {
         self.slots.truncate((SLOTS_PER_KEY * self.len()).max(MIN_SLOTS));
         self.slots.fill(EMPTY);
+        self.direct.clear();
         self.signatures.clear();
         self.entries.clear();
         self.keys.clear();
@@ -192,7 +233,10 @@ impl KeyTable {
 
 #[cfg(test)]
 mod tests {
+    use tenon_scalar::integer_key_word;
+
     use super::*;
+    use crate::record::hash_padded;
 
     #[test]
     fn keys_are_told_apart_even_when_their_hashes_collide() {
@@ -204,5 +248,31 @@ mod tests {
             assert!(numbers.into_iter().eq(0..keys.len() as u32));
         }
         assert!(table.keys().map(|(_, key)| key.to_vec()).eq(keys));
+    }
+
+    #[test]
+    fn a_large_table_numbers_dense_and_sparse_integers_alike() {
+        for step in [1, -3, 1_000_003] {
+            let (mut table, mut first_seen) = (KeyTable::default(), std::collections::HashMap::new());
+            for batch in 0..200 {
+                let integers = Vec::from_iter((0..1000).map(|row: i128| (batch * 1000 + row) * 7919 % 50_021 * step));
+                let words = Vec::from_iter(
+                    integers
+                        .iter()
+                        .map(|&integer| integer_key_word(integer))
+                        .map(|(word, len)| (word.to_le_bytes(), len)),
+                );
+                let mut numbers = vec![0; words.len()];
+                table.number_all(
+                    |index| Padded::new(&words[index].0, words[index].1 as usize),
+                    |_, key| hash_padded(key),
+                    &mut numbers,
+                );
+                for (integer, number) in integers.into_iter().zip(numbers) {
+                    let next = first_seen.len() as u32;
+                    assert_eq!(number, *first_seen.entry(integer).or_insert(next));
+                }
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::buffer::Buffer;
 use crate::date::write_day;
 use crate::digits::write_scaled;
 use crate::ordinal::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, float_of_ordinal};
+use crate::padded_slice::Padded;
 use crate::temporal::write_time_of_day;
 
 const INTEGER: u8 = 0xF5;
@@ -51,6 +52,17 @@ pub fn integer_key_word(ordinal: i128) -> (u64, u32) {
     let bits = (ordinal << 1 ^ ordinal >> 127) as u64 | u64::from(i64::try_from(ordinal).is_err()) << 63;
     let digits = (64 + 6 - bits.leading_zeros()) * 37 >> 8;
     (spread_digits(bits) << 8 | u64::from(INTEGER), 1 + digits)
+}
+
+/// For the key of an integer that is within about a million of zero, a number below 2^21 that no other key has.
+#[inline(always)]
+pub fn small_integer_index(key: Padded) -> Option<usize> {
+    let (word, last_shift) = (key.word_at(0) as u32, (key.len() as u32).wrapping_sub(2) % 4 * 8);
+    let digits = (word >> 8).wrapping_sub(u32::from_le_bytes([DIGIT_OFFSET; 4])) & !(u32::MAX << 8 << last_shift);
+    // Other bytes can look like such a key, but with a digit of eight bits, or with a needless zero at the end.
+    let has_digits = (digits & 0x80_8080 == 0) & (digits >> last_shift != 0);
+    let index = digits & 0x7F | digits >> 1 & 0x7F << 7 | digits >> 2 & 0x7F << 14;
+    ((word as u8 == INTEGER) & (2..=4).contains(&key.len()) & has_digits).then_some(index as usize)
 }
 
 /// Puts each seven of the lowest 56 bits in a byte of their own.
@@ -126,4 +138,24 @@ fn an_integers_key_is_the_same_as_a_word() {
         write_ordinal_key(ordinal, Domain::Scaled(0), &mut key);
         assert_eq!(word.to_le_bytes().get(..len as usize), Some(&key[..]).filter(|key| key.len() <= 8));
     }
+}
+
+#[test]
+fn only_small_integers_have_an_index_and_no_two_the_same() {
+    let index_of = |parts: &[i128]| {
+        let mut key = Buffer::default();
+        for &part in parts {
+            write_ordinal_key(part, Domain::Scaled(0), &mut key);
+            key.push(PART_SEPARATOR);
+        }
+        small_integer_index(Padded::new(key.padded(), key.len() - 1))
+    };
+    for integer in (1..1 << 20).step_by(37).chain([63, 64, 8191, 8192]) {
+        assert_eq!(
+            [index_of(&[integer]), index_of(&[-integer])],
+            [Some(2 * integer as usize), Some(2 * integer as usize - 1)]
+        );
+    }
+    assert_eq!([index_of(&[1 << 20]), index_of(&[0, 0]), index_of(&[1, 0]), index_of(&[0, 1])], [None; 4]);
+    assert_eq!(small_integer_index([INTEGER, 5, DIGIT_OFFSET][..].into()), None);
 }

@@ -32,7 +32,10 @@ pub use digits::write_scaled;
 pub use expected::Expected;
 pub use function::FunctionChain;
 pub use instant::{INSTANT_DECIMALS, instant, instant_bytes, instant_of_nanoseconds, read_instant, tolerance};
-pub use key::{integer_key_word, key_parts, read_ordinal_key, show_key, write_key_part_as_text, write_ordinal_key};
+pub use key::{
+    integer_key_word, key_parts, read_ordinal_key, show_key, small_integer_index, write_key_part_as_text,
+    write_ordinal_key,
+};
 pub use null_word::{is_null_word, is_quantity};
 pub use number::{canonical, is_number, trim};
 pub use order::{NULL_SORT_KEY, is_number_sort_key, write_group_key, write_ordinal_sort_key, write_sort_key};
