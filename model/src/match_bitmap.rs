@@ -16,6 +16,17 @@ impl MatchBitmap {
         MatchBitmap { words: vec![0; rows.div_ceil(32)], hits: vec![0; if count_hits { rows } else { 0 }] }
     }
 
+    /// For prefetching.
+    #[inline]
+    pub fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    #[inline]
+    pub fn word_of(row: usize) -> usize {
+        row / 32
+    }
+
     #[inline]
     pub fn mark(&mut self, row: usize) {
         let (word, bit) = (&mut self.words[row / 32], 1 << (row % 32 * 2));

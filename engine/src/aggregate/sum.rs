@@ -69,7 +69,11 @@ impl ExactState {
     #[inline(always)]
     fn try_add(&mut self, Addend { units, decimals }: Addend, count: u16) -> Option<()> {
         let factor = POWERS_OF_TEN.get(usize::from(self.decimals.wrapping_sub(decimals)))?;
-        let units = i64::try_from(units).ok()?.checked_mul(*factor)?;
+        self.try_add_units(i64::try_from(units).ok()?.checked_mul(*factor)?, count)
+    }
+
+    #[inline(always)]
+    fn try_add_units(&mut self, units: i64, count: u16) -> Option<()> {
         (self.units, self.count) = (self.units.checked_add(units)?, self.count.checked_add(count)?);
         Some(())
     }
@@ -173,8 +177,11 @@ fn add_all<T: ArrowNativeType + Into<i128>>(
         groups,
         #[inline(always)]
         |state, units| {
-            let addend = Addend { units: units.into(), decimals };
-            state.add(addend, 1, carried);
+            let narrow = i64::try_from(units.into()).ok().filter(|_| state.decimals == decimals);
+            if narrow.and_then(|units| state.try_add_units(units, 1)).is_none() {
+                std::hint::cold_path();
+                state.widen_and_add(units.into(), decimals, 1, carried);
+            }
         },
     );
 }

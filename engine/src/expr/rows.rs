@@ -38,6 +38,14 @@ pub trait Rows {
         0
     }
 
+    /// Only the first rows, if that spares converting the others.
+    fn first(&self, _count: usize) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
     /// The entries that a typed column's codes stand for, if they are few enough that each is worth converting.
     fn dictionary(&self, _column: usize) -> Option<&ArrayRef> {
         None

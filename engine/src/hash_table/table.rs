@@ -65,7 +65,7 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn is_empty(self) -> bool {
+    pub fn is_empty(self) -> bool {
         self.0 == 0
     }
 

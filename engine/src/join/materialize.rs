@@ -23,6 +23,8 @@ pub struct Materializer<'a> {
     pair_layout: Option<PairLayout>,
     pub matched_left: Option<CompiledTemplate>,
     unmatched: Sides<Vec<CompiledTemplate>>,
+    /// Nothing is written for a probe row that has no partner.
+    only_counts_unmatched: bool,
 }
 
 /// Whether probe rows are meeting their partners for the first time.
@@ -63,6 +65,7 @@ impl<'a> Materializer<'a> {
             join,
             pair_layout: pair.as_ref().and_then(|pair| pair.pair_layout(join.build_side)),
             pair,
+            only_counts_unmatched: join.unmatched[join.probe_side()].is_empty(),
             matched_left: join.matched_left.as_ref().map(compile),
             unmatched: Sides::from_fn(|side| join.unmatched[side].iter().map(compile).collect()),
         }
@@ -82,6 +85,18 @@ impl<'a> Materializer<'a> {
         let mut next = 0;
         loop {
             next += self.write_sole_pairs(&chunk, next, &mut scratch.spans, downstream.writer);
+            if self.only_counts_unmatched {
+                let run = all_partners[next..].iter().take_while(|partners| partners.is_none()).count();
+                if run > 0 {
+                    self.count_unmatched(
+                        side,
+                        (first + next..first + next + run).map(|row| (batch.hashes[row], batch.record(row), 1)),
+                        downstream,
+                    );
+                    next += run;
+                    continue;
+                }
+            }
             let Some(partners) = all_partners.get(next) else { return Ok(()) };
             let (row, record) = (first + next, batch.record(first + next));
             next += 1;
@@ -172,25 +187,33 @@ impl<'a> Materializer<'a> {
 
     /// Counts and writes a record that has no partner.
     pub fn write_unmatched(&self, side: Side, hash: u64, record: Record, downstream: &mut Downstream) -> Result<()> {
-        self.count_unmatched(side, hash, record, 1, downstream);
+        self.count_unmatched(side, [(hash, record, 1)].into_iter(), downstream);
         self.unmatched[side].iter().try_for_each(|template| downstream.emit_one(template, record))
     }
 
-    /// Counts the `rows` that have this record.
+    /// Each record comes with its hash, and with the number of rows that have it.
     #[inline(always)]
-    pub fn count_unmatched(&self, side: Side, hash: u64, record: Record, rows: u64, downstream: &mut Downstream) {
+    pub fn count_unmatched<'r>(
+        &self,
+        side: Side,
+        records: impl Iterator<Item = (u64, Record<'r>, u64)>,
+        downstream: &mut Downstream,
+    ) {
         let OperatorCounts { counts, diagnostics } = downstream.counts(self.join.id);
-        match record.key() {
-            None => counts[side].null_key += rows,
-            Some(key) => {
-                counts[side].unmatched += rows;
-                if side == Side::Left {
-                    diagnostics.misses.add(hash, key, rows);
+        let (counts, position_field) = (&mut counts[side], self.join.inputs[side].position_field);
+        for (hash, record, rows) in records {
+            match record.key() {
+                None => counts.null_key += rows,
+                Some(key) => {
+                    counts.unmatched += rows;
+                    if side == Side::Left {
+                        diagnostics.misses.add(hash, key, rows);
+                    }
                 }
             }
-        }
-        if let Some(field) = self.join.inputs[side].position_field {
-            diagnostics.note_unmatched(side, record.position(field), record.key());
+            if let Some(field) = position_field {
+                diagnostics.note_unmatched(side, record.position(field), record.key());
+            }
         }
     }
 

@@ -19,10 +19,13 @@ use super::as_of::{narrow_candidates, nearest_in_table};
 use super::materialize::{MatchedChunk, Materializer, Pass, ProbeScratch};
 use crate::batch::Batch;
 use crate::hash_table::table::{JoinHashTable, LOOKAHEAD, Partners, Slot};
+use crate::memory::prefetch;
 use crate::pipeline::{BatchOperator, Downstream};
 
 /// The two halves take turns on this many rows, so that a build row is still cached when it is copied.
 const CHUNK_ROWS: usize = 64;
+/// The bitmap of more rows than this does not stay in the cache.
+const MAX_CACHED_MARKS: usize = 1 << 20;
 /// What the shared records of a batch give is held all at once, so their partners must not be larger than this.
 const MAX_SHARED_ROW_BYTES: usize = 512;
 
@@ -65,6 +68,10 @@ impl<'a> Probe<'a> {
                 table.prefetch_candidate(ahead);
                 table.prefetch_run(candidates[row + LOOKAHEAD / 4]);
             }
+            if candidates[row].is_empty() {
+                self.partners.push(None);
+                continue;
+            }
             let record = batch.record(row);
             let slot = record.key().and_then(|_| table.confirm(candidates[row], batch.hashes[row], record.padded(0)));
             let partners = match as_of {
@@ -73,6 +80,9 @@ impl<'a> Probe<'a> {
                     .and_then(|slot| nearest_in_table(as_of, table, slot, record.field(field), &mut self.scratch.spans))
                     .map(|first| Partners { first, later: &[] }),
             };
+            if let Some(partners) = partners.filter(|_| table.rows > MAX_CACHED_MARKS) {
+                prefetch(self.matches.words(), MatchBitmap::word_of(table.number_at(partners.first)));
+            }
             self.partners.push(partners);
         }
     }
@@ -104,9 +114,11 @@ impl<'a> Probe<'a> {
                     self.table.mark(*partners, rows, &mut self.matches);
                     matched += rows;
                 }
-                None => {
-                    self.materializer.count_unmatched(side, batch.hashes[index], batch.record(index), rows, downstream)
-                }
+                None => self.materializer.count_unmatched(
+                    side,
+                    [(batch.hashes[index], batch.record(index), rows)].into_iter(),
+                    downstream,
+                ),
             }
         }
         matched

@@ -10,7 +10,7 @@ use tenon_scalar::Buffer;
 use super::encoder::{Encoder, Evaluated};
 use super::part::{Part, Suffix, concatenate};
 use crate::expr::column::Column;
-use crate::expr::program::Program;
+use crate::expr::program::{NodeId, Program};
 use crate::expr::rows::Rows;
 use crate::record::Span;
 
@@ -78,6 +78,11 @@ impl<'a> FieldMaker<'a> {
             _ => neighbouring_cells(fragments).unwrap_or(Shortcut::None),
         };
         FieldMaker { encoders, parts, shortcut, is_nullable, records: Vec::new(), rows: Vec::new() }
+    }
+
+    /// What must have been evaluated before it can make its field.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.encoders.iter().filter_map(Encoder::node)
     }
 
     /// With `keys_are_made`, even a key that the input holds is copied, so that a later field can read it. Returns whether

@@ -95,21 +95,31 @@ impl<'a> Projector<'a> {
         self.note_rows(rows)?;
         let kept = self.evaluator.selected.len();
 
-        let (first_key, stride) = (out.spans.len(), self.fields.len());
         if let Some((sharing, codes)) = self.sharing.as_mut().zip(codes) {
-            sharing.number(&codes, rows.count(), first_key / stride, &mut self.evaluator.selected);
-            if self.evaluator.selected.is_empty() {
-                return Ok(kept);
-            }
-            self.evaluator.evaluate_all(rows)?;
+            let mut selected = std::mem::take(&mut self.evaluator.selected);
+            sharing.number(&codes, rows.count(), out.spans.len() / self.fields.len(), &mut selected);
+            let Some(&last) = selected.last() else { return Ok(kept) };
+            // Where there are few distinct values, the first rows have them all.
+            let first = rows.first(last as usize + 1);
+            let rows = first.as_ref().unwrap_or(rows);
+            self.evaluator.begin_batch(rows);
+            self.evaluator.selected = selected;
+            self.fields.iter().flat_map(FieldMaker::nodes).try_for_each(|node| self.evaluator.evaluate(node, rows))?;
+            self.make_records(rows, &mut out);
+        } else {
+            self.make_records(rows, &mut out);
         }
+        Ok(kept)
+    }
+
+    fn make_records(&mut self, rows: &impl Rows, out: &mut RecordBuffer) {
+        let (first_key, stride) = (out.spans.len(), self.fields.len());
         let input = Evaluated { evaluator: &self.evaluator, rows, table: self.scan.table };
         out.spans.resize(first_key + self.evaluator.selected.len() * stride, Span::NULL);
         for (index, field) in self.fields.iter_mut().enumerate() {
             let slots = FieldSlots { first: first_key + index, first_key, stride };
-            self.has_null_keys |= field.make(&input, slots, self.keys_are_made, &mut out) && index == 0;
+            self.has_null_keys |= field.make(&input, slots, self.keys_are_made, out) && index == 0;
         }
-        Ok(kept)
     }
 
     /// Keeps what the batch holds of each selected row besides its record.

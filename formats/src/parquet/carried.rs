@@ -9,7 +9,7 @@ use tenon_scalar::Buffer;
 use super::column::ColumnReader;
 use super::output_schema::OutputSchema;
 use super::packed::HeldColumn;
-use super::pages::{Cells, KnownCodes, Physical};
+use super::pages::{Cells, KnownCodes, Physical, Sharing};
 use super::pass_through::{Picked, SelectedRows, pick};
 use super::row_group::RowGroup;
 use super::write::GroupEncoder;
@@ -24,7 +24,7 @@ impl CarriedColumns {
     /// Gives `encoder` these rows of all the columns that pass through.
     pub fn write(&self, rows: &[u32], output: &OutputSchema, encoder: &mut GroupEncoder) -> Result<()> {
         for (held, column) in self.0.iter().zip(output.passed_columns()) {
-            let mut known = held.is_coded().then(|| KnownCodes::new(held.value_count(), false));
+            let mut known = held.is_coded().then(|| KnownCodes::new(held.value_count(), Sharing::Any));
             encoder.columns[column].add(held.cells(), &indices_of(held, rows), known.as_mut())?;
         }
         Ok(())

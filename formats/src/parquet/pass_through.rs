@@ -13,7 +13,7 @@ use tenon_scalar::Buffer;
 use super::column::{ColumnReader, Segment};
 use super::copy::RawChunk;
 use super::output_schema::OutputSchema;
-use super::pages::{Cells, KnownCodes, Page};
+use super::pages::{Cells, KnownCodes, Page, Sharing};
 use super::row_group::RowGroup;
 use super::write::{ColumnWriter, GroupEncoder};
 
@@ -72,8 +72,8 @@ impl SelectedRows<'_> {
             (Picked::Page(page, indices), ColumnWriter::Pages(encoder)) => {
                 // Where few rows are selected, most entries would be used once, and the encoder may do better.
                 let keeps_dictionary = page.is_coded && 2 * page.values.count <= self.rows.len();
-                let known =
-                    keeps_dictionary.then(|| known.get_or_insert_with(|| KnownCodes::new(page.values.count, true)));
+                let known = keeps_dictionary
+                    .then(|| known.get_or_insert_with(|| KnownCodes::new(page.values.count, Sharing::Dictionary)));
                 encoder.add(page.values.cells(), indices, known)
             }
             (Picked::Array(array), writer) => writer.add_array(&array),

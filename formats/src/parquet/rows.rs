@@ -20,6 +20,7 @@ pub struct ParquetRows<'a> {
     rows: Range<usize>,
     /// For each column of the table.
     columns: Vec<ColumnRows<'a>>,
+    read: &'a [(usize, Option<ColumnReader>)],
 }
 
 enum ColumnRows<'a> {
@@ -42,7 +43,7 @@ struct PageRows<'a> {
 }
 
 impl<'a> ParquetRows<'a> {
-    /// `columns` are those that are read, each with a reader that stands at all of `rows`, if the file stores it.
+    /// `read` are the columns that are read, each with a reader that stands at all of `rows`, if the file stores it.
     pub fn new(
         group: &'a RowGroup,
         rows: Range<usize>,
@@ -66,7 +67,7 @@ impl<'a> ParquetRows<'a> {
                 }
             };
         }
-        ParquetRows { group, rows, columns }
+        ParquetRows { group, rows, columns, read }
     }
 }
 
@@ -102,6 +103,10 @@ impl Rows for ParquetRows<'_> {
         let find =
             move |row: usize| spans.get(page.index_of(first + row) as usize).copied().filter(|span| span.len > 0);
         Some((values.cells().bytes, find))
+    }
+
+    fn first(&self, count: usize) -> Option<Self> {
+        Some(ParquetRows::new(self.group, self.rows.start..self.rows.start + count, self.columns.len(), self.read))
     }
 
     fn dictionary(&self, column: usize) -> Option<&ArrayRef> {

@@ -11,7 +11,7 @@ use tenon_engine::{Selection, Span, locate_fields, to_array, to_cells};
 use super::copy::RawChunk;
 use super::footer::FileWriter;
 use super::output_schema::OutputSchema;
-use super::pages::{Cells, ChunkEncoder, KnownCodes};
+use super::pages::{Cells, ChunkEncoder, KnownCodes, Sharing};
 
 /// Rows are turned into columns this many at a time, or fewer if they are wide.
 const BLOCK_ROWS: usize = 1024;
@@ -93,7 +93,11 @@ impl GroupEncoder {
         locate_fields(rendered, 0, &mut self.spans).expect("a buffer holds whole rows");
         for (nth, &column) in columns.iter().enumerate() {
             let cells = Cells::new(rendered, &self.spans[nth..], columns.len());
-            self.columns[column].add(cells, &selection.rendered_rows, Some(&mut KnownCodes::new(count, false)))?;
+            self.columns[column].add(
+                cells,
+                &selection.rendered_rows,
+                Some(&mut KnownCodes::new(count, Sharing::InOrder)),
+            )?;
         }
         Ok(())
     }

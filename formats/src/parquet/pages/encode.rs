@@ -18,7 +18,7 @@ use super::values::{Cells, NULL};
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_ROWS: usize = 32 << 10;
 /// Rows are added this many at a time, and the limits are checked in between.
-const BLOCK_ROWS: usize = 1024;
+const BLOCK_ROWS: usize = 2048;
 /// A dictionary is given up if, after this many values, hardly any has come twice.
 const TRIAL_VALUES: usize = 2048;
 const MAX_HASHED_ENTRIES: usize = 16 << 10;
@@ -62,23 +62,45 @@ struct OpenPage {
 
 /// For values that many rows share, the code that each has been given in one chunk.
 pub struct KnownCodes {
-    /// One more at the end stands for null.
     codes: Vec<u32>,
-    len: usize,
-    /// How many of the values have no code yet.
-    unknown: usize,
-    is_dictionary: bool,
+    /// How many of the values have one.
+    known: usize,
+    sharing: Sharing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    /// The values are an input's dictionary, and so differ from each other.
+    Dictionary,
+    /// Each is first used after all those before it.
+    InOrder,
+    Any,
 }
 
 impl KnownCodes {
-    /// With `is_dictionary`, the values are an input's dictionary.
-    pub fn new(values: usize, is_dictionary: bool) -> Self {
-        KnownCodes {
-            codes: std::iter::repeat_n(UNKNOWN, values).chain([NULL]).collect(),
-            len: values,
-            unknown: values,
-            is_dictionary,
+    pub fn new(values: usize, sharing: Sharing) -> Self {
+        KnownCodes { codes: vec![UNKNOWN; values], known: 0, sharing }
+    }
+
+    /// Those of `indices` that have no code yet, each once. They count as null until they are given one.
+    fn take_new(&mut self, indices: &[u32]) -> Vec<u32> {
+        let mut new = Vec::new();
+        if self.sharing == Sharing::InOrder {
+            new.extend(self.known as u32..indices.iter().fold(0, |end, &index| end.max(index + 1)));
+            self.codes[self.known..][..new.len()].fill(NULL);
+        } else if self.known < self.codes.len() {
+            let (codes, mut count) = (self.codes.as_mut_slice(), 0);
+            new.resize(indices.len(), 0);
+            for &index in indices {
+                if let Some(code @ &mut UNKNOWN) = codes.get_mut(index as usize) {
+                    (*code, new[count]) = (NULL, index);
+                    count += 1;
+                }
+            }
+            new.truncate(count);
         }
+        self.known += new.len();
+        new
     }
 }
 
@@ -111,7 +133,7 @@ impl ChunkEncoder {
 
     /// Adds a row for each of `indices`, which name some of `cells`.
     pub fn add(&mut self, cells: Cells, indices: &[u32], mut known: Option<&mut KnownCodes>) -> Result<()> {
-        match (&self.mode, known.as_ref().is_some_and(|known| known.is_dictionary)) {
+        match (&self.mode, known.as_ref().is_some_and(|known| known.sharing == Sharing::Dictionary)) {
             (Mode::Hashed(_), true) if self.entries == 0 => self.mode = Mode::Adopted,
             // The input's writer has given up its dictionary here.
             (Mode::Adopted, false) if indices.iter().any(|&index| index != NULL) => self.give_up_dictionary()?,
@@ -149,27 +171,19 @@ impl ChunkEncoder {
     }
 
     fn add_known(&mut self, cells: Cells, indices: &[u32], known: &mut KnownCodes, spans: &mut Vec<Span>) {
-        let (codes, last) = (known.codes.as_mut_slice(), known.len);
-        if known.unknown > 0 {
-            let mut new = Vec::new();
-            for &index in indices {
-                let code = &mut codes[last.min(index as usize)];
-                if *code == UNKNOWN {
-                    *code = NULL;
-                    new.push(index);
-                }
-            }
-            known.unknown -= new.len();
+        let mut new = known.take_new(indices);
+        if !new.is_empty() {
             spans.clear();
             cells.locate(&new, spans);
-            let present = new.iter().zip(&*spans).filter(|(_, span)| !span.is_null());
-            let (new, present): (Vec<u32>, Vec<Span>) = present.unzip();
-            let mut new_codes = Vec::new();
-            self.find_codes(cells.bytes, &present, &mut new_codes);
-            new.into_iter().zip(new_codes).for_each(|(index, code)| codes[index as usize] = code);
+            let mut is_present = spans.iter().map(|span| !span.is_null());
+            new.retain(|_| is_present.next() == Some(true));
+            spans.retain(|span| !span.is_null());
+            let mut codes = Vec::new();
+            self.find_codes(cells.bytes, spans, &mut codes);
+            new.into_iter().zip(codes).for_each(|(index, code)| known.codes[index as usize] = code);
         }
-        let start = self.page.codes.len();
-        self.page.codes.extend(indices.iter().map(|&index| codes[last.min(index as usize)]));
+        let (start, codes) = (self.page.codes.len(), known.codes.as_slice());
+        self.page.codes.extend(indices.iter().map(|&index| codes.get(index as usize).copied().unwrap_or(NULL)));
         let OpenPage { rows, levels, codes, .. } = &mut self.page;
         if codes[start..].contains(&NULL) {
             levels.resize(*rows, 1);

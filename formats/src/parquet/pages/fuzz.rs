@@ -9,7 +9,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::{ChunkEncoder, KnownCodes, Page, PageDecoder, Physical};
+use super::{ChunkEncoder, KnownCodes, Page, PageDecoder, Physical, Sharing};
 
 const COLUMNS: [(&str, Physical); 7] = [
     ("int32 c", Physical::Int32),
@@ -65,7 +65,8 @@ pub fn pages(data: &[u8]) {
     let schema = parse_message_type(&format!("message m {{ optional {declaration}; }}")).expect("it is a schema");
     let column = SchemaDescriptor::new(Arc::new(schema)).column(0);
     let mut encoder = ChunkEncoder::new(column, physical, Compression::SNAPPY);
-    let mut known = flag(4).then(|| KnownCodes::new(page.values.count, page.is_coded));
+    let mut known = flag(4)
+        .then(|| KnownCodes::new(page.values.count, if page.is_coded { Sharing::Dictionary } else { Sharing::Any }));
     let rows = num_values as usize;
     encoder.add(page.values.cells(), &indices_of(&page, rows), known.as_mut()).expect("any values can be written");
     let (bytes, about) = encoder.close().expect("any chunk can be closed");

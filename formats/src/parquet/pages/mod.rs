@@ -24,6 +24,6 @@ mod physical;
 mod values;
 
 pub use decode::{Page, PageDecoder};
-pub use encode::{ChunkEncoder, KnownCodes};
+pub use encode::{ChunkEncoder, KnownCodes, Sharing};
 pub use physical::Physical;
 pub use values::{Cells, NULL, Values};
