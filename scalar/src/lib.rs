@@ -22,6 +22,7 @@ mod temporal;
 #[cfg(test)]
 mod tests;
 mod value;
+mod vectorized;
 
 pub use addend::{Addend, TOO_LARGE};
 pub use buffer::Buffer;
@@ -48,3 +49,4 @@ pub use retain::retain_without_branching;
 pub use short_numbers::ShortNumbers;
 pub use temporal::{write_interval, write_time_of_day, write_timestamp};
 pub use value::{BARE_MARK, Value, write_json_string};
+pub use vectorized::vectorized;

@@ -3,9 +3,8 @@
 //! Each number's last 16 bytes are first copied out as two words. One loop without a branch then reads all of them, and
 //! the compiler turns that loop into vector instructions.
 
-use fearless_simd::{Level, dispatch};
-
 use crate::addend::Addend;
+use crate::vectorized::vectorized;
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 /// In place of a number's decimals, if it is not of the usual form.
@@ -43,7 +42,10 @@ impl ShortNumbers {
 
     /// Each number, or `None` where its text was not set or is not of the usual form.
     pub fn read(mut self) -> impl Iterator<Item = Option<Addend>> {
-        dispatch!(Level::new(), _ => read_all(&mut self.last, &mut self.earlier, &self.lengths));
+        vectorized(
+            #[inline(always)]
+            || read_all(&mut self.last, &mut self.earlier, &self.lengths),
+        );
         let addend = |(units, decimals): (u64, u64)| {
             (decimals != UNREAD).then_some(Addend { units: (units as i64).into(), decimals: decimals as u8 })
         };

@@ -82,6 +82,9 @@ pub fn from_ordinals(ordinals: &Decimal128Array, data_type: &DataType, mut misfi
             Some(ordinal) => (ordinal % step == 0).then(|| ordinal / step),
         };
         match value.filter(|value| range.contains(value)) {
+            // A copy of a fixed length needs no call.
+            Some(value) if width == 4 => target.copy_from_slice(&(value as i32).to_le_bytes()),
+            Some(value) if width == 8 => target.copy_from_slice(&(value as i64).to_le_bytes()),
             Some(value) => target.copy_from_slice(&value.to_le_bytes()[..width]),
             None => misfit(row),
         }

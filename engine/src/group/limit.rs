@@ -6,6 +6,7 @@ use tenon_scalar::retain_without_branching;
 
 use super::sorter::Sorter;
 use crate::batch::Batch;
+use crate::hash_table::table::LOOKAHEAD;
 use crate::key_table::KeyTable;
 use crate::memory::prefetch;
 use crate::output::template::CompiledTemplate;
@@ -77,7 +78,6 @@ impl BatchOperator for PartialLimit {
 
         let heap_of = |index: u32| (self.record_groups[index as usize] as usize).saturating_mul(count);
 
-        self.record_groups.iter().for_each(|&group| prefetch(&self.lowest, (group as usize).wrapping_mul(count)));
         self.ranks.clear();
         self.ranks.extend(batch.records().map(|(_, record)| rank(record)));
         self.kept.clear();
@@ -85,7 +85,11 @@ impl BatchOperator for PartialLimit {
         let may_be_needed = |lowest: &[u128], index: u32| {
             lowest.get(heap_of(index)).is_none_or(|&highest| self.ranks[index as usize] <= highest)
         };
-        retain_without_branching(&mut self.kept, 0, |index| may_be_needed(&self.lowest, index));
+        retain_without_branching(&mut self.kept, 0, |index| {
+            let ahead = self.record_groups.get(index as usize + 2 * LOOKAHEAD);
+            prefetch(&self.lowest, ahead.map_or(0, |&group| (group as usize).wrapping_mul(count)));
+            may_be_needed(&self.lowest, index)
+        });
         for &index in &self.kept {
             let rank = self.ranks[index as usize];
             if self.lowest.get(heap_of(index)).is_some_and(|&highest| rank < highest) {

@@ -73,6 +73,18 @@ impl Part {
         longest <= 8
     }
 
+    /// If nothing is added to its values, and those that were found lie close together, the stretch that holds them.
+    fn as_one_block(&self, found: &[u8]) -> Option<Range<usize>> {
+        if self.suffix != Suffix::NONE || found.is_empty() {
+            return (self.suffix == Suffix::NONE).then_some(0..0);
+        }
+        let (mut start, mut end, mut bytes) = (u32::MAX, 0, 0);
+        for span in self.spans.iter().filter(|span| span.start < MADE) {
+            (start, end, bytes) = (start.min(span.start), end.max(span.start + span.len), bytes + span.len as usize);
+        }
+        Some(start.min(end) as usize..end as usize).filter(|used| !self.adds_length && used.len() <= 2 * bytes)
+    }
+
     /// The same for only the rows that `find` has no span for.
     #[inline(never)]
     pub fn find_or_make(
@@ -98,11 +110,14 @@ impl Part {
 /// Appends the parts of each row in turn, and tells `note` where they are. `found` holds each part's found bytes.
 #[inline(never)]
 pub fn concatenate(parts: &[Part], found: &[&[u8]], out: &mut Buffer, mut note: impl FnMut(usize, Range<usize>)) {
-    if let ([Part { spans, made, suffix: Suffix::NONE, .. }], [[]]) = (parts, found) {
-        let first = out.len();
-        out.extend(made);
-        for (nth, span) in spans.iter().enumerate() {
-            let start = first + (span.start & !MADE) as usize;
+    if let ([part], [found]) = (parts, found)
+        && let Some(used) = part.as_one_block(found)
+    {
+        let starts = [out.len().wrapping_sub(used.start), out.len() + used.len()];
+        out.extend(&found[used]);
+        out.extend(&part.made);
+        for (nth, span) in part.spans.iter().enumerate() {
+            let start = starts[(span.start >> 31) as usize].wrapping_add((span.start & !MADE) as usize);
             note(nth, start..start + span.len as usize);
         }
         return;

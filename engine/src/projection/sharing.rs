@@ -11,6 +11,7 @@
 use std::collections::BTreeSet;
 
 use tenon_model::{CellFormat, Encoding, Expr, Fragment, Scan};
+use tenon_scalar::vectorized;
 
 use crate::expr::rows::{Codes, Rows};
 
@@ -65,7 +66,10 @@ impl RecordSharing {
             let null = dictionary_len as u32;
             let combine = |(combined, code): (&mut u32, u32)| *combined = *combined * (null + 1) + code.min(null);
             if selected.len() == count {
-                numbers.iter_mut().zip(of_rows.iter().copied()).for_each(combine);
+                vectorized(
+                    #[inline(always)]
+                    || numbers.iter_mut().zip(of_rows.iter().copied()).for_each(combine),
+                );
             } else {
                 numbers.iter_mut().zip(selected.iter().map(|&row| of_rows[row as usize])).for_each(combine);
             }

@@ -97,6 +97,7 @@ mod tests {
                 partitioner.push(number % 3, Record { bytes: key.as_bytes(), spans: &[Span::new(0, 300)] }).unwrap();
             }
             partitioner.finish().unwrap();
+            drop(partitioner);
             let mut frames = StoredFrames::of_partition([Arc::new(writer.finish(None).unwrap())], 1).reading_ahead();
             let (mut frame, mut spans, mut read) = (Buffer::default(), Vec::new(), Vec::new());
             while frames.next(&mut frame).unwrap().is_some() {

@@ -2,7 +2,7 @@
 
 use parquet::data_type::{ByteArray, FixedLenByteArray};
 use parquet::file::statistics::{Statistics, ValueStatistics};
-use tenon_scalar::Padded;
+use tenon_scalar::{Padded, vectorized};
 
 use super::physical::{Physical, read_decimal, strings};
 
@@ -37,7 +37,12 @@ impl Bounds {
 
     fn widen_numbers<T: Copy + Ord + Into<i128>>(&mut self, mut numbers: impl Iterator<Item = T>) {
         let Some(first) = numbers.next() else { return };
-        let [low, high] = numbers.fold([first; 2], |[low, high], next| [low.min(next), high.max(next)]).map(T::into);
+        let widen = |(low, high): (T, T), next: T| (low.min(next), high.max(next));
+        let (low, high) = vectorized(
+            #[inline(always)]
+            || numbers.fold((first, first), widen),
+        );
+        let (low, high) = (low.into(), high.into());
         self.numbers = Some(self.numbers.map_or([low, high], |earlier| [low.min(earlier[0]), high.max(earlier[1])]));
     }
 

@@ -7,6 +7,8 @@ use parquet::basic::Encoding;
 use parquet::column::page::Page as StoredPage;
 use parquet::errors::{ParquetError, Result};
 
+use tenon_scalar::vectorized;
+
 use super::hybrid;
 use super::physical::Physical;
 use super::values::{NULL, Values};
@@ -109,7 +111,12 @@ fn spread(mut levels: Vec<u32>, index_of: impl Fn(usize) -> u32) -> Vec<u32> {
 }
 
 fn all_below(numbers: &[u32], limit: usize) -> bool {
-    !numbers.iter().fold(false, |exceeds, &number| exceeds | (number >= limit as u32))
+    numbers.is_empty()
+        || (vectorized(
+            #[inline(always)]
+            || numbers.iter().fold(0, |highest, &number| number.max(highest)),
+        ) as usize)
+            < limit
 }
 
 fn damaged(part: &str) -> ParquetError {

@@ -1,6 +1,6 @@
 //! Parquet's hybrid of run-length encoding and bit packing, in which pages hold null flags and dictionary codes.
 
-use tenon_scalar::Buffer;
+use tenon_scalar::{Buffer, vectorized};
 
 /// Numbers are packed in groups of eight, so a group of `n`-bit numbers takes `n` bytes.
 const GROUP: usize = 8;
@@ -46,20 +46,37 @@ pub fn decode(mut bytes: &[u8], bits: usize, count: usize) -> Option<Vec<u32>> {
 }
 
 fn unpack<const BITS: usize>(bytes: &[u8], groups: &mut [[u32; GROUP]]) {
-    // Each number is cut out of eight bytes, which may reach beyond its group.
-    let unpack_group = |window: &[u8; 40]| {
-        std::array::from_fn(|nth| {
-            let word = u64::from_le_bytes(*window[nth * BITS / 8..].first_chunk().expect("the window is long enough"));
-            (word >> (nth * BITS % 8) & ((1 << BITS) - 1)) as u32
-        })
+    vectorized(
+        #[inline(always)]
+        || {
+            for (index, group) in groups.iter_mut().enumerate() {
+                let rest = &bytes[index * BITS..];
+                *group = match rest.first_chunk() {
+                    Some(window) => unpack_group::<BITS>(window),
+                    None => unpack_group::<BITS>(&padded(rest)),
+                };
+            }
+        },
+    )
+}
+
+/// Each number is cut out of eight bytes, which may reach beyond its group. Narrow numbers share those bytes.
+#[inline(always)]
+fn unpack_group<const BITS: usize>(window: &[u8; 40]) -> [u32; GROUP] {
+    let sharing = if BITS <= 8 {
+        8
+    } else if BITS <= 14 {
+        4
+    } else {
+        1
     };
-    for (index, group) in groups.iter_mut().enumerate() {
-        let rest = &bytes[index * BITS..];
-        *group = match rest.first_chunk() {
-            Some(window) => unpack_group(window),
-            None => unpack_group(&padded(rest)),
-        };
+    let mut group = [0; GROUP];
+    for (nth, number) in group.iter_mut().enumerate() {
+        let first_byte = nth / sharing * sharing * BITS / 8;
+        let word = u64::from_le_bytes(*window[first_byte..].first_chunk().expect("the window is long enough"));
+        *number = (word >> (nth * BITS - 8 * first_byte) & ((1 << BITS) - 1)) as u32;
     }
+    group
 }
 
 #[cold]

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
 use tenon_engine::Span;
-use tenon_scalar::Padded;
+use tenon_scalar::{Padded, vectorized};
 
 use super::physical::{Physical, read_decimal, strings};
 
@@ -121,8 +121,12 @@ impl Values {
                 return Arc::new(strings.collect::<BinaryArray>());
             }
         };
-        let nulls = indices.filter(|indices| indices.contains(&NULL));
-        let nulls = nulls.map(|indices| NullBuffer::new(BooleanBuffer::collect_bool(len, |nth| indices[nth] != NULL)));
+        let nulls = indices.and_then(|indices| {
+            vectorized(
+                #[inline(always)]
+                || nulls_of(indices),
+            )
+        });
         let data = ArrayData::builder(data_type.clone()).len(len).add_buffer(buffer).nulls(nulls).build();
         make_array(data.expect("the buffer has the type's width"))
     }
@@ -137,11 +141,34 @@ impl Values {
         Buffer::from_vec(match (indices, values.len().checked_sub(1)) {
             (None, _) => values[range].iter().map(|&value| read(value)).collect(),
             (Some(indices), Some(last)) => {
-                indices.iter().map(|&index| read(values[last.min(index as usize)])).collect()
+                let mut gathered = vec![T::default(); indices.len()];
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        gathered
+                            .iter_mut()
+                            .zip(indices)
+                            .for_each(|(value, &index)| *value = read(values[last.min(index as usize)]))
+                    },
+                );
+                gathered
             }
             (Some(indices), None) => vec![T::default(); indices.len()],
         })
     }
+}
+
+#[inline(always)]
+fn nulls_of(indices: &[u32]) -> Option<NullBuffer> {
+    if indices.iter().fold(0, |highest, &index| index.max(highest)) != NULL {
+        return None;
+    }
+    let word =
+        |chunk: &[u32]| (0..).zip(chunk).fold(0u64, |bits, (bit, &index)| bits | u64::from(index != NULL) << bit);
+    let (chunks, rest) = indices.as_chunks::<64>();
+    let mut words = vec![word(rest); chunks.len() + 1];
+    words.iter_mut().zip(chunks).for_each(|(bits, chunk)| *bits = word(chunk));
+    Some(NullBuffer::new(BooleanBuffer::new(Buffer::from_vec(words), 0, indices.len())))
 }
 
 /// Lengths below 128 are ASCII themselves, and then the whole page can be checked at once.
