@@ -120,7 +120,9 @@ impl Expr {
     }
 
     pub fn cast(self, data_type: DataType) -> Expr {
-        if self.data_type() == data_type { self } else { Expr::Cast(Box::new(self), data_type) }
+        // Each side of a join key keeps its own type until it is cast.
+        let is_needless = self.data_type() == data_type && !matches!(self, Expr::JoinKey { .. });
+        if is_needless { self } else { Expr::Cast(Box::new(self), data_type) }
     }
 
     pub fn data_type(&self) -> DataType {

@@ -93,6 +93,20 @@ fn the_key_of_an_outer_join_holds_the_values_of_both_sides() {
 }
 
 #[test]
+fn the_key_of_an_outer_join_keeps_its_one_type_through_later_joins() {
+    let folder = Folder::new();
+    write_keys(&folder, "a", Arc::new(Int32Array::from(vec![2, 7])));
+    write_keys(&folder, "b", decimals(&[150, 200], 9, 2));
+    write_keys(&folder, "c", Arc::new(Int32Array::from(vec![1])));
+    for later in ["--on a=k --how left", "--on left.k=k --how full"] {
+        let join = format!("tenon join a.parquet b.parquet --on k --how full --and c.parquet {later} --select left.k");
+        folder.run(&format!("{join} -o out.parquet --overwrite")).ok();
+        let rows = folder.run("tenon group out.parquet --order-by k --output-format csv").ok();
+        assert!(rows.ends_with("\n1.50\n2.00\n7.00\n"), "{rows}");
+    }
+}
+
+#[test]
 fn strings_sort_by_bytes_and_floats_by_value() {
     let folder = Folder::new();
     write_keys(&folder, "a", Arc::new(StringArray::from(vec!["9", "a", "10"])));

@@ -140,7 +140,7 @@ impl Scope<'_> {
         // The text of a duration has no unit, so both sides must be written in the same one.
         let needs_one_type = format.is_parquet() || matches!(data_type, DataType::Duration(_));
         if needs_one_type && matches!(expr, Expr::JoinKey { .. }) {
-            expr = Expr::Cast(Box::new(expr), data_type.clone());
+            expr = expr.cast(data_type.clone());
         }
         let mut column = output_column(name, expr);
         if self.may_be_missing(source.table) {
