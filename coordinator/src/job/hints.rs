@@ -1,6 +1,6 @@
 //! What a user should know about a join that went through: why keys missed, and which ones multiplied rows.
 
-use tenon_model::{HotKey, OperatorCounts, Result, StageGraph, counted};
+use tenon_model::{Collation, Encoding, Fragment, HotKey, OperatorCounts, Result, Scan, StageGraph, counted};
 use tenon_scalar::show_key;
 
 use super::driver::Driver;
@@ -12,7 +12,9 @@ pub fn add_hints(run: &mut Driver, graph: &StageGraph) -> Result<()> {
         let OperatorCounts { counts, diagnostics } = run.results.metrics.operator(index);
         let (unmatched, first_hint) = (counts.left.unmatched, hints.len());
         // The rows that an as-of join misses mostly have the right key and the wrong time.
-        if let Some(scan) = graph.scan_of(index + 1).filter(|_| unmatched > 0 && join.as_of.is_none()) {
+        if let Some(scan) =
+            graph.scan_of(index + 1).filter(|scan| unmatched > 0 && join.as_of.is_none() && has_spelling(scan))
+        {
             let (right, files) = (scan.keys_only(), &run.sampler.tables[index + 1].files);
             for miss in find_near_misses(&run.runner.store, &right, files, &diagnostics.misses)? {
                 let rows = counted(two_figures(miss.share * unmatched as f64).min(unmatched), "unmatched left row");
@@ -38,6 +40,12 @@ pub fn add_hints(run: &mut Driver, graph: &StageGraph) -> Result<()> {
     }
     run.handle.report(|report| (report.hints, report.hottest_keys) = (hints, hottest));
     Ok(())
+}
+
+/// Whether any part of the scan's key is compared as text. No way of spelling a value would make it match otherwise.
+fn has_spelling(scan: &Scan) -> bool {
+    let is_text = |part: &Fragment| matches!(part, Fragment::Value(_, Encoding::Key(collation)) if !matches!(collation, Collation::Ordinal(_)));
+    scan.projection.fields[0].iter().any(is_text)
 }
 
 /// An estimate should not look exact.
