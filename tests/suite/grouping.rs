@@ -1,6 +1,6 @@
 //! `tenon group`, where the property tests cannot reach: exact spellings, errors and programs.
 
-use crate::harness::{Cluster, Folder, wait_for};
+use crate::harness::{Cluster, Folder, table, wait_for};
 
 #[test]
 fn sums_are_exact_and_nulls_are_skipped() {
@@ -12,6 +12,27 @@ fn sums_are_exact_and_nulls_are_skipped() {
     );
     folder.write("a.csv", "k,v\na,1\na,many\n");
     folder.run("tenon group a.csv --by k --agg 'sum(v)'").fails(3, &["a.csv, line 3", "many"]);
+}
+
+#[test]
+fn select_chooses_among_the_columns_of_rows_and_of_results() {
+    let folder = Folder::with(&[("a.csv", "k,v,w\na,1,x\na,2,y\nb,3,z\n")]);
+    let top = folder.run("tenon group a.csv --by k --sort-by v:desc --head 1 --order-by v --select w:best,1").ok();
+    assert_eq!(top, "best,k\ny,a\nz,b\n");
+    assert_eq!(
+        folder.run("tenon group a.csv --by k --agg 'count(),max(w)' --order-by count --select max_w").ok(),
+        "max_w\nz\ny\n"
+    );
+    folder.run("tenon group a.csv --by k --select q").fails(2, &["--select", "q"]);
+    folder.run("tenon group a.csv --by k --select k --reducer cat").fails(2, &["--select"]);
+}
+
+#[test]
+fn a_sum_of_many_values_and_of_changing_decimals_is_exact() {
+    let value = |row: usize| ["1", "0.25", "-9000000000000000000", "9000000000000000000.0000000001"][row % 4];
+    let folder = Folder::with(&[("a.csv", &table("k,v", 280_000, |row| format!("{},{}", row % 8 / 4, value(row))))]);
+    let totals = folder.run("tenon group a.csv --by k --agg 'sum(v),mean(v)' --select 2,3").ok();
+    assert_eq!(totals, format!("sum_v,mean_v\n{}", "43750.0000035000,0.312500000025\n".repeat(2)));
 }
 
 #[test]
