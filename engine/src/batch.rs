@@ -37,7 +37,7 @@ pub struct Batch {
     /// The reader has more of what it claimed, which the next batch will hold under the same batch number.
     pub continues: bool,
     pub source: Option<ColumnSource>,
-    /// The number of each row in `source`, in rising order.
+    /// The number of each row in `source`. They never fall, but a join may repeat one.
     pub source_rows: Vec<u32>,
 }
 

@@ -151,7 +151,7 @@ impl TaskRun<'_> {
             }
             (source, _) => {
                 let scan = source.scan().expect("only a scan is given splits").into_owned();
-                // A dry run has no sink to take them.
+                // A dry run writes no result, and so needs none of the columns.
                 let passes_columns_through = scan.passes_columns_through && self.sinks.contains_key(&Role::Rows);
                 let aggregates = matches!(stage.operators[..], [Operator::CountRows(_), Operator::PartialAggregate(_)]);
                 let scan = &Scan {

@@ -151,7 +151,7 @@ impl Stage {
         let rejects = |scan: &Scan| scan.writes_rejects.then_some(Role::Rejects(Some(scan.table)));
         let mut roles = BTreeSet::new();
         match &self.source {
-            // The result's sink knows how a shuffle carries the columns that pass through.
+            // Even a stage that only shuffles needs the result's sink, which packs the columns that pass through.
             StageSource::Scan(scan) => {
                 roles.extend(rejects(scan).into_iter().chain(scan.passes_columns_through.then_some(Role::Rows)))
             }

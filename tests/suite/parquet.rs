@@ -16,7 +16,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 use crate::harness::parquet::{parquet, parquet_with, snappy};
-use crate::harness::{Folder, sorted};
+use crate::harness::{Folder, sorted, table};
 
 fn keys(keys: impl IntoIterator<Item = i32>) -> (&'static str, ArrayRef) {
     ("k", Arc::new(Int32Array::from_iter_values(keys)))
@@ -301,4 +301,66 @@ fn a_file_that_is_cut_off_or_encrypted_is_called_so() {
         }
     }
     assert_eq!(folder.run("tenon group bad.parquet --by k --agg 'count()' --dry-run").code, 0);
+}
+
+/// Ten row groups of a key that rises from 0 to 9,999, except that it is null in ten rows. Only the fourth can be decoded.
+fn with_one_readable_group() -> Folder {
+    let keys = Int32Array::from_iter((0..10_000).map(|key| Some(key).filter(|key| key % 1000 != 7)));
+    let names = StringArray::from_iter_values((0..10_000).map(|key| format!("n{key:04}")));
+    let mut file =
+        parquet_with(vec![("k", one(keys)), ("name", one(names))], snappy().set_max_row_group_row_count(Some(1000)));
+    for (_, group) in footer(&file).row_groups().iter().enumerate().filter(|(index, _)| *index != 3) {
+        for (start, len) in group.columns().iter().map(|chunk| chunk.byte_range()) {
+            file[start as usize..][..len as usize].fill(0xFF);
+        }
+    }
+    let folder = Folder::new();
+    folder.write(
+        "few.parquet",
+        parquet(vec![("k", one(Int64Array::from(vec![3001, 3999]))), ("v", one(StringArray::from(vec!["a", "b"])))]),
+    );
+    folder.write("t.parquet", file);
+    folder
+}
+
+#[test]
+fn row_groups_that_a_filter_rules_out_are_counted_and_not_read() {
+    let folder = with_one_readable_group();
+    for filters in ["--where k=3001", "--where name=n3001", "--where 'name>n3000' --where 'k<=3001'"] {
+        let group = format!("tenon group t.parquet --by k {filters} --output-format csv --report r.json --overwrite");
+        assert_eq!(folder.run(&group).ok(), "k,name\n3001,n3001\n");
+        assert_eq!(folder.json("r.json")["tables"][0]["filtered"], 9999, "{filters}");
+    }
+    folder.run("tenon group t.parquet --by k --where k=4000 --output-format csv").fails(3, &["t.parquet"]);
+}
+
+#[test]
+fn row_groups_outside_the_build_sides_keys_are_read_only_if_their_rows_are_needed() {
+    let folder = with_one_readable_group();
+    let join = "tenon join t.parquet few.parquet --on k --output-format csv";
+    assert_eq!(folder.run(&format!("{join} --report r.json")).ok(), "k,name,v\n3001,n3001,a\n3999,n3999,b\n");
+    let counts = &folder.json("r.json")["left"];
+    assert_eq!(
+        ["read", "matched", "unmatched", "null_key"].map(|name| counts[name].as_u64().unwrap()),
+        [10_000, 2, 9988, 10]
+    );
+    for option in ["--how left", "--unmatched-left lost.csv"] {
+        folder.run(&format!("{join} {option}")).fails(3, &["t.parquet"]);
+    }
+}
+
+#[test]
+fn a_long_value_that_many_rows_share_crosses_a_shuffle_once_for_each_frame() {
+    let long = "x".repeat(20_000);
+    let values =
+        StringArray::from_iter_values((0..3000).map(|row| if row < 1000 { row.to_string() } else { long.clone() }));
+    let folder = Folder::with(&[("all.csv", &table("k", 3000, |row| row.to_string()))]);
+    folder.write("t.parquet", parquet(vec![keys(0..3000), ("v", one(values))]));
+    for strategy in ["broadcast", "shuffle"] {
+        let join = "tenon join t.parquet all.csv --on k --how semi -o out.parquet --overwrite --report r.json";
+        folder.run(&format!("{join} --strategy {strategy} --memory-limit 64MiB")).ok();
+        assert!(folder.json("r.json")["shuffle_bytes"].as_u64().unwrap() < 1 << 20);
+        let totals = "tenon group out.parquet --by v --agg 'count()' --where 'k>=1000' --output-format csv";
+        assert!(folder.run(totals).ok() == format!("v,count\n{long},2000\n"));
+    }
 }

@@ -11,7 +11,7 @@ use crate::batch::Batch;
 use crate::expr::column::Column;
 
 pub struct Count {
-    /// The field that is empty unless the value is null. With `None`, all rows are counted.
+    /// A field that is empty for a value, and holds a mark for null. With `None`, all rows are counted.
     pub field: Option<usize>,
 }
 

@@ -16,7 +16,7 @@ pub struct FloatSum {
     pub is_mean: bool,
 }
 
-/// A compensated sum (Neumaier's): `error` collects what each addition has rounded away. That keeps the result all but
+/// A compensated sum (by Knuth's TwoSum): `error` collects what each addition has rounded away. That keeps the result all but
 /// independent of the order of the numbers.
 #[derive(Clone, Copy, Default)]
 pub struct FloatState {

@@ -47,7 +47,7 @@ impl PartialLimit {
     }
 }
 
-/// The order field starts with the key and one more byte.
+/// The order field starts with the encoded key, which is longer than the key itself, and the same for a whole group.
 #[inline(always)]
 fn rank(record: Record) -> u128 {
     record.padded(ORDER_FIELD).after(record.spans[0].len as usize + 1).front()

@@ -4,7 +4,7 @@
 /// which has cells for the others. Output rows that come from one shared record also share their rendered row.
 #[derive(Default)]
 pub struct Selection {
-    /// For each output row, in rising order.
+    /// For each output row. They never fall.
     pub source_rows: Vec<u32>,
     /// For each output row, counted among those that the writer has rendered since it last handed any over.
     pub rendered_rows: Vec<u32>,

@@ -15,7 +15,7 @@ use crate::sequencer::{BatchNumber, Sequencer};
 
 /// A batch that gives more than this writes it out before going on, so any number of pairs can stream through.
 const MAX_BUFFERED: usize = 1 << 20;
-/// The same for a selection, whose rows take next to no memory.
+/// The same limit for a selection, which can grow without any row being rendered.
 const MAX_SELECTED_ROWS: usize = 256 << 10;
 const MIN_UNORDERED_WRITE: usize = 128 << 10;
 

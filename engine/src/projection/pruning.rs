@@ -22,7 +22,7 @@ pub struct Pruner<'a> {
 }
 
 impl Pruner<'_> {
-    /// Whether no row passes the scan's predicates. One that could find a bad row must see the rows, so neither it nor
+    /// Whether no row passes the scan's predicates. A predicate that could find a bad row must see the rows, so neither it nor
     /// any later one is used.
     pub fn filters_out_all(&self, bounds: impl Fn(usize) -> Option<ArrayRef>) -> bool {
         let rules_out = |(predicate, column, literal): (&Predicate, &ColumnRef, &str)| {
@@ -87,7 +87,7 @@ fn compare(bounds: &ArrayRef, column: &ColumnRef, predicate: &Predicate, literal
                 (to_ordinals(bounds, &column.data_type, domain), parse_ordinal(literal.as_bytes(), domain)?);
             Some([0, 1].map(|end| bounds.value(end).cmp(&literal)))
         }
-        // A long bound may have been cut short, and is then no value of the column.
+        // A long bound may have been cut short, so two equal bounds do not prove that all values are equal.
         Collation::Bytes | Collation::Text
             if column.data_type == DataType::String && predicate.comparison != Comparison::NotEqual =>
         {

@@ -14,8 +14,9 @@ use super::pass_through::{Picked, SelectedRows, pick};
 use super::row_group::RowGroup;
 use super::write::GroupEncoder;
 
-/// A dictionary of more entries than this is not copied whole.
+/// A dictionary is copied whole if it has at most this many entries, or if any is too long to be copied for each row.
 const MAX_COPIED_ENTRIES: usize = 4096;
+const MAX_REPEATED_BYTES: usize = 256;
 
 /// The columns of one frame, in the order in which the output has them.
 pub struct CarriedColumns(Vec<HeldColumn>);
@@ -73,7 +74,10 @@ impl PackedColumn {
         let PackedColumn { held, reader, dictionary_start, .. } = self;
         pick(reader.as_mut().expect("the row group has been opened"), rows, |picked| {
             match picked {
-                Picked::Page(page, indices) if page.is_coded && page.values.count <= MAX_COPIED_ENTRIES => {
+                Picked::Page(page, indices)
+                    if page.is_coded
+                        && (page.values.count <= MAX_COPIED_ENTRIES || page.values.longest > MAX_REPEATED_BYTES) =>
+                {
                     let copy = || held.add_values(page.values.cells(), &Vec::from_iter(0..page.values.count as u32));
                     let first = *dictionary_start.get_or_insert_with(copy);
                     held.add_coded_rows(first, indices);
@@ -89,12 +93,8 @@ impl PackedColumn {
     }
 
     fn add_carried(&mut self, carried: &HeldColumn, rows: &[u32]) {
-        if carried.is_coded() {
-            let first = self.held.add_values(carried.cells(), &Vec::from_iter(0..carried.value_count() as u32));
-            self.held.add_coded_rows(first, &indices_of(carried, rows));
-        } else {
-            self.held.add_rows(carried.cells(), &indices_of(carried, rows));
-        }
+        let first = self.held.add_values(carried.cells(), &Vec::from_iter(0..carried.value_count() as u32));
+        self.held.add_coded_rows(first, &indices_of(carried, rows));
     }
 }
 

@@ -75,16 +75,20 @@ impl HeldColumn {
         self.indices.extend(indices.iter().map(|&index| index.saturating_add(first)));
     }
 
-    /// `integer_width` is given if the values are signed integers of so many bytes.
+    /// Appends some rows in the compact form. `integer_width` is given if the values are signed integers of so many bytes.
     pub fn pack(&self, rows: &[u32], integer_width: Option<usize>, out: &mut Buffer) {
         let indices = Vec::from_iter(rows.iter().map(|&row| self.indices[row as usize]));
-        if self.spans.len() * MIN_ROWS_PER_ENTRY <= rows.len() {
+        let mut spans = Vec::new();
+        let repeats_long_values =
+            |spans: &[Span]| spans.iter().map(|span| span.len as usize).sum::<usize>() > 2 * self.bytes.len();
+        if self.spans.len() * MIN_ROWS_PER_ENTRY > rows.len() {
+            self.cells().locate(&indices, &mut spans);
+        }
+        if spans.is_empty() || integer_width.is_none() && repeats_long_values(&spans) {
             write_numbers(CODED, &Vec::from_iter(indices.iter().map(|index| index.wrapping_add(1))), out);
             out.extend(&(self.spans.len() as u32).to_le_bytes());
             return self.pack_plain(&self.spans, out);
         }
-        let mut spans = Vec::new();
-        self.cells().locate(&indices, &mut spans);
         if integer_width.and_then(|width| self.pack_offsets(&spans, width, out)).is_none() {
             self.pack_plain(&spans, out);
         }
@@ -117,7 +121,8 @@ impl HeldColumn {
         match tag {
             CODED => {
                 let entries = u32::from_le_bytes(take(packed)?) as usize;
-                column = HeldColumn::unpack(packed, Some(entries).filter(|&entries| entries < rows)?, None)?;
+                packed.first().filter(|&&tag| tag == PLAIN)?;
+                column = HeldColumn::unpack(packed, entries, None)?;
                 column.indices = numbers.into_iter().map(|number| number.wrapping_sub(1)).collect();
                 return column
                     .indices

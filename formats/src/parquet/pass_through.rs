@@ -20,7 +20,7 @@ use super::write::{ColumnWriter, GroupEncoder};
 /// Indices are picked this many at a time, so that they stay in the processor's cache.
 const BLOCK_ROWS: usize = 4096;
 
-/// Some rows of an input's row group, in rising order. A row may come several times.
+/// Some rows of an input's row group, in their order there. A row may come several times.
 #[derive(Clone, Copy)]
 pub struct SelectedRows<'a> {
     pub output: &'a OutputSchema,
@@ -114,13 +114,15 @@ pub fn pick(reader: &mut ColumnReader, rows: &[u32], mut each: impl FnMut(Picked
 }
 
 /// Replaces `rendered` by whole rows, which have a cell for every column. Without a `group`, the rows have not come from
-/// the input whose columns pass through, and those are null.
+/// the input whose columns pass through, and those are null. Returns false, having changed nothing, if the values
+/// that it takes from the group are more than `max_bytes`.
 pub fn complete_rows(
     output: &OutputSchema,
     group: Option<&Arc<RowGroup>>,
     selection: &Selection,
     rendered: &mut Buffer,
-) -> tenon_model::Result<()> {
+    max_bytes: usize,
+) -> tenon_model::Result<bool> {
     let (width, own) = (output.types.len(), output.rendered_columns());
     let mut own_spans = vec![Span::NULL; selection.rendered as usize * own.len()];
     locate_fields(rendered, 0, &mut own_spans).expect("a buffer holds whole rows");
@@ -129,7 +131,8 @@ pub fn complete_rows(
         own.iter().zip(&own_spans[number as usize * own.len()..]).for_each(|(&column, &span)| row[column] = span);
     }
 
-    let mut bytes = std::mem::take(rendered);
+    let (mut bytes, mut taken) = (Buffer::default(), 0);
+    bytes.extend(rendered);
     if let Some(group) = group {
         let selected = SelectedRows { output, group, rows: &selection.source_rows };
         for (column, field) in selected.fields() {
@@ -137,7 +140,10 @@ pub fn complete_rows(
             let mut copy = |cells: Cells, indices: &[u32]| {
                 let mut found = Vec::new();
                 cells.locate(indices, &mut found);
-                for (span, place) in found.into_iter().zip(&mut places).filter(|(span, _)| !span.is_null()) {
+                taken += found.iter().map(|span| span.len as usize).sum::<usize>();
+                for (span, place) in
+                    found.into_iter().zip(&mut places).filter(|(span, _)| !span.is_null() && taken <= max_bytes)
+                {
                     *place = Span::new(bytes.len(), bytes.len() + span.len as usize);
                     bytes.append(span.padded_in(cells.bytes));
                 }
@@ -154,6 +160,9 @@ pub fn complete_rows(
             })?;
         }
     }
-    spans.chunks_exact(width).for_each(|spans| Record { bytes: bytes.padded(), spans }.append_to(rendered));
-    Ok(())
+    if taken <= max_bytes {
+        rendered.clear();
+        spans.chunks_exact(width).for_each(|spans| Record { bytes: bytes.padded(), spans }.append_to(rendered));
+    }
+    Ok(taken <= max_bytes)
 }

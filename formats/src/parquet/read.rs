@@ -24,7 +24,7 @@ const ROW_OVERHEAD: u64 = 40;
 /// The size of the records of a small batch.
 const SMALL_BATCH_BYTES: usize = 384 << 10;
 const SHUFFLED_BATCH_BYTES: usize = 1 << 20;
-/// A batch whose rows share records is long enough once each record serves this many.
+/// A batch whose rows share records is long enough once it has this many rows for each record.
 const ROWS_PER_RECORD: usize = 16;
 /// Threads share a row group that has more rows than this, even where its batches are small.
 const MAX_SLICE_ROWS: usize = 2 << 20;

@@ -25,7 +25,7 @@ impl RowGroup {
         self.file.groups()[self.index].num_rows().max(0) as usize
     }
 
-    /// The mean size of a row, with all its columns but without compression.
+    /// The mean size of a row in uncompressed pages. A value from a dictionary may be far longer than its code.
     pub fn row_bytes(&self) -> usize {
         let about = &self.file.groups()[self.index];
         (about.total_byte_size().max(0) as usize / self.rows().max(1)).min(1 << 30) + 8 * about.num_columns()

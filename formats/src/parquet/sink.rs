@@ -119,16 +119,16 @@ impl RowEncoder for ParquetEncoder<'_, '_> {
     }
 
     fn encode(&mut self, rows: &mut Buffer) -> Result<()> {
-        match &self.source {
-            Some(Source::Input(group)) if self.has_few_rows(group) => {}
-            Some(_) => return self.absorb(rows).map(drop),
-            None => {}
-        }
-        if !self.selection.is_empty() {
-            complete_rows(&self.piece.schema, self.input(), &self.selection, rows)?;
+        let piece = self.piece;
+        let may_collect = self.source.is_none() || self.input().is_some_and(|group| self.has_few_rows(group));
+        if may_collect
+            && (self.selection.is_empty()
+                || complete_rows(&piece.schema, self.input(), &self.selection, rows, piece.group_bytes)?)
+        {
             self.selection.clear();
+            return Ok(());
         }
-        Ok(())
+        self.absorb(rows).map(drop)
     }
 
     fn append(&mut self, rows: &[u8]) -> Result<()> {

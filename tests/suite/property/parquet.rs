@@ -73,7 +73,7 @@ fn run(folder: &Folder, rng: &mut Rng, mut spec: JobSpec) -> (Report, Vec<Vec<Ce
         rng.choice([None, None, None, Some(Codec::Zstd), Some(Codec::Gzip), Some(Codec::None)]).unwrap();
     spec.tuning.split_size = rng.choice([None, None, Some(20_000)]).unwrap();
     spec.tuning.partitions = rng.choice([None, Some(3)]).unwrap();
-    let memory_limit = rng.choice([400 << 10, 3 << 20, 3 << 20, 1 << 30]).unwrap();
+    let memory_limit = rng.choice([100 << 10, 400 << 10, 3 << 20, 3 << 20, 1 << 30]).unwrap();
     let report = run_in_process(folder, &spec, rng.usize(1..3), rng.usize(1..4), memory_limit).unwrap();
     (report, read_rows(std::fs::read(folder.path("out.parquet")).unwrap()))
 }
@@ -150,6 +150,7 @@ fn every_join_of_parquet_equals_one_made_in_memory() {
         &[
             ("broadcast", |report| planned(report, "build side right, broadcast")),
             ("shuffle", |report| planned(report, "PartitionedJoin")),
+            ("spill", |report| report.io.spill_bytes > 0),
             ("filter", |report| report.counts.left.filtered > 0),
             ("repeated keys", |report| report.rows_written > report.counts.left.read + report.counts.right.read),
         ],

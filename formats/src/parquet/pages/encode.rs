@@ -23,6 +23,7 @@ const BLOCK_ROWS: usize = 2048;
 const TRIAL_VALUES: usize = 2048;
 const MAX_HASHED_ENTRIES: usize = 16 << 10;
 const MAX_HASHED_BYTES: usize = 512 << 10;
+const ANY_WIDTH: u32 = 0;
 /// In [`KnownCodes`], a value that has not been written yet.
 const UNKNOWN: u32 = NULL - 1;
 
@@ -228,7 +229,7 @@ impl ChunkEncoder {
             match self.physical.width() {
                 Some(4) => number_values::<4>(table, bytes, spans, &mut codes[start..]),
                 Some(8) => number_values::<8>(table, bytes, spans, &mut codes[start..]),
-                _ => number_values::<{ u32::MAX }>(table, bytes, spans, &mut codes[start..]),
+                _ => number_values::<ANY_WIDTH>(table, bytes, spans, &mut codes[start..]),
             }
             for (&span, &code) in spans.iter().zip(&codes[start..]).take_while(|_| table.len() > self.entries) {
                 if code as usize == self.entries + new.len() {
@@ -301,10 +302,11 @@ impl ChunkEncoder {
     }
 }
 
-/// A decimal's cell may be wider than its column's `WIDTH`, and then starts with the bytes that matter.
+/// `WIDTH` is that of the column's values, or [`ANY_WIDTH`]. A decimal's cell may be wider than its column, and then starts
+/// with the bytes that matter.
 #[inline(never)]
 fn number_values<const WIDTH: u32>(table: &mut KeyTable, bytes: &[u8], spans: &[Span], codes: &mut [u32]) {
-    let value = |span: Span| if WIDTH == u32::MAX { span } else { Span { len: WIDTH, ..span } }.padded_in(bytes);
+    let value = |span: Span| if WIDTH == ANY_WIDTH { span } else { Span { len: WIDTH, ..span } }.padded_in(bytes);
     table.number_all(
         #[inline(always)]
         |index| value(spans[index]),

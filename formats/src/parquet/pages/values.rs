@@ -23,6 +23,8 @@ pub struct Values {
     /// Where each value is, unless they have a fixed width.
     spans: Vec<Span>,
     pub count: usize,
+    /// The length of the longest string.
+    pub longest: usize,
     array: OnceLock<ArrayRef>,
 }
 
@@ -78,10 +80,14 @@ impl Values {
                 spans.get(..count).ok_or_else(too_few)?;
             }
         }
-        if physical == Physical::Text && !is_utf8(&bytes, &spans) {
+        let longest = vectorized(
+            #[inline(always)]
+            || spans.iter().fold(0, |longest, span| span.len.max(longest)),
+        ) as usize;
+        if physical == Physical::Text && !is_utf8(&bytes, &spans, longest) {
             return Err(ParquetError::General("a string is not UTF-8".into()));
         }
-        Ok(Values { physical, bytes, spans, count, array: OnceLock::new() })
+        Ok(Values { physical, bytes, spans, count, longest, array: OnceLock::new() })
     }
 
     pub fn cells(&self) -> Cells<'_> {
@@ -172,12 +178,8 @@ fn nulls_of(indices: &[u32]) -> Option<NullBuffer> {
 }
 
 /// Lengths below 128 are ASCII themselves, and then the whole page can be checked at once.
-fn is_utf8(bytes: &[u8], spans: &[Span]) -> bool {
+fn is_utf8(bytes: &[u8], spans: &[Span], longest: usize) -> bool {
     let is_valid = |bytes| simdutf8::basic::from_utf8(bytes).is_ok();
     let end = spans.last().map_or(0, |last| (last.start + last.len) as usize);
-    if spans.iter().fold(0, |lengths, span| lengths | span.len) < 128 {
-        is_valid(&bytes[..end])
-    } else {
-        spans.iter().all(|span| is_valid(span.of(bytes)))
-    }
+    if longest < 128 { is_valid(&bytes[..end]) } else { spans.iter().all(|span| is_valid(span.of(bytes))) }
 }
