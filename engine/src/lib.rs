@@ -36,7 +36,7 @@ pub use output::selection::Selection;
 pub use output::sink::{RowEncoder, RowSink, RowSinks};
 pub use projection::field::RecordBuffer;
 pub use projection::projector::Projector;
-pub use projection::pruning::{KeyRange, Pruner};
+pub use projection::pruning::Pruner;
 pub use record::{Record, Span, hash_key, hash_padded, locate_fields};
 pub use sequencer::{BatchNumber, Sequencer};
 pub use shuffle::carrier::{ColumnCarrier, ColumnPacker};

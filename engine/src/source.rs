@@ -3,7 +3,7 @@
 use tenon_model::{Bounds, Result, Scan, Split};
 
 use crate::batch::Batch;
-use crate::projection::pruning::KeyRange;
+use crate::hash_table::key_filter::KeyFilter;
 use crate::sequencer::BatchNumber;
 
 /// Where batches come from.
@@ -39,8 +39,8 @@ pub struct ReadRequest<'a> {
     pub growth: u64,
     /// Nothing has to wait for its turn between two batches, so they can be small enough to stay in the cache.
     pub prefers_small_batches: bool,
-    /// The rows whose key lies outside of this may be counted as unmatched without being read.
-    pub key_range: Option<&'a KeyRange>,
+    /// The rows whose key this does not hold may be counted as unmatched, and left out.
+    pub key_filter: Option<&'a KeyFilter>,
 }
 
 impl<'a> ReadRequest<'a> {
@@ -52,7 +52,7 @@ impl<'a> ReadRequest<'a> {
             batch_bytes,
             growth: 1,
             prefers_small_batches: false,
-            key_range: None,
+            key_filter: None,
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::group::count::CountRows;
 use crate::group::limit::PartialLimit;
 use crate::group::sort::SortPartitions;
 use crate::hash_table::build::{Built, Limit};
+use crate::hash_table::key_filter::KeyFilter;
 use crate::hash_table::table::JoinHashTable;
 use crate::join::build_rows::emit_build_rows;
 use crate::join::materialize::{Materializer, Pass};
@@ -23,7 +24,7 @@ use crate::join::probe::Probe;
 use crate::join::unmatchable::DropUnmatchable;
 use crate::output::sink::{RowSinks, column_carrier};
 use crate::pipeline::{BatchOperator, OperatorFactory, Pipeline, ThreadState};
-use crate::projection::pruning::{KeyRange, Pruner};
+use crate::projection::pruning::Pruner;
 use crate::sequencer::Sequencer;
 use crate::shuffle::file::ShuffleFile;
 use crate::shuffle::sink::ShuffleSink;
@@ -164,7 +165,7 @@ impl TaskRun<'_> {
                     proven_start: self.task.proven_start,
                     growth: growth(stage, joins),
                     prefers_small_batches: passes_columns_through || self.sinks.is_empty(),
-                    key_range: key_range(stage, scan, joins),
+                    key_filter: key_filter(stage, scan, joins),
                     ..ReadRequest::new(scan, self.task.work.splits(), self.context.budget.group_bytes)
                 });
                 let outcome = self.scan(scan, &*source, pipeline);
@@ -208,14 +209,14 @@ fn only_looks_up(stage: &Stage) -> bool {
     broadcast.join.unmatched[broadcast.join.probe_side()].iter().all(|template| template.output == Some(Role::Rows))
 }
 
-/// If the stage starts with a probe that only counts its unmatched rows, the range of the keys that can match.
-fn key_range<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> Option<&'a KeyRange> {
-    /// Finding the range takes a pass over the table, which for a larger one costs more than it is likely to save.
+/// If the stage starts with a probe that only counts its unmatched rows, a filter of the keys that can match.
+fn key_filter<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> Option<&'a KeyFilter> {
+    /// Making the filter takes a pass over the table, which for a larger one costs more than it is likely to save.
     const MAX_ROWS: usize = 1 << 20;
     let Some(Operator::Probe(broadcast)) = stage.operators.first() else { return None };
     let (join, table) = (&broadcast.join, &joins.tables[&broadcast.join.id]);
-    (join.unmatched[join.probe_side()].is_empty() && table.rows <= MAX_ROWS && Pruner::ranged_key(scan).is_some())
-        .then(|| table.key_range())
+    (join.unmatched[join.probe_side()].is_empty() && table.rows <= MAX_ROWS && Pruner::typed_key(scan).is_some())
+        .then(|| table.key_filter())
 }
 
 /// About how many times its own size a scanned row gives, if it has partners in every join of the stage.

@@ -50,7 +50,7 @@ pub fn write_ordinal_key(ordinal: i128, domain: Domain, out: &mut Buffer) {
 #[inline(always)]
 pub fn integer_key_word(ordinal: i128) -> (u64, u32) {
     let bits = (ordinal << 1 ^ ordinal >> 127) as u64 | u64::from(i64::try_from(ordinal).is_err()) << 63;
-    let digits = (64 + 6 - bits.leading_zeros()) * 37 >> 8;
+    let digits = (64 - bits.leading_zeros()).div_ceil(7);
     (spread_digits(bits) << 8 | u64::from(INTEGER), 1 + digits)
 }
 

@@ -141,7 +141,7 @@ impl JoinHashTable {
             counts,
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
-            key_range: Default::default(),
+            key_filter: Default::default(),
         };
         table.resolve_repeats(&repeats, join.duplicates, input)?;
         Ok(Built::Table(Box::new(table)))

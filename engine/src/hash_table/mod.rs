@@ -2,4 +2,5 @@
 
 pub mod build;
 pub mod duplicates;
+pub mod key_filter;
 pub mod table;

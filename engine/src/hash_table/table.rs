@@ -6,13 +6,14 @@
 
 use std::convert::Infallible;
 use std::hint::select_unpredictable;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use memmap2::MmapMut;
 use tenon_model::{Counts, MatchBitmap, Result};
 use tenon_scalar::{Padded, read_instant, read_ordinal_key};
 
+use super::key_filter::KeyFilter;
 use crate::memory::{CACHE_LINE, prefetch};
 use crate::record::{Record, Span, hash_key, locate_fields};
 
@@ -42,7 +43,7 @@ pub struct JoinHashTable {
     pub row_bytes: usize,
     /// The mean number of rows that a key gives.
     pub partners_per_key: f64,
-    pub(super) key_range: OnceLock<RangeInclusive<i128>>,
+    pub(super) key_filter: OnceLock<KeyFilter>,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -137,19 +138,17 @@ impl JoinHashTable {
         !self.runs.is_empty()
     }
 
-    /// The range of the keys that are ordinals. It is empty if there are none.
-    pub fn key_range(&self) -> &RangeInclusive<i128> {
-        self.key_range.get_or_init(|| {
-            let (mut low, mut high) = (i128::MAX, i128::MIN);
+    /// A filter of the keys that are ordinals. It is made when it is first asked for.
+    pub fn key_filter(&self) -> &KeyFilter {
+        self.key_filter.get_or_init(|| {
+            let mut filter = KeyFilter::new(self.rows);
             for chunk in &self.chunks {
                 let Ok(()) = self.visit::<Infallible>(chunk, |row| {
-                    if let Some(key) = row.record.key().and_then(read_ordinal_key) {
-                        (low, high) = (low.min(key), high.max(key));
-                    }
+                    row.record.key().and_then(read_ordinal_key).into_iter().for_each(|key| filter.insert(key));
                     Ok(())
                 });
             }
-            low..=high
+            filter
         })
     }
 

@@ -3,6 +3,7 @@
 pub mod encoder;
 pub mod field;
 pub mod filter;
+pub mod key_screen;
 pub mod part;
 pub mod projector;
 pub mod pruning;

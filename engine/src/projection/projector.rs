@@ -7,12 +7,14 @@ use tenon_scalar::{is_null_word, is_quantity};
 use super::encoder::Evaluated;
 use super::field::{FieldMaker, FieldSlots, RecordBuffer};
 use super::filter::Filter;
+use super::key_screen::KeyScreen;
 use super::sharing::RecordSharing;
 use crate::batch::{Batch, Reject};
 use crate::expr::column::Column;
 use crate::expr::evaluate::Evaluator;
 use crate::expr::program::{NodeId, Program};
 use crate::expr::rows::Rows;
+use crate::hash_table::key_filter::KeyFilter;
 use crate::record::Span;
 
 /// One thread's state for one scan.
@@ -26,6 +28,7 @@ pub struct Projector<'a> {
     columns: Vec<(NodeId, Vec<ArrayRef>)>,
     maximized: Vec<(NodeId, NullWordWatch)>,
     sharing: Option<RecordSharing>,
+    screen: Option<KeyScreen<'a>>,
     row_ids: Vec<u64>,
     source_rows: Vec<u32>,
     filtered: u64,
@@ -53,11 +56,17 @@ impl<'a> Projector<'a> {
             maximized: scan.maximized.iter().map(|expr| (program.text(expr), NullWordWatch::default())).collect(),
             evaluator: Evaluator::new(program)?,
             sharing: RecordSharing::new(scan),
+            screen: None,
             row_ids: Vec::new(),
             source_rows: Vec::new(),
             filtered: 0,
             has_null_keys: false,
         })
+    }
+
+    /// Has it count the rows that `filter` rules out as unmatched, and make no records of them.
+    pub fn with_key_filter(self, filter: Option<&'a KeyFilter>) -> Self {
+        Projector { screen: filter.map(KeyScreen::new), ..self }
     }
 
     /// For a row that a reader itself finds malformed.
@@ -90,6 +99,13 @@ impl<'a> Projector<'a> {
         if codes.is_some() {
             self.columns.iter().try_for_each(|&(node, _)| self.evaluator.evaluate(node, rows))?;
         } else {
+            if let Some((screen, key)) = self.screen.as_mut().zip(self.fields[0].nodes().next())
+                && screen.is_due()
+            {
+                self.evaluator.evaluate(key, rows)?;
+                let keys = self.evaluator.column(key).array().clone();
+                screen.apply(&keys, &mut self.evaluator.selected);
+            }
             self.evaluator.evaluate_all(rows)?;
         }
         self.note_rows(rows)?;
@@ -173,6 +189,7 @@ impl<'a> Projector<'a> {
         batch.counts.filtered = std::mem::take(&mut self.filtered);
         batch.counts.rejected = rejects.len() as u64;
         batch.counts.read = batch.counts.rejected + batch.rows() as u64;
+        batch.counts += self.screen.as_mut().map(|screen| std::mem::take(&mut screen.dropped)).unwrap_or_default();
         batch.rejects.append(rejects);
         Ok(())
     }

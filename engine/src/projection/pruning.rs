@@ -1,7 +1,6 @@
 //! Decides from the least and the greatest value of a column that none of some rows need be read.
 
 use std::cmp::Ordering;
-use std::ops::RangeInclusive;
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
@@ -10,15 +9,14 @@ use tenon_scalar::parse_ordinal;
 
 use crate::expr::ordinals::to_ordinals;
 
-/// The ordinals between which all keys of a join's build side lie.
-pub type KeyRange = RangeInclusive<i128>;
+use crate::hash_table::key_filter::KeyFilter;
 
 /// Each method takes `bounds`, which gives an array of the least and the greatest value of a column, if those are known.
 /// The bounds of strings are bytes.
 pub struct Pruner<'a> {
     pub scan: &'a Scan,
-    /// Rows with a key outside of this have no partner, and are only counted.
-    pub key_range: Option<&'a KeyRange>,
+    /// Rows with a key that this does not hold have no partner, and are only counted.
+    pub key_filter: Option<&'a KeyFilter>,
 }
 
 impl Pruner<'_> {
@@ -39,13 +37,15 @@ impl Pruner<'_> {
 
     /// If no row has a partner, the key's column.
     pub fn unmatched_key(&self, bounds: impl Fn(usize) -> Option<ArrayRef>) -> Option<usize> {
-        let (range, (column, domain)) = (self.key_range?, Self::ranged_key(self.scan)?);
+        // Each row counts as either filtered or unmatched, and only reading it tells which.
+        let (column, domain) = Self::typed_key(self.scan).filter(|_| self.scan.predicates.is_empty())?;
+        let range = &self.key_filter?.range;
         let bounds = to_ordinals(&bounds(column.index)?, &column.data_type, domain);
         (bounds.value(1) < *range.start() || bounds.value(0) > *range.end()).then_some(column.index)
     }
 
-    /// The key of a scan whose rows can be skipped by it: one typed column, with nothing that filters or checks rows.
-    pub fn ranged_key(scan: &Scan) -> Option<(&ColumnRef, Domain)> {
+    /// The key of a scan whose rows can be skipped by it: one typed column, with nothing else that could find a bad row.
+    pub fn typed_key(scan: &Scan) -> Option<(&ColumnRef, Domain)> {
         let [Fragment::Value(Expr::Column(column), Encoding::Key(Collation::Ordinal(domain)))] =
             &scan.projection.fields[0][..]
         else {
@@ -53,8 +53,7 @@ impl Pruner<'_> {
         };
         let only_copies =
             |fragment: &Fragment| matches!(fragment, Fragment::Literal(_)) || fragment.input_cell().is_some();
-        let needs_no_rows = scan.predicates.is_empty()
-            && scan.checks.is_empty()
+        let needs_no_rows = scan.checks.is_empty()
             && scan.projection.nullable_key
             && scan.projection.fields[1..].iter().flatten().all(only_copies);
         (needs_no_rows && has_true_bounds(&column.data_type, *domain)).then_some((column, *domain))
