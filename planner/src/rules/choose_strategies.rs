@@ -32,8 +32,18 @@ pub fn choose_strategies(plan: &mut LogicalPlan, context: &StrategyContext) -> R
     // What a table's records hold, and so their size, is known only from a lowered plan.
     let trial = lower(plan, context.capacity.budget)?;
     let source = |table: usize| StageSource::Scan(trial.scan_of(table).expect("each table has a scan").clone());
-    let table_sizes: Vec<Estimate> =
-        (0..context.tables.len()).map(|table| context.statistics.estimate(&source(table))).collect();
+    let mut table_sizes: Vec<Estimate> =
+        (1..context.tables.len()).map(|table| context.statistics.estimate(&source(table))).collect();
+    // If all the others are broadcast whatever its size, it is enough to count the first table's rows. That is much
+    // quicker for a format that stores columns apart.
+    let others = table_sizes.iter().copied().fold(Estimate::default(), Estimate::plus);
+    let only_probes =
+        context.forced != Some(Strategy::Shuffle) && context.too_large.is_empty() && is_small(others, context.capacity);
+    let first = trial.scan_of(0).expect("each table has a scan");
+    table_sizes.insert(
+        0,
+        context.statistics.estimate(&StageSource::Scan(if only_probes { first.keys_only() } else { first.clone() })),
+    );
     let restores_order =
         plan.nodes().iter().any(|node| matches!(node, LogicalPlan::Sort { keys, .. } if keys.is_empty()));
 
@@ -96,10 +106,14 @@ fn may_build_left(join: &Join) -> bool {
         && join.as_of.is_none()
 }
 
+fn is_small(size: Estimate, capacity: Capacity) -> bool {
+    size.stored_bytes < SMALL_SIDE && size.table_bytes <= capacity.budget.bytes
+}
+
 fn choose(forced: Option<Strategy>, sizes: Sides<Estimate>, may_build_left: bool, capacity: Capacity) -> JoinStrategy {
     let fits = |side: Side| sizes[side].table_bytes <= capacity.budget.bytes;
     let may_broadcast = forced != Some(Strategy::Shuffle);
-    let right_is_small = may_broadcast && sizes.right.stored_bytes < SMALL_SIDE && fits(Side::Right);
+    let right_is_small = may_broadcast && is_small(sizes.right, capacity);
     let left_is_better =
         2 * sizes.left.table_bytes < sizes.right.table_bytes || may_broadcast && fits(Side::Left) && !fits(Side::Right);
     let build_side = if may_build_left && left_is_better && !right_is_small { Side::Left } else { Side::Right };
