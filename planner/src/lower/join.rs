@@ -10,14 +10,18 @@ use super::row::{key_fragments, render, row_fragments};
 use super::templates::{Origin, RequiredFields, template};
 use crate::logical::{Join, JoinStrategy, LogicalPlan};
 
+const MANY_COPIES: u64 = 8;
+
 /// The join that makes `wanted` for `output`, and the projection that it needs of each input.
 pub fn lower_join(join: &Join, wanted: &Projection, output: Option<Role>) -> Result<(HashJoin, Sides<Projection>)> {
-    let JoinStrategy { distribution, build_side, .. } = join.strategy;
+    let JoinStrategy { distribution, build_side, sizes } = join.strategy;
+    // The cells of a build row that is copied many times are worth joining into one field, even if that is no span.
+    let is_copied_often = |side: Side| side == build_side && sizes[side.other()].rows > MANY_COPIES * sizes[side].rows;
     let mut required = Sides::from_fn(|side| {
         let mut key = key_fragments(join.keys.iter().map(|pair| &pair[side]));
         // A null time matches nothing, like a null key.
         key.extend(join.as_of.iter().map(|as_of| Fragment::Value(as_of.times[side].clone(), Encoding::Presence)));
-        RequiredFields::new(key, Some(&join.inputs[side]))
+        RequiredFields::new(key, Some(&join.inputs[side]).filter(|_| !is_copied_often(side)))
     });
     let mut inputs = Sides::from_fn(|side| {
         let table = join.inputs[side].first_table();

@@ -22,6 +22,7 @@ pub struct RequiredFields {
 }
 
 impl RequiredFields {
+    /// Without an `input`, neighbouring fragments always become one field.
     pub fn new(key: Field, input: Option<&LogicalPlan>) -> Self {
         let copies_spans =
             matches!(input, Some(LogicalPlan::Scan(TableScan { format: TableFormat::Delimited(_), .. })));
