@@ -251,9 +251,12 @@ impl JoinHashTable {
     pub fn mark(&self, partners: Partners, hits: u64, matches: &mut MatchBitmap) {
         let first = self.number_at(partners.first);
         matches.add_hits(first, hits);
+        if partners.later.is_empty() {
+            return (0..hits.min(2)).for_each(|_| matches.mark(first));
+        }
         for _ in 0..hits.min(2) {
             // The rows of a key are marked together, so a hot key's are visited at most twice.
-            if !partners.later.is_empty() && !matches.matched_again(first) {
+            if !matches.matched_again(first) {
                 partners.later.iter().for_each(|&offset| matches.mark(self.number_at(offset as usize)));
             }
             matches.mark(first);

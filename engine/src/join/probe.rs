@@ -24,6 +24,8 @@ use crate::pipeline::{BatchOperator, Downstream};
 
 /// The two halves take turns on this many rows, so that a build row is still cached when it is copied.
 const CHUNK_ROWS: usize = 64;
+/// Rows that take no more than this are in the cache already, and are not prefetched.
+const MAX_CACHED_BYTES: usize = 32 << 10;
 /// The bitmap of more rows than this does not stay in the cache.
 const MAX_CACHED_MARKS: usize = 1 << 20;
 /// What the shared records of a batch give is held all at once, so their partners must not be larger than this.
@@ -62,9 +64,10 @@ impl<'a> Probe<'a> {
     fn match_rows(&mut self, batch: &Batch, rows: Range<usize>, as_of: Option<(AsOf, usize)>) {
         let (table, candidates) = (self.table, self.candidates.as_slice());
 
+        let is_large = table.rows * table.row_bytes > MAX_CACHED_BYTES;
         self.partners.clear();
         for row in rows {
-            if let Some(&ahead) = candidates.get(row + LOOKAHEAD) {
+            if let Some(&ahead) = candidates.get(row + LOOKAHEAD).filter(|_| is_large) {
                 table.prefetch_candidate(ahead);
                 table.prefetch_run(candidates[row + LOOKAHEAD / 4]);
             }
