@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use parquet::errors::Result;
-use tenon_engine::{ColumnCarrier, ColumnPacker, ColumnSource, to_cells};
+use tenon_engine::{ColumnCarrier, ColumnPacker, ColumnSource};
 use tenon_scalar::Buffer;
 
 use super::column::ColumnReader;
 use super::output_schema::OutputSchema;
 use super::packed::HeldColumn;
-use super::pages::{Cells, KnownCodes, Physical, Sharing};
+use super::pages::{KnownCodes, Physical, Sharing};
 use super::pass_through::{Picked, SelectedRows, pick};
 use super::row_group::RowGroup;
-use super::write::GroupEncoder;
+use super::write::{GroupEncoder, with_cells};
 
 /// A dictionary is copied whole if it has at most this many entries, or if any is too long to be copied for each row.
 const MAX_COPIED_ENTRIES: usize = 4096;
@@ -83,10 +83,7 @@ impl PackedColumn {
                     held.add_coded_rows(first, indices);
                 }
                 Picked::Page(page, indices) => held.add_rows(page.values.cells(), indices),
-                Picked::Array(array) => {
-                    let cells = to_cells(&array)?;
-                    held.add_rows(Cells::new(&cells.bytes, &cells.spans, 1), &Vec::from_iter(0..array.len() as u32));
-                }
+                Picked::Array(array) => with_cells(&array, |cells, indices| held.add_rows(cells, indices))?,
             }
             Ok(())
         })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_array::UInt32Array;
 use parquet::errors::Result;
-use tenon_engine::{Record, Selection, Span, locate_fields, to_cells};
+use tenon_engine::{Record, Selection, Span, locate_fields};
 use tenon_scalar::Buffer;
 
 use super::column::{ColumnReader, Segment};
@@ -15,7 +15,7 @@ use super::copy::RawChunk;
 use super::output_schema::OutputSchema;
 use super::pages::{Cells, KnownCodes, Page, Sharing};
 use super::row_group::RowGroup;
-use super::write::{ColumnWriter, GroupEncoder};
+use super::write::{ColumnWriter, GroupEncoder, with_cells};
 
 /// Indices are picked this many at a time, so that they stay in the processor's cache.
 const BLOCK_ROWS: usize = 4096;
@@ -152,10 +152,7 @@ pub fn complete_rows(
             group.file.decode(|| {
                 pick(&mut selected.reader(column, field)?, selected.rows, |picked| match picked {
                     Picked::Page(page, indices) => copy(page.values.cells(), indices),
-                    Picked::Array(array) => {
-                        let cells = to_cells(&array)?;
-                        copy(Cells::new(&cells.bytes, &cells.spans, 1), &Vec::from_iter(0..array.len() as u32))
-                    }
+                    Picked::Array(array) => with_cells(&array, &mut copy)?,
                 })
             })?;
         }

@@ -149,8 +149,7 @@ impl ColumnWriter {
             let leaves = compute_leaves(field, array)?;
             return writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf));
         }
-        let cells = to_cells(array)?;
-        self.add(Cells::new(&cells.bytes, &cells.spans, 1), &Vec::from_iter(0..array.len() as u32), None)
+        with_cells(array, |cells, indices| self.add(cells, indices, None))?
     }
 
     /// Frees what the column needed only while it was getting rows.
@@ -177,4 +176,10 @@ impl Encoded {
         }
         group.close().map(drop)
     }
+}
+
+/// Calls `take` with the values of `array` in the form that a decoded page has: cells, and the index of each row's cell.
+pub fn with_cells<T>(array: &ArrayRef, take: impl FnOnce(Cells, &[u32]) -> T) -> Result<T> {
+    let cells = to_cells(array)?;
+    Ok(take(Cells::new(&cells.bytes, &cells.spans, 1), &Vec::from_iter(0..array.len() as u32)))
 }
