@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use tenon_model::{Counts, NullWordWatch, Position, Remedy};
+use tenon_model::{ColumnId, Counts, NullWordWatch, Position, Remedy};
 use tenon_scalar::Buffer;
 
 use crate::record::{Record, Span, hash_padded};
@@ -154,6 +154,8 @@ pub struct Reject {
     /// What to do, if there is something better than to fix or skip the row.
     pub remedy: Option<Remedy>,
     pub row: Vec<u8>,
+    /// For a row without a position, the column of an input that is at fault, and its value.
+    pub value: Option<(ColumnId, String)>,
 }
 
 impl Reject {

@@ -1,19 +1,21 @@
 //! Bound expressions: their column names have been resolved. Each gives one value for each row.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::collation::{Collation, Domain};
 use crate::data_type::{DataType, TimeUnit};
-use crate::ids::OperatorId;
+use crate::ids::{ColumnId, OperatorId};
+use crate::scalar_function::{Comparison, ScalarFunction, Test};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Expr {
     Column(ColumnRef),
-    /// It takes its type from what it is compared with.
-    Literal(String),
+    /// The text of a value of this type. One of the type `Text` takes its type from its use.
+    Literal(String, DataType),
+    Null(DataType),
     Call(Function, Box<Expr>),
+    /// With the type of its result.
+    Apply(ScalarFunction, Vec<Expr>, DataType),
     /// A value that does not fit the type exactly is a bad row.
     Cast(Box<Expr>, DataType),
     /// Null where the value's text is one of these words.
@@ -32,11 +34,13 @@ pub enum Expr {
 /// A column is known by its table throughout a plan, so that an expression can be moved without being rewritten.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ColumnRef {
-    /// One of the job's tables, or with a higher number the result of an aggregation.
+    /// Each use of an input has a number of its own, and so has each result that is computed from those.
     pub table: usize,
     pub index: usize,
     pub name: String,
     pub data_type: DataType,
+    /// The column of an input that its values come from unchanged, if there is one.
+    pub origin: Option<ColumnId>,
 }
 
 /// Turns text into text. The manual calls these key rules.
@@ -66,55 +70,46 @@ pub enum Function {
     DateBucket(String),
 }
 
-/// A comparison that a row must pass. Null passes none, but counts as equal to the empty literal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Predicate {
-    pub left: Expr,
-    pub comparison: Comparison,
-    pub right: Expr,
-    pub collation: Collation,
-}
+impl Expr {
+    pub const TRUE: Expr = Expr::test(Test::And, Vec::new());
+    pub const FALSE: Expr = Expr::test(Test::Or, Vec::new());
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
-}
-
-impl Comparison {
-    /// An operator comes before any that is a prefix of it, as `<=` before `<`.
-    pub const SIGNS: [(&str, Comparison); 6] = [
-        ("!=", Comparison::NotEqual),
-        ("<=", Comparison::LessOrEqual),
-        (">=", Comparison::GreaterOrEqual),
-        ("=", Comparison::Equal),
-        ("<", Comparison::Less),
-        (">", Comparison::Greater),
-    ];
-
-    /// Whether it needs no order among the values.
-    pub fn is_equality(self) -> bool {
-        matches!(self, Comparison::Equal | Comparison::NotEqual)
+    pub fn text(text: impl Into<String>) -> Expr {
+        Expr::Literal(text.into(), DataType::Text)
     }
 
-    #[inline]
-    pub fn admits(self, order: std::cmp::Ordering) -> bool {
+    pub const fn test(test: Test, arguments: Vec<Expr>) -> Expr {
+        Expr::Apply(ScalarFunction::Test(test), arguments, DataType::Boolean)
+    }
+
+    /// Joins conditions by [`Test::And`] or [`Test::Or`].
+    pub fn connect(test: Test, conditions: impl IntoIterator<Item = Expr>) -> Expr {
+        let parts: Vec<Expr> = conditions.into_iter().flat_map(|condition| condition.split(&test)).collect();
+        <[Expr; 1]>::try_from(parts).map_or_else(|parts| Expr::test(test, parts), |[only]| only)
+    }
+
+    /// The conditions that [`Expr::connect`] has joined by `test`.
+    pub fn split(self, test: &Test) -> Vec<Expr> {
         match self {
-            Comparison::Equal => order.is_eq(),
-            Comparison::NotEqual => order.is_ne(),
-            Comparison::Less => order.is_lt(),
-            Comparison::LessOrEqual => order.is_le(),
-            Comparison::Greater => order.is_gt(),
-            Comparison::GreaterOrEqual => order.is_ge(),
+            Expr::Apply(ScalarFunction::Test(own), parts, _) if own == *test => parts,
+            other => vec![other],
         }
     }
-}
 
-impl Expr {
+    pub fn negated(self) -> Expr {
+        Expr::test(Test::Not, vec![self])
+    }
+
+    pub fn null_test(self) -> Expr {
+        Expr::test(Test::IsNull, vec![self])
+    }
+
+    pub fn as_comparison(&self) -> Option<(&Expr, Comparison, &Expr, Collation)> {
+        let Expr::Apply(ScalarFunction::Test(Test::Compare(comparison, collation)), operands, _) = self else {
+            return None;
+        };
+        Some((&operands[0], *comparison, &operands[1], *collation))
+    }
     pub fn call(self, function: Function) -> Expr {
         Expr::Call(function, Box::new(self))
     }
@@ -128,14 +123,17 @@ impl Expr {
     pub fn data_type(&self) -> DataType {
         match self {
             Expr::Column(column) => column.data_type.clone(),
-            Expr::Literal(_) | Expr::MatchIndicator(_) => DataType::Text,
+            Expr::MatchIndicator(_) => DataType::Text,
             Expr::Call(Function::Number { .. } | Function::NumberBucket(_), _) => DataType::Number,
             Expr::Call(Function::Date { .. } | Function::DateBucket(_), _) => DataType::DateTime,
             Expr::Call(function, input) if *function == Function::Text || input.data_type() == DataType::String => {
                 DataType::String
             }
             Expr::Call(..) => DataType::Text,
-            Expr::Cast(_, data_type) => data_type.clone(),
+            Expr::Literal(_, data_type)
+            | Expr::Null(data_type)
+            | Expr::Apply(_, _, data_type)
+            | Expr::Cast(_, data_type) => data_type.clone(),
             Expr::NullIf(input, _) => input.data_type(),
             Expr::JoinKey { left, right, .. } => match (left.data_type(), right.data_type()) {
                 (left, right) if left == right => left,
@@ -157,14 +155,24 @@ impl Expr {
         }
     }
 
+    pub fn arguments(&self) -> Vec<&Expr> {
+        match self {
+            Expr::Column(_) | Expr::Literal(..) | Expr::Null(_) | Expr::MatchIndicator(_) => Vec::new(),
+            Expr::Call(_, input) | Expr::Cast(input, _) | Expr::NullIf(input, _) => vec![input],
+            Expr::Apply(_, arguments, _) => arguments.iter().collect(),
+            Expr::JoinKey { left, right, .. } => vec![left, right],
+        }
+    }
+
+    /// Itself and all its subexpressions, each before its arguments.
+    pub fn parts(&self) -> impl Iterator<Item = &Expr> {
+        let mut waiting = vec![self];
+        std::iter::from_fn(move || waiting.pop().inspect(|next| waiting.extend(next.arguments().into_iter().rev())))
+    }
+
     /// The columns that it reads, from left to right.
     pub fn columns(&self) -> Vec<&ColumnRef> {
-        match self {
-            Expr::Column(column) => vec![column],
-            Expr::Literal(_) | Expr::MatchIndicator(_) => Vec::new(),
-            Expr::Call(_, input) | Expr::Cast(input, _) | Expr::NullIf(input, _) => input.columns(),
-            Expr::JoinKey { left, right, .. } => [left.columns(), right.columns()].concat(),
-        }
+        self.parts().filter_map(|part| if let Expr::Column(column) = part { Some(column) } else { None }).collect()
     }
 
     /// Returns a copy with subexpressions replaced wherever `replace` returns one. Replacements are not visited again.
@@ -174,7 +182,10 @@ impl Expr {
         }
         let mut inner = |input: &Expr| Box::new(input.rewrite(replace));
         match self {
-            Expr::Column(_) | Expr::Literal(_) | Expr::MatchIndicator(_) => self.clone(),
+            Expr::Column(_) | Expr::Literal(..) | Expr::Null(_) | Expr::MatchIndicator(_) => self.clone(),
+            Expr::Apply(function, arguments, data_type) => {
+                Expr::Apply(function.clone(), arguments.iter().map(|own| *inner(own)).collect(), data_type.clone())
+            }
             Expr::Call(function, input) => Expr::Call(function.clone(), inner(input)),
             Expr::Cast(input, data_type) => inner(input).cast(data_type.clone()),
             Expr::NullIf(input, words) => Expr::NullIf(inner(input), words.clone()),
@@ -182,37 +193,5 @@ impl Expr {
                 Expr::JoinKey { join: *join, left: inner(left), right: inner(right) }
             }
         }
-    }
-}
-
-impl fmt::Display for Expr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Expr::Column(column) => f.write_str(&column.name),
-            Expr::Literal(text) => write!(f, "'{text}'"),
-            Expr::Call(function, input) => match function {
-                Function::Text => write!(f, "text({input})"),
-                Function::Trim => write!(f, "trim({input})"),
-                Function::Lower => write!(f, "lower({input})"),
-                Function::Nfc => write!(f, "nfc({input})"),
-                Function::Nfkc => write!(f, "nfkc({input})"),
-                Function::Substr { start, length } => write!(f, "substr({input},{start},{length})"),
-                Function::Regex(pattern) => write!(f, "regex({input},'{pattern}')"),
-                Function::Number { .. } => write!(f, "number({input})"),
-                Function::Date { .. } => write!(f, "date({input})"),
-                Function::NumberBucket(width) | Function::DateBucket(width) => write!(f, "bucket({input},'{width}')"),
-            },
-            Expr::Cast(input, data_type) => write!(f, "cast({input} as {data_type})"),
-            Expr::NullIf(input, words) => write!(f, "nullif({input},'{}')", words.join("','")),
-            Expr::JoinKey { left, right, .. } => write!(f, "coalesce({left},{right})"),
-            Expr::MatchIndicator(_) => f.write_str("_merge"),
-        }
-    }
-}
-
-impl fmt::Display for Predicate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = Comparison::SIGNS.iter().find(|(_, comparison)| *comparison == self.comparison);
-        write!(f, "{} {} {}", self.left, sign.map_or("", |(sign, _)| sign), self.right)
     }
 }

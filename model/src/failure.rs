@@ -4,7 +4,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::display::printable;
-use crate::ids::AttemptId;
+use crate::ids::{AttemptId, ColumnId};
 use crate::position::Position;
 use crate::remedy::Remedy;
 
@@ -51,6 +51,11 @@ pub enum Place {
     Offset {
         table: usize,
         position: Position,
+    },
+    /// A row of an input that holds this value. Rows that have been joined no longer know their positions.
+    Value {
+        column: ColumnId,
+        value: String,
     },
     Line {
         file: String,
@@ -132,6 +137,7 @@ impl Display for Failure {
             match place {
                 Place::Line { file, line } => write!(f, "{}, line {line}", printable(file))?,
                 Place::Row { file, row } => write!(f, "{}, row {row}", printable(file))?,
+                Place::Value { column, .. } => write!(f, "table {}", column.table + 1)?,
                 Place::Offset { table, position } => {
                     write!(f, "table {}, file {}, offset {}", table + 1, position.file() + 1, position.offset())?;
                 }

@@ -28,3 +28,10 @@ id!(
 
 /// Numbers the operators that count rows: a job's joins in order, or the inputs of its group.
 pub type OperatorId = usize;
+
+/// A column of one of a job's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnId {
+    pub table: usize,
+    pub index: usize,
+}

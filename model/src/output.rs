@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::dialect::Dialect;
 use crate::expr::Expr;
+use crate::ids::ColumnId;
 use crate::input::Compression;
 use crate::projection::CellFormat;
-use crate::schema::ColumnId;
 use crate::spec::Codec;
 
 /// Where the rows of one role go.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::collation::{Collation, Domain};
 use crate::dialect::Dialect;
-use crate::expr::{Expr, Predicate};
+use crate::expr::Expr;
+
 use crate::side::Side;
 use crate::spec::{BadRows, Role};
 
@@ -19,8 +20,10 @@ pub struct Scan {
     pub table: usize,
     /// The table's number of columns.
     pub width: usize,
+
     pub bad_rows: BadRows,
-    pub predicates: Vec<Predicate>,
+    /// A row is kept if all of these are true. Each is tested only on the rows that have passed those before it.
+    pub predicates: Vec<Expr>,
     /// Evaluated only to find bad rows, such as values that do not fit a declared type.
     pub checks: Vec<Expr>,
     /// Text whose greatest value the job picks. It must not hold both numbers and a word such as `NA`, which would win.
@@ -181,8 +184,7 @@ impl Scan {
 
     /// Those of them that its predicates compare.
     pub fn columns_filtered(&self) -> BTreeSet<usize> {
-        let compared = self.predicates.iter().flat_map(|predicate| [&predicate.left, &predicate.right]);
-        compared.flat_map(Expr::columns).map(|column| column.index).collect()
+        self.predicates.iter().flat_map(Expr::columns).map(|column| column.index).collect()
     }
 }
 

@@ -14,6 +14,10 @@ pub enum Remedy {
     DeclareNull(String),
     /// A result does not fit the type that the output gives it.
     CastResult,
+    /// A function is not defined for a row's values, as when it divides by zero.
+    GuardArgument,
+    /// A subquery that stands for one value gives several.
+    NarrowSubquery,
 }
 
 impl Remedy {
@@ -29,6 +33,8 @@ impl Remedy {
                 "choose a type that holds it, as in sum(cast(x as float64)), sum(cast(x as decimal(38,24))) or \
                  cast(t as timestamptz(ns))"
             }
+            Remedy::NarrowSubquery => "choose one of its values with min() or max(), or use IN",
+            Remedy::GuardArgument => "filter out such rows, or make their result null, as in a / nullif(b, 0)",
             Remedy::FixOrSkipRow => "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)",
             Remedy::ShuffleOrMoreMemory => "use --strategy auto or raise --memory-limit",
             Remedy::LimitOrPipeGroup => "use --head or --reducer",

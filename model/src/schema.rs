@@ -24,13 +24,6 @@ impl fmt::Display for ColumnName {
     }
 }
 
-/// A column of one of a job's tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ColumnId {
-    pub table: usize,
-    pub index: usize,
-}
-
 /// What the planner knows of an input without reading it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableInfo {

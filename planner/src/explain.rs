@@ -1,8 +1,8 @@
 //! Describes a stage graph in readable text. No code parses this text.
 
 use tenon_model::{
-    BloomFilter, DuplicateKeys, Encoding, Fragment, HashJoin, JobSpec, Operator, Partitioning, Predicate, Reduction,
-    Role, Scan, Stage, StageGraph, StageId, StageSink, StageSource, StageSummary, counted, quoted,
+    BloomFilter, DuplicateKeys, Encoding, Fragment, HashJoin, JobSpec, Operator, Partitioning, Reduction, Role, Scan,
+    Stage, StageGraph, StageId, StageSink, StageSource, StageSummary, counted, quoted,
 };
 
 pub struct Explainer<'a> {
@@ -61,7 +61,7 @@ impl Explainer<'_> {
             Fragment::Value(expr, Encoding::Key(_)) => Some(expr.to_string()),
             _ => None,
         });
-        let predicates = scan.predicates.iter().map(Predicate::to_string);
+        let predicates = scan.predicates.iter().map(ToString::to_string);
         for (label, items, separator) in
             [("key", keys.collect::<Vec<_>>(), ", "), ("where", predicates.collect(), " and ")]
         {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tenon_model::{
     AsOf, Checks, Collation, DataType, Encoding, Estimate, Expr, Fragment, How, MAX_PRECISION, Multiple, OperatorId,
-    OutputFile, Predicate, Role, Scan, Side, Sides, Strategy, TableFormat, TimeAxis,
+    OutputFile, Role, Scan, Side, Sides, Strategy, TableFormat, TimeAxis,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub enum LogicalPlan {
     /// Keeps the rows that pass. A rule moves every filter into the scan below it.
     Filter {
         input: Box<LogicalPlan>,
-        predicate: Predicate,
+        predicate: Expr,
     },
     Join(Box<Join>),
     /// Brings the rows of each group together, in order, and keeps the first `limit` of each. If there is a

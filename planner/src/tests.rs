@@ -103,7 +103,13 @@ fn keys(on: &str) -> KeyOptions {
 }
 
 fn text_column(table: usize, index: usize, name: &str) -> Expr {
-    Expr::Column(ColumnRef { table, index, name: name.to_owned(), data_type: DataType::Text })
+    Expr::Column(ColumnRef {
+        table,
+        index,
+        name: name.to_owned(),
+        data_type: DataType::Text,
+        origin: Some(tenon_model::ColumnId { table, index }),
+    })
 }
 
 #[test]

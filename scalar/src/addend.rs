@@ -6,11 +6,11 @@ use crate::buffer::Buffer;
 use crate::expected::Expected;
 use crate::number::Decimal;
 
-const MAX_DECIMALS: u8 = 30;
+pub const MAX_DECIMALS: u8 = 30;
 pub const TOO_LARGE: Expected = "a number of at most 38 digits, of which at most 30 are decimals";
 
 /// `units / 10^decimals`. The decimals are those that were written, since 1.50 + 2 is 3.50.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Addend {
     pub units: i128,
     pub decimals: u8,

@@ -10,6 +10,7 @@ use jiff::tz::{Offset, TimeZone};
 use tenon_model::{Failure, Result, quoted};
 
 use crate::buffer::Buffer;
+use crate::calendar::{NANOSECONDS_PER_DAY, day_number};
 use crate::digits::eight_digits;
 use crate::expected::Expected;
 
@@ -101,9 +102,14 @@ fn plain_day(text: &[u8]) -> Option<Date> {
 }
 
 /// The time since 1970 of a date that cannot be misread.
+#[inline]
 pub fn nanoseconds(text: &[u8]) -> Option<i128> {
-    let utc = plain_day(text).map(DateTime::from).or_else(|| read_standard(str::from_utf8(text).ok()?.trim()))?;
-    Some(utc.duration_since(date(1970, 1, 1).into()).as_nanos())
+    let Some(day) = plain_day(text) else {
+        return Some(
+            read_standard(str::from_utf8(text).ok()?.trim())?.duration_since(date(1970, 1, 1).into()).as_nanos(),
+        );
+    };
+    Some(i128::from(day_number(day.year().into(), day.month() as u32, day.day() as u32)) * NANOSECONDS_PER_DAY)
 }
 
 /// The ISO spelling of a number of days since 1970, by Howard Hinnant's algorithm, which has no limit on years.

@@ -8,6 +8,7 @@ use crate::date::{DateBucket, DateParser};
 use crate::expected::Expected;
 use crate::number::{self, NumberBucket, trim};
 use crate::padded_slice::Padded;
+use crate::text_function::character_offset;
 
 /// The functions of one expression, ready to apply in order.
 pub struct FunctionChain {
@@ -68,14 +69,9 @@ impl Step {
             Function::Nfkc => Step::Nfkc,
             Function::Substr { start, length } => Step::Substr { skip: start.saturating_sub(1), length: *length },
             Function::Regex(pattern) => {
-                let unusable = |cause: &str| Failure::usage(format!("the pattern {} {cause}", quoted(pattern)));
-                // The `str` version of `Regex` refuses patterns that could match part of a character.
-                let checked = regex::Regex::new(pattern).and_then(|_| Regex::new(pattern));
-                let regex = checked.map_err(|error| {
-                    unusable(&format!("is not valid: {}", error.to_string().lines().last().unwrap_or_default()))
-                })?;
+                let regex = compile_pattern(pattern)?;
                 if regex.captures_len() < 2 {
-                    return Err(unusable("has no capture group; put the part to compare in parentheses"));
+                    return Err(unusable(pattern, "has no capture group; put the part to compare in parentheses"));
                 }
                 let locations = regex.capture_locations();
                 Step::Regex(regex, locations)
@@ -117,12 +113,17 @@ impl Step {
     }
 }
 
-/// Where character number `index` starts, or the end.
-fn character_offset(text: &[u8], index: usize) -> usize {
-    let mut starts = text.iter().enumerate().filter(|(_, byte)| *byte & 0xC0 != 0x80);
-    starts.nth(index).map_or(text.len(), |(offset, _)| offset)
-}
-
 fn push_characters(characters: impl Iterator<Item = char>, out: &mut Vec<u8>) {
     characters.for_each(|character| out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()));
+}
+
+pub fn compile_pattern(pattern: &str) -> Result<Regex> {
+    // The `str` version of `Regex` refuses patterns that could match part of a character.
+    regex::Regex::new(pattern).and_then(|_| Regex::new(pattern)).map_err(|error| {
+        unusable(pattern, &format!("is not valid: {}", error.to_string().lines().last().unwrap_or_default()))
+    })
+}
+
+fn unusable(pattern: &str, cause: &str) -> Failure {
+    Failure::usage(format!("the pattern {} {cause}", quoted(pattern)))
 }

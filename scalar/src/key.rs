@@ -8,9 +8,10 @@ use std::fmt::Write;
 use tenon_model::{Domain, NULL_PART, PART_SEPARATOR, TimeUnit, quoted};
 
 use crate::buffer::Buffer;
+use crate::calendar::NANOSECONDS_PER_DAY;
 use crate::date::write_day;
 use crate::digits::write_scaled;
-use crate::ordinal::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, float_of_ordinal};
+use crate::ordinal::{INFINITE_INSTANT, float_of_ordinal};
 use crate::padded_slice::Padded;
 use crate::temporal::write_time_of_day;
 
@@ -97,23 +98,26 @@ pub fn write_key_part_as_text(part: &[u8], out: &mut Buffer) {
         DECIMAL => write_scaled(ordinal, (part[1] - DIGIT_OFFSET).into(), out),
         FLOAT32 => _ = write!(out, "{:?}", float_of_ordinal(ordinal) as f32),
         FLOAT64 => _ = write!(out, "{:?}", float_of_ordinal(ordinal)),
-        INSTANT if ordinal.abs() == INFINITE_INSTANT => {
-            out.extend(if ordinal > 0 { b"infinity" } else { b"-infinity" })
-        }
-        INSTANT => {
-            write_day(ordinal.div_euclid(NANOSECONDS_PER_DAY) as i64, out);
-            if let time @ 1.. = ordinal.rem_euclid(NANOSECONDS_PER_DAY) {
-                out.push(b'T');
-                write_time_of_day(time as i64, TimeUnit::Nanosecond, out);
-                out.push(b'Z');
-            }
-        }
+        INSTANT => write_instant(ordinal, out),
         TIME_OF_DAY => write_time_of_day(ordinal as i64, TimeUnit::Nanosecond, out),
         DURATION => {
             write_scaled(ordinal, 9, out);
             out.push(b's');
         }
         _ => _ = write!(out, "{}", ordinal != 0),
+    }
+}
+
+/// As `date()` writes it: in UTC, and midnight as just its date.
+pub fn write_instant(instant: i128, out: &mut Buffer) {
+    if instant.abs() == INFINITE_INSTANT {
+        return out.extend(if instant > 0 { b"infinity" } else { b"-infinity" });
+    }
+    write_day(instant.div_euclid(NANOSECONDS_PER_DAY) as i64, out);
+    if let time @ 1.. = instant.rem_euclid(NANOSECONDS_PER_DAY) {
+        out.push(b'T');
+        write_time_of_day(time as i64, TimeUnit::Nanosecond, out);
+        out.push(b'Z');
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! No sort key is the start of another, so more can follow it, and inverting its bytes reverses the order.
 
+use std::cell::RefCell;
+use std::cmp::Ordering;
+
 use tenon_model::Collation;
 
 use crate::buffer::Buffer;
@@ -35,9 +38,27 @@ pub fn write_sort_key(text: &[u8], collation: Collation, descending: bool, out: 
     }
 }
 
-/// Whether an ascending sort key of text stands for a number.
-pub fn is_number_sort_key(sort_key: &[u8]) -> bool {
-    sort_key.first() < Some(&TEXT)
+/// The order of the sort keys of two texts.
+#[inline(always)]
+pub fn compare_text(one: &[u8], other: &[u8], collation: Collation) -> Ordering {
+    // The first test rules out words, and the second dates.
+    let is_no_number =
+        |text: &[u8]| matches!(text, [b'A'..=b'M' | b'O'..=b'h' | b'j'.., ..] | [_, _, _, b'0'..=b'9', b'-', ..]);
+    if collation == Collation::Bytes || is_no_number(one) && is_no_number(other) {
+        return one.cmp(other);
+    }
+    compare_sort_keys(one, other, collation)
+}
+
+fn compare_sort_keys(one: &[u8], other: &[u8], collation: Collation) -> Ordering {
+    thread_local!(static KEYS: RefCell<Buffer> = RefCell::default());
+    KEYS.with_borrow_mut(|keys| {
+        keys.clear();
+        write_sort_key(one, collation, false, keys);
+        let middle = keys.len();
+        write_sort_key(other, collation, false, keys);
+        keys[..middle].cmp(&keys[middle..])
+    })
 }
 
 /// A byte for the sign and the length, then the ordinal's significant bytes, highest first.

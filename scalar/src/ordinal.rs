@@ -3,13 +3,13 @@
 use tenon_model::Domain;
 
 use crate::addend::Addend;
+use crate::calendar::NANOSECONDS_PER_DAY;
 use crate::date::nanoseconds;
 use crate::expected::Expected;
 use crate::number::{Decimal, trim};
 
 /// The ordinal of a date or a timestamp of `infinity`. It is beyond that of any other.
 pub const INFINITE_INSTANT: i128 = 10i128.pow(37);
-pub const NANOSECONDS_PER_DAY: i128 = 86_400 * 1_000_000_000;
 
 /// The bits of floats of one sign sort as their magnitudes do.
 #[inline]

@@ -1,12 +1,18 @@
-//! A column of exact numbers that were read from text. Each has its own number of decimals, which no Arrow type allows,
+//! A column of exact numbers that were read from text or computed. Each has its own number of decimals, which no Arrow type allows,
 //! so the column is a struct of their units and their decimals.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, UInt8Type};
-use arrow_array::{ArrayRef, Decimal128Array, StructArray, UInt8Array};
-use tenon_scalar::Addend;
+use arrow_array::{Array, ArrayRef, Decimal128Array, Float64Array, Int64Array, StructArray, UInt8Array};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use tenon_model::{DataType, Domain};
+use tenon_scalar::{Addend, write_scaled};
+
+use super::arrow_types::arrow_type;
+use super::column::{Column, Quotes, Spans};
+use super::ordinals::to_ordinals;
 
 /// In place of the decimals.
 const NULL: u8 = u8::MAX;
@@ -17,8 +23,9 @@ pub struct AddendsBuilder {
 }
 
 impl AddendsBuilder {
-    pub fn of_nulls(count: usize) -> Self {
-        AddendsBuilder { units: vec![0; count], decimals: vec![NULL; count] }
+    pub fn filled(addend: Option<Addend>, count: usize) -> Self {
+        let Addend { units, decimals } = addend.unwrap_or(Addend { units: 0, decimals: NULL });
+        AddendsBuilder { units: vec![units; count], decimals: vec![decimals; count] }
     }
 
     #[inline(always)]
@@ -27,10 +34,68 @@ impl AddendsBuilder {
     }
 
     pub fn finish(self) -> ArrayRef {
-        let units: ArrayRef = Arc::new(Decimal128Array::from(self.units));
-        let parts = vec![("units", units), ("decimals", Arc::new(UInt8Array::from(self.decimals)))];
-        Arc::new(StructArray::try_from(parts).expect("the parts have one length"))
+        of_parts(self.units.into(), self.decimals)
     }
+}
+
+fn of_parts(units: Decimal128Array, decimals: Vec<u8>) -> ArrayRef {
+    let parts: Vec<(_, ArrayRef)> =
+        vec![("units", Arc::new(units)), ("decimals", Arc::new(UInt8Array::from(decimals)))];
+    Arc::new(StructArray::try_from(parts).expect("the parts have one length"))
+}
+
+pub fn typed_to_addends(array: &ArrayRef, data_type: &DataType) -> ArrayRef {
+    let (_, scale) = data_type.digits().expect("it is an integer or a decimal");
+    let mut decimals = vec![scale; array.len()];
+    array.nulls().inspect(|nulls| (!nulls.inner()).set_indices().for_each(|row| decimals[row] = NULL));
+    let (_, units, _) = to_ordinals(array, data_type, Domain::Scaled(scale)).into_parts();
+    of_parts(Decimal128Array::new(units, None), decimals)
+}
+
+/// The selected addends as text, as floats, as 64-bit integers or as decimals. `overflow` is told of each row whose
+/// value the type cannot hold.
+pub fn from_addends(
+    column: &ArrayRef,
+    data_type: &DataType,
+    selected: &[u32],
+    mut overflow: impl FnMut(usize),
+) -> Column {
+    let (addend, count) = (addends(column), column.len());
+    let selected = selected.iter().map(|&row| row as usize);
+    if data_type.is_held_as_text() {
+        return Column::Spans(Spans::build(count, selected, Quotes::Never, |row, out| {
+            addend(row).map(|number| write_scaled(number.units, number.decimals.into(), out)).is_some()
+        }));
+    }
+    let has_nulls = selected.clone().any(|row| addend(row).is_none());
+    let nulls = has_nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(count, |row| addend(row).is_some())));
+    fn convert<T: Default + Clone>(
+        count: usize,
+        addends: impl Iterator<Item = (usize, Addend)>,
+        mut value: impl FnMut(Addend) -> Option<T>,
+        mut overflow: impl FnMut(usize),
+    ) -> Vec<T> {
+        let mut values = vec![T::default(); count];
+        addends.for_each(|(row, addend)| value(addend).map_or_else(|| overflow(row), |value| values[row] = value));
+        values
+    }
+    let present = selected.filter_map(|row| Some((row, addend(row)?)));
+    Column::Arrow(match *data_type {
+        DataType::Decimal { precision, scale } => {
+            let end = 10u128.pow(precision.into());
+            let units = |addend: Addend| addend.units_with(scale).filter(|units| units.unsigned_abs() < end);
+            let units = convert(count, present, units, &mut overflow);
+            Arc::new(Decimal128Array::new(units.into(), nulls).with_data_type(arrow_type(data_type)))
+        }
+        DataType::FLOAT64 => Arc::new(Float64Array::new(
+            convert(count, present, |addend| Some(addend.to_float()), overflow).into(),
+            nulls,
+        )),
+        _ => Arc::new(Int64Array::new(
+            convert(count, present, |addend| addend.units.try_into().ok(), overflow).into(),
+            nulls,
+        )),
+    })
 }
 
 /// Gives the addend of each row.

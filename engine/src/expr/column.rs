@@ -3,6 +3,7 @@
 use arrow_array::Array;
 use arrow_array::{ArrayRef, BinaryArray};
 use arrow_buffer::NullBuffer;
+use tenon_model::DataType;
 use tenon_scalar::{Buffer, Padded, Value};
 
 use super::rows::Rows;
@@ -34,7 +35,8 @@ impl Column {
     /// Its text where that is compared or computed with.
     #[inline(always)]
     pub fn operand<'a>(&'a self, rows: &'a impl Rows, row: usize, scratch: &'a mut Vec<u8>) -> Option<Padded<'a>> {
-        self.value(rows, row, scratch).text().filter(|text| !(text.is_empty() && rows.empty_is_null()))
+        let is_null = |text: &Padded| text.is_empty() && rows.empty_is_null() && matches!(self, Column::Input { .. });
+        self.value(rows, row, scratch).text().filter(|text| !is_null(text))
     }
 
     /// The column of the input that holds all its values unchanged.
@@ -79,7 +81,16 @@ pub enum Quotes {
     UnlessMarked,
 }
 
+impl Quotes {
+    pub fn of(data_type: &DataType) -> Quotes {
+        if *data_type == DataType::Number { Quotes::Never } else { Quotes::Always }
+    }
+}
+
 impl Spans {
+    /// What a function may make of one batch, so that its spans can still address it.
+    pub const MAX_BYTES: usize = 1 << 30;
+
     /// Has `write` append the value of each of `rows`, and say whether it has one. The other rows are null.
     #[inline(always)]
     pub fn build(

@@ -31,6 +31,9 @@ pub fn to_ordinals(array: &ArrayRef, data_type: &DataType, domain: Domain) -> De
         (Domain::Scaled(scale), Some(Domain::Scaled(own))) => 10i128.pow((scale - own).into()),
         _ => ordinals_per_unit(data_type),
     };
+    if step == 1 && matches!(data_type, DataType::Decimal { .. }) {
+        return Decimal128Array::new(native_values(array), array.nulls().cloned());
+    }
     // The bytes of a null are arbitrary, and may overflow.
     let scale = |value: i128| value.wrapping_mul(step);
     let or_infinite = |max: i128| {
@@ -91,6 +94,17 @@ pub fn from_ordinals(ordinals: &Decimal128Array, data_type: &DataType, mut misfi
     }
     let data = ArrayData::builder(target).len(ordinals.len()).add_buffer(bytes.into()).nulls(ordinals.nulls().cloned());
     make_array(data.build().expect("the buffer has the type's width"))
+}
+
+/// What an array of the type would store for an ordinal, if its values are signed integers of at least 32 bits that are
+/// ordered as their ordinals, and one of them has this ordinal.
+pub fn native_literal(ordinal: i128, data_type: &DataType, domain: Domain) -> Option<i128> {
+    let is_signed = !matches!(data_type, DataType::Integer { signed: false, .. } | DataType::Float { .. });
+    let width = arrow_type(data_type).primitive_width().filter(|&width| is_signed && width >= 4)?;
+    let step = ordinals_per_unit(data_type);
+    // The ends of a date's range stand for the infinities.
+    let fits = ordinal % step == 0 && (ordinal / step).unsigned_abs() < (1 << (8 * width.min(16) - 1)) - 1;
+    (fits && Domain::of(data_type) == Some(domain)).then_some(ordinal / step)
 }
 
 /// How far apart the ordinals of a type's neighbouring values are, in its own domain.

@@ -11,7 +11,8 @@ use tenon_scalar::{
 use super::part::Part;
 use crate::expr::column::Column;
 use crate::expr::evaluate::Evaluator;
-use crate::expr::program::{NodeId, NodeOp, Program};
+use crate::expr::node::{Conversion, NodeId};
+use crate::expr::program::Program;
 use crate::expr::rows::Rows;
 use crate::record::Span;
 
@@ -62,7 +63,7 @@ impl<'a> Encoder<'a> {
             Encoding::Cell(ref format) if format.keeps_types() => Encoder::BinaryCell(program.cells(expr)),
             Encoding::Cell(ref format) => {
                 let text = program.text(expr);
-                Encoder::Cell { text, format, column: program.nodes[text].source.index }
+                Encoder::Cell { text, format, column: expr.columns().first().map_or(0, |column| column.index) }
             }
             Encoding::Key(collation) => Encoder::key(expr, collation, program),
             Encoding::SortKey { collation, descending } => Encoder::sort_key(expr, collation, descending, program),
@@ -71,25 +72,25 @@ impl<'a> Encoder<'a> {
 
             Encoding::AsOfTime(TimeAxis::Text(kind)) => {
                 let text = program.text(expr);
-                Encoder::Bytes(program.add(NodeOp::TextToAsOfTimes(kind), text, DataType::Binary))
+                Encoder::Bytes(program.convert(Conversion::TextToAsOfTimes(kind), text, DataType::Binary))
             }
             Encoding::AsOfTime(TimeAxis::Ordinal(domain)) => {
                 let ordinals = program.ordinals(expr, domain, Some(expected_in(domain).to_owned()));
-                Encoder::Bytes(program.add(NodeOp::OrdinalsToAsOfTimes(domain), ordinals, DataType::Binary))
+                Encoder::Bytes(program.convert(Conversion::OrdinalsToAsOfTimes(domain), ordinals, DataType::Binary))
             }
         }
     }
 
-    pub fn key(expr: &Expr, collation: Collation, program: &mut Program) -> Self {
+    fn key(expr: &Expr, collation: Collation, program: &mut Program) -> Self {
         let Collation::Ordinal(domain) = collation else {
             return Encoder::Bytes(program.collated_text(expr, collation, false));
         };
         let ordinals = program.ordinals(expr, domain, None);
-        let text = (!domain.holds(&expr.data_type())).then(|| program.nodes[ordinals].input);
+        let text = (!domain.holds(&expr.data_type())).then(|| program.nodes[ordinals].inputs[0]);
         Encoder::OrdinalKey { ordinals, domain, text }
     }
 
-    pub fn sort_key(expr: &Expr, collation: Collation, descending: bool, program: &mut Program) -> Self {
+    fn sort_key(expr: &Expr, collation: Collation, descending: bool, program: &mut Program) -> Self {
         match collation {
             Collation::Ordinal(domain) => {
                 let ordinals = program.ordinals(expr, domain, Some(expected_in(domain).to_owned()));
@@ -190,7 +191,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Looks up its columns, once for a batch.
-    pub fn bind<'b, R: Rows>(&'b self, input: &Evaluated<'b, R>) -> BoundEncoder<'b, R> {
+    fn bind<'b, R: Rows>(&'b self, input: &Evaluated<'b, R>) -> BoundEncoder<'b, R> {
         static NONE: Column = Column::Input { index: 0, is_null: Vec::new() };
         let column = self.node().map_or(&NONE, |node| input.evaluator.column(node));
         let (column, ordinals) = match *self {
@@ -205,9 +206,9 @@ impl<'a> Encoder<'a> {
     }
 }
 
-pub struct BoundEncoder<'a, R> {
+struct BoundEncoder<'a, R> {
     encoder: &'a Encoder<'a>,
-    pub column: &'a Column,
+    column: &'a Column,
     ordinals: Option<&'a Decimal128Array>,
     /// The input's cells are already in the output's format.
     copies_raw: bool,
@@ -218,7 +219,7 @@ pub struct BoundEncoder<'a, R> {
 impl<R: Rows> BoundEncoder<'_, R> {
     /// Appends the row's fragment, and returns false if its value is null.
     #[inline(always)]
-    pub fn write(&self, row: usize, scratch: &mut Vec<u8>, out: &mut Buffer) -> bool {
+    fn write(&self, row: usize, scratch: &mut Vec<u8>, out: &mut Buffer) -> bool {
         let (rows, column) = (self.rows, self.column);
         let ordinal = || self.ordinals.filter(|ordinals| ordinals.is_valid(row)).map(|ordinals| ordinals.value(row));
         let null = |mark: u8, out: &mut Buffer| {
@@ -263,7 +264,9 @@ impl<R: Rows> BoundEncoder<'_, R> {
                 }
             }
             Encoder::Stored(_) => match column.value(rows, row, scratch) {
-                Value::Text(text) if !(text.is_empty() && rows.empty_is_null()) => out.append(text),
+                Value::Text(text) if !text.is_empty() || column.operand(rows, row, &mut Vec::new()).is_some() => {
+                    out.append(text)
+                }
                 Value::Bare(text) => {
                     out.push(BARE_MARK);
                     out.append(text);

@@ -10,7 +10,8 @@ use tenon_scalar::Buffer;
 use super::encoder::{Encoder, Evaluated};
 use super::part::{Part, Suffix, concatenate};
 use crate::expr::column::Column;
-use crate::expr::program::{NodeId, Program};
+use crate::expr::node::NodeId;
+use crate::expr::program::Program;
 use crate::expr::rows::Rows;
 use crate::record::Span;
 

@@ -2,7 +2,7 @@
 
 pub mod encoder;
 pub mod field;
-pub mod filter;
+
 pub mod key_screen;
 pub mod part;
 pub mod projector;

@@ -1,18 +1,19 @@
 //! Makes records from rows of any format: filters them, evaluates their expressions, and lays out their fields.
 
 use arrow_array::{Array, ArrayRef, UInt32Array};
-use tenon_model::{BadRows, Failure, Fragment, NullWordWatch, Position, Remedy, Result, Scan};
+use tenon_model::{BadRows, Failure, Fragment, NullWordWatch, Place, Position, Remedy, Result, Scan};
 use tenon_scalar::{is_null_word, is_quantity};
 
 use super::encoder::Evaluated;
 use super::field::{FieldMaker, FieldSlots, RecordBuffer};
-use super::filter::Filter;
+
 use super::key_screen::KeyScreen;
 use super::sharing::RecordSharing;
 use crate::batch::{Batch, Reject};
 use crate::expr::column::Column;
 use crate::expr::evaluate::Evaluator;
-use crate::expr::program::{NodeId, Program};
+use crate::expr::node::{Condition, NodeId};
+use crate::expr::program::Program;
 use crate::expr::rows::Rows;
 use crate::hash_table::key_filter::KeyFilter;
 use crate::record::Span;
@@ -21,7 +22,9 @@ use crate::record::Span;
 pub struct Projector<'a> {
     scan: &'a Scan,
     evaluator: Evaluator,
-    filters: Vec<Filter<'a>>,
+    filter: Condition,
+    /// The nodes that are evaluated for every row that passes.
+    needed: Vec<NodeId>,
     fields: Vec<FieldMaker<'a>>,
     keys_are_made: bool,
     /// For each of the projection's columns, its node and its parts so far.
@@ -38,22 +41,27 @@ pub struct Projector<'a> {
 impl<'a> Projector<'a> {
     pub fn new(scan: &'a Scan) -> Result<Self> {
         let (projection, mut program) = (&scan.projection, Program::default());
-        let filters =
-            scan.predicates.iter().map(|predicate| Filter::new(predicate, &mut program)).collect::<Result<_>>()?;
-        for check in &scan.checks {
-            program.compile(check);
-        }
+        let filter =
+            Condition::All(scan.predicates.iter().map(|predicate| program.condition(predicate, true)).collect());
+        let mut needed: Vec<NodeId> = scan.checks.iter().map(|check| program.compile(check)).collect();
         let fields = projection.fields.iter().enumerate();
-        let fields = fields
+        let fields: Vec<FieldMaker> = fields
             .map(|(index, field)| FieldMaker::new(field, index == 0 && projection.nullable_key, &mut program))
             .collect();
+        let columns =
+            Vec::from_iter(projection.columns.iter().map(|column| (program.typed_column(column), Vec::new())));
+        let maximized =
+            Vec::from_iter(scan.maximized.iter().map(|expr| (program.text(expr), NullWordWatch::default())));
+        needed.extend(fields.iter().flat_map(FieldMaker::nodes));
+        needed.extend(columns.iter().map(|(node, _)| node).chain(maximized.iter().map(|(node, _)| node)));
         Ok(Projector {
             scan,
-            filters,
+            filter,
+            needed,
             fields,
             keys_are_made: projection.fields.iter().flatten().any(|fragment| *fragment == Fragment::GroupKey),
-            columns: projection.columns.iter().map(|column| (program.typed_column(column), Vec::new())).collect(),
-            maximized: scan.maximized.iter().map(|expr| (program.text(expr), NullWordWatch::default())).collect(),
+            columns,
+            maximized,
             evaluator: Evaluator::new(program)?,
             sharing: RecordSharing::new(scan),
             screen: None,
@@ -71,7 +79,7 @@ impl<'a> Projector<'a> {
 
     /// For a row that a reader itself finds malformed.
     pub fn reject(&mut self, position: Position, reason: String, row: &[u8]) {
-        self.evaluator.rejects.push(Reject { position, reason, remedy: None, row: row.to_vec() });
+        self.evaluator.rejects.push(Reject { position, reason, remedy: None, row: row.to_vec(), value: None });
     }
 
     /// Whether the predicates drop all of `rows`, which need hold only the columns that those compare. If so, the rows
@@ -88,7 +96,7 @@ impl<'a> Projector<'a> {
     /// Selects the rows that pass the predicates, and returns how many have failed them.
     fn filter(&mut self, rows: &impl Rows) -> Result<u64> {
         self.evaluator.begin_batch(rows);
-        self.filters.iter().map(|filter| filter.apply(&mut self.evaluator, rows)).sum()
+        Ok(self.evaluator.filter(&self.filter, rows)? as u64)
     }
 
     /// Adds the records of `rows` to a batch, and returns how many of the rows it has kept.
@@ -106,7 +114,7 @@ impl<'a> Projector<'a> {
                 let keys = self.evaluator.column(key).array().clone();
                 screen.apply(&keys, &mut self.evaluator.selected);
             }
-            self.evaluator.evaluate_all(rows)?;
+            self.evaluator.evaluate_all(&self.needed, rows)?;
         }
         self.note_rows(rows)?;
         let kept = self.evaluator.selected.len();
@@ -164,13 +172,8 @@ impl<'a> Projector<'a> {
     pub fn finish(&mut self, batch: &mut Batch) -> Result<()> {
         let rejects = &mut self.evaluator.rejects;
         rejects.sort_by_key(|reject| reject.position);
-        if let Some(Reject { reason, position, remedy, .. }) =
-            rejects.first().filter(|_| self.scan.bad_rows != BadRows::Skip)
-        {
-            let usual = if *position == Position::NONE { Remedy::CastResult } else { Remedy::FixOrSkipRow };
-            return Err(Failure::data(reason)
-                .with_remedy(remedy.clone().unwrap_or(usual))
-                .at(self.scan.table, *position));
+        if let Some(reject) = rejects.first().filter(|_| self.scan.bad_rows != BadRows::Skip) {
+            return Err(failure_of(reject, self.scan));
         }
         batch.fields = self.scan.fields();
         batch.has_whole_keys = !std::mem::take(&mut self.has_null_keys);
@@ -193,6 +196,15 @@ impl<'a> Projector<'a> {
         batch.rejects.append(rejects);
         Ok(())
     }
+}
+
+fn failure_of(Reject { reason, position, remedy, value, .. }: &Reject, scan: &Scan) -> Failure {
+    let mut failure = Failure::data(reason).at(scan.table, *position);
+    failure.places.extend(value.clone().map(|(column, value)| Place::Value { column, value }));
+    let usual = if failure.places.is_empty() { Remedy::CastResult } else { Remedy::FixOrSkipRow };
+    let is_of_use = |remedy: &Remedy| *remedy != Remedy::FixOrSkipRow || !failure.places.is_empty();
+    let remedy = remedy.clone().filter(is_of_use).unwrap_or(usual);
+    failure.with_remedy(remedy)
 }
 
 /// A thread reads its rows in order, so the first word that it sees is its earliest.

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
-use tenon_model::{Collation, ColumnRef, Comparison, DataType, Domain, Encoding, Expr, Fragment, Predicate, Scan};
+use tenon_model::{
+    Collation, ColumnRef, Comparison, DataType, Domain, Encoding, Expr, Fragment, ScalarFunction, Scan, Test,
+};
 use tenon_scalar::parse_ordinal;
 
 use crate::expr::ordinals::to_ordinals;
@@ -23,16 +25,8 @@ impl Pruner<'_> {
     /// Whether no row passes the scan's predicates. A predicate that could find a bad row must see the rows, so neither it nor
     /// any later one is used.
     pub fn filters_out_all(&self, bounds: impl Fn(usize) -> Option<ArrayRef>) -> bool {
-        let rules_out = |(predicate, column, literal): (&Predicate, &ColumnRef, &str)| {
-            let Some([low, high]) =
-                bounds(column.index).and_then(|bounds| compare(&bounds, column, predicate, literal))
-            else {
-                return false;
-            };
-            let possible = [Ordering::Less, Ordering::Equal, Ordering::Greater];
-            !possible.into_iter().any(|order| (low..=high).contains(&order) && predicate.comparison.admits(order))
-        };
-        self.scan.predicates.iter().map_while(infallible_comparison).any(rules_out)
+        let mut infallible = self.scan.predicates.iter().take_while(|predicate| is_infallible(predicate));
+        infallible.any(|predicate| is_ruled_out(predicate, &bounds))
     }
 
     /// If no row has a partner, the key's column.
@@ -65,22 +59,56 @@ fn has_true_bounds(data_type: &DataType, domain: Domain) -> bool {
     domain.holds(data_type) && !data_type.is_float()
 }
 
-/// A comparison of a stored column with a literal, if no value can make it fail.
-fn infallible_comparison(predicate: &Predicate) -> Option<(&Predicate, &ColumnRef, &str)> {
-    let (Expr::Column(column), Expr::Literal(literal)) = (&predicate.left, &predicate.right) else { return None };
-    let is_infallible = match predicate.collation {
-        Collation::Ordinal(domain) => domain.holds(&column.data_type),
-        Collation::Bytes => true,
-        Collation::Text | Collation::Number => predicate.comparison.is_equality(),
+/// Whether a condition only tests stored columns, in ways that no value can make fail.
+fn is_infallible(condition: &Expr) -> bool {
+    let Expr::Apply(ScalarFunction::Test(test), arguments, _) = condition else {
+        return matches!(condition, Expr::Column(_) | Expr::Literal(..));
     };
-    is_infallible.then_some((predicate, column, literal))
+    let reads_order = match *test {
+        Test::Compare(comparison, collation) if !comparison.is_equality() => Some(collation),
+        _ => None,
+    };
+    let is_readable = |argument: &Expr| match reads_order {
+        Some(Collation::Ordinal(domain)) => {
+            matches!(argument, Expr::Literal(..)) || domain.holds(&argument.data_type())
+        }
+        Some(Collation::Text | Collation::Number) => false,
+        Some(Collation::Bytes) | None => true,
+    };
+    arguments.iter().all(|argument| is_infallible(argument) && is_readable(argument))
+}
+
+fn is_ruled_out(condition: &Expr, bounds: &impl Fn(usize) -> Option<ArrayRef>) -> bool {
+    let Expr::Apply(ScalarFunction::Test(test), arguments, _) = condition else { return false };
+    let excludes = |column: &ColumnRef, comparison: Comparison, literal: &str, collation: Collation| {
+        let orders = bounds(column.index).and_then(|bounds| compare(&bounds, column, comparison, literal, collation));
+        let possible = [Ordering::Less, Ordering::Equal, Ordering::Greater];
+        orders.is_some_and(|[low, high]| {
+            !possible.into_iter().any(|order| (low..=high).contains(&order) && comparison.admits(order))
+        })
+    };
+    match (test, &arguments[..]) {
+        (Test::And, _) => arguments.iter().any(|part| is_ruled_out(part, bounds)),
+        (Test::Or, _) => arguments.iter().all(|part| is_ruled_out(part, bounds)),
+        (&Test::Compare(comparison, collation), [Expr::Column(column), Expr::Literal(literal, _)]) => {
+            excludes(column, comparison, literal, collation)
+        }
+        (Test::In(literals, collation), [Expr::Column(column)]) => {
+            literals.iter().all(|literal| excludes(column, Comparison::Equal, literal, *collation))
+        }
+        _ => false,
+    }
 }
 
 /// How each of the two bounds compares with the literal.
-fn compare(bounds: &ArrayRef, column: &ColumnRef, predicate: &Predicate, literal: &str) -> Option<[Ordering; 2]> {
-    match predicate.collation {
-        // Null is equal to it, and bounds say nothing of nulls.
-        _ if literal.is_empty() => None,
+fn compare(
+    bounds: &ArrayRef,
+    column: &ColumnRef,
+    comparison: Comparison,
+    literal: &str,
+    collation: Collation,
+) -> Option<[Ordering; 2]> {
+    match collation {
         Collation::Ordinal(domain) if has_true_bounds(&column.data_type, domain) => {
             let (bounds, literal) =
                 (to_ordinals(bounds, &column.data_type, domain), parse_ordinal(literal.as_bytes(), domain)?);
@@ -88,7 +116,7 @@ fn compare(bounds: &ArrayRef, column: &ColumnRef, predicate: &Predicate, literal
         }
         // A long bound may have been cut short, so two equal bounds do not prove that all values are equal.
         Collation::Bytes | Collation::Text
-            if column.data_type == DataType::String && predicate.comparison != Comparison::NotEqual =>
+            if column.data_type == DataType::String && comparison != Comparison::NotEqual =>
         {
             Some([0, 1].map(|end| bounds.as_binary::<i32>().value(end).cmp(literal.as_bytes())))
         }

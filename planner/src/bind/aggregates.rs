@@ -119,7 +119,8 @@ impl AggregateBinder<'_> {
         scale: Option<u8>,
     ) -> ResultColumn {
         let needs_type = self.format.is_parquet() && matches!(data_type, DataType::Number | DataType::DateTime);
-        let value = Expr::Column(ColumnRef { table: self.result_table(), index, name: name.clone(), data_type });
+        let value =
+            Expr::Column(ColumnRef { table: self.result_table(), index, name: name.clone(), data_type, origin: None });
         let expr = match picked {
             _ if !needs_type => value.clone(),
             Some(picked) => value.clone().cast(fixed_type(picked)),

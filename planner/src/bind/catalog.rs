@@ -93,6 +93,7 @@ impl<'a> Catalog<'a> {
             index,
             name: self.name_of(column),
             data_type: self.tables[table].schema.types[index].clone(),
+            origin: Some(column),
         })
     }
 

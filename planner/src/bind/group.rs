@@ -1,7 +1,7 @@
 //! The front end of `tenon group`.
 
 use tenon_model::{
-    Collation, ColumnId, Expr, Failure, Format, GroupOptions, Mode, OutputColumn, Predicate, Result, Role, SinkFormat,
+    Collation, ColumnId, Expr, Failure, Format, GroupOptions, Mode, OutputColumn, Result, Role, SinkFormat,
 };
 
 use super::aggregates::{AggregateBinder, ResultColumn};
@@ -69,7 +69,7 @@ fn select_from(all: &[OutputColumn], selections: Vec<Selection>) -> Result<Vec<O
 
 struct GroupBinder<'a> {
     catalog: &'a Catalog<'a>,
-    predicates: Vec<Vec<Predicate>>,
+    predicates: Vec<Vec<Expr>>,
     /// For each part of the key, its term in each input.
     keys: Vec<Vec<Term>>,
     /// For each item of `--sort-by`, its term in each input, and whether it is descending.

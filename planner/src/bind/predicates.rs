@@ -1,6 +1,6 @@
 //! From `--where` to a filter above each table's scan.
 
-use tenon_model::{Collation, ColumnName, DataType, Expr, Failure, Function, Predicate, Result, quoted};
+use tenon_model::{Collation, ColumnName, Comparison, DataType, Expr, Failure, Function, Result, Test, quoted};
 use tenon_scalar::{FunctionChain, canonical, expected_in, is_number, parse_ordinal};
 
 use super::catalog::Catalog;
@@ -10,7 +10,7 @@ use crate::logical::{LogicalPlan, TableScan};
 use crate::syntax::{Wrapper, WrittenExpr, WrittenPredicate};
 
 /// The predicates of each table. One on `left.qty` is for that table alone, whichever table it was given for.
-pub fn bind_predicates(catalog: &Catalog) -> Result<Vec<Vec<Predicate>>> {
+pub fn bind_predicates(catalog: &Catalog) -> Result<Vec<Vec<Expr>>> {
     let mut all = vec![Vec::new(); catalog.tables.len()];
     for (given_for, spec) in catalog.spec.tables.iter().enumerate() {
         for text in &spec.filters {
@@ -25,13 +25,12 @@ pub fn bind_predicates(catalog: &Catalog) -> Result<Vec<Vec<Predicate>>> {
     Ok(all)
 }
 
-pub fn filtered(table: TableScan, predicates: &[Predicate]) -> LogicalPlan {
-    let filter =
-        |input, predicate: &Predicate| LogicalPlan::Filter { input: Box::new(input), predicate: predicate.clone() };
+pub fn filtered(table: TableScan, predicates: &[Expr]) -> LogicalPlan {
+    let filter = |input, predicate: &Expr| LogicalPlan::Filter { input: Box::new(input), predicate: predicate.clone() };
     predicates.iter().fold(LogicalPlan::Scan(table), filter)
 }
 
-fn bind_predicate(catalog: &Catalog, table: usize, written: WrittenPredicate, text: &str) -> Result<Predicate> {
+fn bind_predicate(catalog: &Catalog, table: usize, written: WrittenPredicate, text: &str) -> Result<Expr> {
     let WrittenPredicate { mut left, comparison, literal, is_quoted, other } = written;
     let refusal = |cause: &str| Failure::usage(format!("--where {}: {cause}", quoted(text)));
     let is_ordered = !comparison.is_equality();
@@ -46,7 +45,7 @@ fn bind_predicate(catalog: &Catalog, table: usize, written: WrittenPredicate, te
             let left = without_needless_call(catalog.expr(&term));
             let literal = Literal { text: normalize_literal(&literal, &term.wrappers)?, is_quoted };
             let (literal, collation) = literal.against(&left, is_ordered).map_err(|cause| refusal(&cause))?;
-            (left, Expr::Literal(literal), collation)
+            (left, Expr::text(literal), collation)
         }
         Some(mut other) => {
             if catalog.column_of(table, &other.column).is_err() || other.table.is_some_and(|own| own != table) {
@@ -62,10 +61,23 @@ fn bind_predicate(catalog: &Catalog, table: usize, written: WrittenPredicate, te
             (left, right, collation)
         }
     };
-    let reads_order = is_ordered && right != Expr::Literal(String::new());
-    let [left, right] =
-        [left, right].map(|operand| if reads_order { ordered_operand(operand, collation) } else { operand });
-    Ok(Predicate { left, comparison, right, collation })
+    if right == Expr::text("") {
+        return Ok(compare_with_nothing(left, comparison));
+    }
+    let operands = [left, right].map(|operand| if is_ordered { ordered_operand(operand, collation) } else { operand });
+    Ok(Expr::test(Test::Compare(comparison, collation), operands.into()))
+}
+
+/// The empty word equals null and empty text, and is below all else.
+fn compare_with_nothing(left: Expr, comparison: Comparison) -> Expr {
+    let is_empty =
+        Expr::test(if left.data_type().is_held_as_text() { Test::IsEmpty } else { Test::IsNull }, vec![left]);
+    match comparison {
+        Comparison::Equal | Comparison::LessOrEqual => is_empty,
+        Comparison::NotEqual | Comparison::Greater => is_empty.negated(),
+        Comparison::Less => Expr::FALSE,
+        Comparison::GreaterOrEqual => Expr::TRUE,
+    }
 }
 
 struct Literal {

@@ -37,8 +37,13 @@ pub fn input_order(plan: &LogicalPlan) -> Field {
         LogicalPlan::Group { grouping, .. } => order_in_group(grouping),
         LogicalPlan::Aggregate { grouping, result_table, .. } => {
             let key = |(index, key): (usize, &KeyExpr)| {
-                let column =
-                    ColumnRef { table: *result_table, index, name: key.expr.to_string(), data_type: key.result_type() };
+                let column = ColumnRef {
+                    table: *result_table,
+                    index,
+                    name: key.expr.to_string(),
+                    data_type: key.result_type(),
+                    origin: None,
+                };
                 let collation =
                     if let Collation::Ordinal(_) = key.collation { key.collation } else { Collation::Bytes };
                 SortKey { expr: Expr::Column(column), collation, descending: false }.fragment()

@@ -162,7 +162,7 @@ impl From<Failure> for v1::Failure {
         let places = failure.places.into_iter().filter_map(|place| match place {
             Place::Line { file, line } => Some(v1::Place { file, line, is_row: false }),
             Place::Row { file, row } => Some(v1::Place { file, line: row, is_row: true }),
-            Place::Offset { .. } => None,
+            Place::Offset { .. } | Place::Value { .. } => None,
         });
         v1::Failure { kind: kind.into(), message, places: places.collect() }
     }

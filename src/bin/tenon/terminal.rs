@@ -161,7 +161,7 @@ pub fn report_json(report: &Report, failure: Option<&Failure>) -> Value {
         let places = failure.places.iter().filter_map(|place| match place {
             Place::Line { file, line } => Some(json!({"file": file, "line": line})),
             Place::Row { file, row } => Some(json!({"file": file, "row": row})),
-            Place::Offset { .. } => None,
+            Place::Offset { .. } | Place::Value { .. } => None,
         });
         json["error"] = json!({"message": failure.to_string(), "exit_code": failure.exit_code(), "places": places.collect::<Value>()});
     }
