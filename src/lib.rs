@@ -43,6 +43,7 @@ mod run;
 mod session;
 
 pub use tenon_model as model;
+pub use tenon_planner::find_tables;
 pub use tenon_storage::{Store, TempFolder};
 pub use tenon_worker::Resources;
 

@@ -16,6 +16,7 @@ pub enum Target {
 
 /// Runs a job to its end, unless it is detached. Whether it succeeds or fails, its report is in `session.status`.
 pub async fn run(spec: &mut JobSpec, target: Target, session: &mut Session) -> Result<()> {
+    tenon_planner::find_tables(spec)?;
     session.outputs = ClientOutput::take_from(spec, matches!(target, Target::Cluster(..)))?;
     session.interrupts.unless_one_comes(files::spool_pipes(spec, &session.temp)).await?;
     let result = match target {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tenon_model::{Failure, Input, JobId, JobSpec, JobState, JobStatus, Result};
-use tenon_planner::check;
+use tenon_planner::{check, find_tables};
 use tenon_proto::{status_of, v1};
 use tenon_storage::Scratch;
 use tokio::runtime::Handle;
@@ -55,6 +55,11 @@ impl Entry {
     }
 }
 
+fn spec_of(request: &v1::SubmitJobRequest) -> Result<JobSpec> {
+    let mut spec = JobSpec::try_from(request.clone())?;
+    find_tables(&mut spec).map(|()| spec)
+}
+
 fn fingerprint(request: &v1::SubmitJobRequest) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(prost::Message::encode_to_vec(request))
 }
@@ -85,7 +90,7 @@ impl Registry {
         let mut adopted =
             folders.into_iter().filter_map(|(purpose, path)| Some((purpose, Scratch::adopt(&path)?))).collect();
         let Some(status) = status else {
-            let spec = JobSpec::try_from(request.clone())?;
+            let spec = spec_of(&request)?;
             let handle = self.enter(id, &request, &spec, self.claims_of(&spec).unwrap_or_default());
             (*handle.adopted.lock(), *handle.uploads.lock()) = (adopted, uploads);
             tracing::info!(job = %id, "job resumes");
@@ -112,7 +117,7 @@ impl Registry {
 
     /// Blocks until the request is in the journal.
     pub fn submit(self: &Arc<Self>, request: v1::SubmitJobRequest) -> Result<v1::SubmitJobResponse, Status> {
-        let spec = JobSpec::try_from(request.clone()).map_err(status_of)?;
+        let spec = spec_of(&request).map_err(status_of)?;
         let claims = check(&spec).and_then(|()| self.claims_of(&spec)).map_err(status_of)?;
         let _admission = self.admission.lock();
         let jobs = self.jobs.lock();

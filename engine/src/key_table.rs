@@ -14,6 +14,7 @@ const SLOTS_PER_KEY_IF_LARGE: usize = 2;
 const MIN_SLOTS: usize = 4096;
 /// A table of more slots than this no longer lies in the processor's nearer caches.
 const CACHED_SLOTS: usize = 64 << 10;
+/// The direct index may have this many places for each key, so it takes at most as much memory as the keys do.
 const MAX_DIRECT_PER_KEY: usize = 16;
 const EMPTY: u32 = u32::MAX;
 

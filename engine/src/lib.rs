@@ -15,6 +15,7 @@ mod key_table;
 mod memory;
 mod output;
 mod pipeline;
+mod project;
 mod projection;
 mod record;
 mod sequencer;

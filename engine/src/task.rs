@@ -24,6 +24,7 @@ use crate::join::probe::Probe;
 use crate::join::unmatchable::DropUnmatchable;
 use crate::output::sink::{RowSinks, column_carrier};
 use crate::pipeline::{BatchOperator, OperatorFactory, Pipeline, ThreadState};
+use crate::project::ProjectOperator;
 use crate::projection::pruning::Pruner;
 use crate::sequencer::Sequencer;
 use crate::shuffle::file::ShuffleFile;
@@ -34,8 +35,8 @@ use crate::source::{ReadRequest, Source};
 /// What a task needs from its worker.
 pub trait TaskInputs: Partitions {
     fn read<'a>(&'a self, request: ReadRequest<'a>) -> Box<dyn Source + 'a>;
-    /// The files of a broadcast table, as this worker can read them.
-    fn broadcast_files(&self, table: usize) -> Result<Vec<Arc<InputFile>>>;
+    /// The files of a broadcast join's build side, as this worker can read them.
+    fn broadcast_files(&self, join: OperatorId) -> Result<Vec<Arc<InputFile>>>;
 
     /// Takes charge of the shuffle file that the task has made.
     fn keep(&self, file: ShuffleFile);
@@ -66,7 +67,7 @@ impl TaskRun<'_> {
         let shuffle = match &stage.sink {
             StageSink::Shuffle(partitioning) => {
                 let partitioning = partitioning.as_ref().expect("a shuffle is partitioned before its stage starts");
-                let passes_through = stage.source.scan().is_some_and(|scan| scan.passes_columns_through);
+                let passes_through = stage.source.files().is_some_and(|files| files.scan().passes_columns_through);
                 let carrier = column_carrier(self.sinks).filter(|_| passes_through);
                 Some(ShuffleSink::create(partitioning, self.context, !stage.combines(), carrier)?)
             }
@@ -112,7 +113,7 @@ impl TaskRun<'_> {
         }
     }
 
-    fn factory<'s>(&self, operator: &'s Operator, joins: &'s Joins) -> OperatorFactory<'s> {
+    fn factory<'s>(&'s self, operator: &'s Operator, joins: &'s Joins) -> OperatorFactory<'s> {
         let budget = self.context.budget;
         match operator {
             Operator::Probe(broadcast) => {
@@ -122,7 +123,11 @@ impl TaskRun<'_> {
             Operator::DropUnmatchable { join, side, bloom_filter } => factory(move || {
                 DropUnmatchable::new(&joins.materializers[&join.id], *side, bloom_filter, &joins.bloom_filter)
             }),
-            Operator::CountRows(id) => factory(move || CountRows(*id)),
+            Operator::Project(project) => {
+                let sinks = self.sinks;
+                factory(move || ProjectOperator::new(project, sinks))
+            }
+            Operator::CountRows { id, .. } => factory(move || CountRows(*id)),
             Operator::PartialLimit(count) => factory(move || PartialLimit::new(*count, budget)),
             Operator::PartialAggregate(aggregates) => factory(move || PartialAggregate::new(aggregates, budget)),
         }
@@ -133,12 +138,12 @@ impl TaskRun<'_> {
         let Work { stage, input, .. } = &*self.task.work;
         match (&stage.source, input) {
             (StageSource::BuildRows(broadcast), WorkInput::BuildRows(matches)) => {
-                let (id, scan) = (&broadcast.join.id, &broadcast.build_scan);
+                let (id, scan) = (&broadcast.join.id, &broadcast.build.scan());
                 let table = &joins.tables[id];
                 let mut all_matches = MatchBitmap::new(table.rows, broadcast.join.count_hits);
                 all_matches.merge(matches.clone());
                 if table.counts.rejected > 0 && self.sinks.contains_key(&Role::Rejects(Some(scan.table))) {
-                    self.write_rejects(scan)?;
+                    self.write_rejects(*id, scan)?;
                 }
                 emit_build_rows(&joins.materializers[id], table, &all_matches, pipeline, self.context.pool())
             }
@@ -151,10 +156,11 @@ impl TaskRun<'_> {
                     .run(partitions)
             }
             (source, _) => {
-                let scan = source.scan().expect("only a scan is given splits").into_owned();
+                let scan = source.files().expect("only files are split").scan().into_owned();
                 // A dry run writes no result, and so needs none of the columns.
                 let passes_columns_through = scan.passes_columns_through && self.sinks.contains_key(&Role::Rows);
-                let aggregates = matches!(stage.operators[..], [Operator::CountRows(_), Operator::PartialAggregate(_)]);
+                let aggregates =
+                    matches!(stage.operators[..], [Operator::CountRows { .. }, Operator::PartialAggregate(_)]);
                 let scan = &Scan {
                     identifies_rows: stage.shuffles() && !stage.combines(),
                     passes_columns_through,
@@ -192,8 +198,8 @@ impl TaskRun<'_> {
     }
 
     /// A hash table does not hold its skipped rows, which could be any number, so they are found again.
-    fn write_rejects(&self, scan: &Scan) -> Result<()> {
-        let splits: Vec<Split> = self.inputs.broadcast_files(scan.table)?.iter().map(Split::whole).collect();
+    fn write_rejects(&self, join: OperatorId, scan: &Scan) -> Result<()> {
+        let splits: Vec<Split> = self.inputs.broadcast_files(join)?.iter().map(Split::whole).collect();
         let source = self.inputs.read(ReadRequest::new(scan, &splits, self.context.budget.group_bytes));
         self.scan(scan, &*source, &Pipeline { operators: Vec::new(), sinks: self.sinks, is_ordered: true }).map(drop)
     }
@@ -215,8 +221,10 @@ fn key_filter<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> Option<&'a Ke
     const MAX_ROWS: usize = 1 << 20;
     let Some(Operator::Probe(broadcast)) = stage.operators.first() else { return None };
     let (join, table) = (&broadcast.join, &joins.tables[&broadcast.join.id]);
-    (join.unmatched[join.probe_side()].is_empty() && table.rows <= MAX_ROWS && Pruner::typed_key(scan).is_some())
-        .then(|| table.key_filter())
+    // A row whose position is carried may have to be named for having no partner.
+    let only_counts =
+        join.unmatched[join.probe_side()].is_empty() && join.inputs[join.probe_side()].position_field.is_none();
+    (only_counts && table.rows <= MAX_ROWS && Pruner::typed_key(scan).is_some()).then(|| table.key_filter())
 }
 
 /// About how many times its own size a scanned row gives, if it has partners in every join of the stage.
@@ -239,7 +247,8 @@ pub fn build_hash_table(
     context: TaskContext,
 ) -> Result<JoinHashTable> {
     let splits: Vec<Split> = files.iter().map(Split::whole).collect();
-    let source = inputs.read(ReadRequest::new(&broadcast.build_scan, &splits, context.budget.group_bytes));
+    let scan = broadcast.build.scan();
+    let source = inputs.read(ReadRequest::new(&scan, &splits, context.budget.group_bytes));
     match JoinHashTable::build(&broadcast.join, &*source, context.pool(), Limit::Bytes(context.budget.bytes))? {
         Built::Table(table) => Ok(*table),
         Built::Refused { .. } => {

@@ -42,6 +42,8 @@ pub struct Inspection<'a> {
     pub option_prefix: &'a str,
     /// The columns that it must have.
     pub keys: &'a [ColumnName],
+    /// Whether its first row holds names, unless its options say otherwise.
+    pub expects_header: bool,
     /// Read all of JSON Lines for their fields, and all INT96 times for their precision.
     pub thorough: bool,
     pub pool: ThreadPool<'a>,

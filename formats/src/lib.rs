@@ -22,7 +22,7 @@ mod text;
 mod write;
 
 pub use inspection::{Certainty, Inspected, Inspection};
-pub use locate::Locator;
+pub use locate::{Locator, first_row};
 pub use parquet::output_schema::merge_pieces;
 pub use reading::Reading;
 pub use rejects::write_rejects;

@@ -1,8 +1,14 @@
 //! Turns the positions that tasks report into line or row numbers.
 
-use tenon_model::{FileFormat, InputFile, Place, Result};
+use std::sync::{Arc, OnceLock};
+
+use tenon_engine::{ReadRequest, ThreadPool};
+use tenon_model::{
+    BadRows, Control, Failure, FileFormat, Fragment, InputFile, Place, Position, Projection, Result, Scan, Split,
+};
 use tenon_storage::Store;
 
+use crate::reading::Reading;
 use crate::text::lines::LineCounter;
 
 /// Turns rising offsets in one file into lines, or rows of Parquet.
@@ -25,4 +31,24 @@ impl<'a> Locator<'a> {
         let (file, number) = (self.file.stored.name.clone(), self.number_at(offset));
         if self.lines.is_some() { Place::Line { file, line: number } } else { Place::Row { file, row: number } }
     }
+}
+
+/// Where the first row is that passes the scan's predicates.
+pub fn first_row(store: &Store, scan: &Scan, files: &[Arc<InputFile>]) -> Option<Position> {
+    const BATCH_BYTES: usize = 1 << 20;
+    let projection = Projection::of(vec![Vec::new(), vec![Fragment::Position(scan.table)]]);
+    let scan = Scan { projection, bad_rows: BadRows::Skip, passes_columns_through: false, ..scan.clone() };
+    let (splits, control, found) =
+        (Vec::from_iter(files.iter().map(Split::whole)), &Control::default(), OnceLock::new());
+    let source = Reading { request: ReadRequest::new(&scan, &splits, BATCH_BYTES), store, control }.open();
+    let _ = ThreadPool { threads: 1, control }.for_each_batch(
+        &*source,
+        || (),
+        |(), batch, _| {
+            let Some((_, record)) = batch.records().next() else { return Ok(()) };
+            found.get_or_init(|| record.position(1));
+            Err(Failure::cancelled())
+        },
+    );
+    found.into_inner()
 }

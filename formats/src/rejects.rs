@@ -24,11 +24,15 @@ pub fn write_rejects<'a>(
         |lines: &mut Buffer| out.write_all(&compress(&std::mem::take(lines), compression)).cannot("write", WHAT);
     lines.extend(b"file,line,reason,row\n");
     for (files, pieces) in tables {
-        let mut current: Option<Locator> = None;
+        let (mut current, mut previous): (Option<Locator>, _) = (None, Position::default());
         for piece in pieces {
             let mut piece = BufReader::new(piece.open().cannot("read", WHAT)?);
             while let Some((position, [reason, row])) = decode(&mut piece).cannot("read", WHAT)? {
                 let file = &files[position.file()];
+                // A query may read a table more than once.
+                if std::mem::replace(&mut previous, position) > position {
+                    current = None;
+                }
                 let locator = match &mut current {
                     Some(locator) if locator.file.index == file.index => locator,
                     other => other.insert(Locator::open(store, file)?),

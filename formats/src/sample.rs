@@ -47,6 +47,7 @@ pub fn sample(
                     sample.record_bytes += record.stored_len() as u64;
                     record.key().inspect(|_| visit(record.field(field)));
                 }
+                sample.filtered_rows += batch.counts.filtered;
                 *decoded += (batch.bytes.len() + batch.spans.len()) as u64;
                 let enough = !is_small && control.bytes_read() - before >= allowance
                     || *decoded > MAX_EXPANSION * allowance.max(256 << 10);

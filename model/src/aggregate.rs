@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::data_type::DataType;
+use crate::ids::OperatorId;
 use crate::projection::Scan;
 
 /// The field of a partial result that holds the state of its first aggregate.
@@ -31,6 +32,15 @@ pub enum Aggregate {
     FloatSum {
         column: usize,
         is_mean: bool,
+    },
+    /// Of two columns of 64-bit floats, which are the same for a statistic of one variable.
+    Moments {
+        columns: [usize; 2],
+        statistic: Statistic,
+    },
+    /// The field holds a stored 64-bit float.
+    Median {
+        field: usize,
     },
     /// The least or the greatest value of a type that has ordinals.
     Extreme {
@@ -63,6 +73,18 @@ pub enum SumResult {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Statistic {
+    /// That of a variable with itself is its variance.
+    Covariance {
+        of_sample: bool,
+    },
+    StandardDeviation {
+        of_sample: bool,
+    },
+    Correlation,
+}
+
 impl Aggregate {
     pub fn needs_order(&self) -> bool {
         matches!(self, Aggregate::Collect { .. })
@@ -70,7 +92,12 @@ impl Aggregate {
 
     /// If the aggregate needs all of a group's values in one place, the field that holds them.
     pub fn holistic_field(&self) -> Option<usize> {
-        if let Aggregate::CountDistinct { field } | Aggregate::Collect { field } = self { Some(*field) } else { None }
+        match self {
+            Aggregate::CountDistinct { field } | Aggregate::Collect { field } | Aggregate::Median { field } => {
+                Some(*field)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -80,6 +107,8 @@ pub struct FinalAggregate {
     /// What each part of the key is read back as.
     pub key_types: Vec<DataType>,
     pub aggregates: Vec<Aggregate>,
-    /// Makes records of the results, which are a table of the key's parts and then the aggregates.
+    /// Makes records of the results, which are a table of the aggregates and then the key's parts.
     pub results: Scan,
+    /// Where the results are counted, if some are filtered out.
+    pub counted_as: Option<OperatorId>,
 }

@@ -7,6 +7,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::ColumnId;
 use crate::position::Position;
 use crate::side::{Side, Sides};
 
@@ -136,6 +137,8 @@ impl Hasher for Rehasher {
 /// Counts the kinds of values in a text column whose greatest value the job picks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NullWordWatch {
+    /// The column of an input that it watches.
+    pub column: Option<ColumnId>,
     /// Numbers, dates and times.
     pub quantities: u64,
     /// Values that are neither quantities nor null words.

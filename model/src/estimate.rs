@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub struct Estimate {
     pub stored_bytes: u64,
     pub rows: u64,
+    /// The further rows that a scan reads, but filters out.
+    pub filtered_rows: u64,
     pub record_bytes: u64,
     pub table_bytes: u64,
 }
@@ -15,6 +17,7 @@ impl Estimate {
         Estimate {
             stored_bytes: self.stored_bytes + other.stored_bytes,
             rows: self.rows + other.rows,
+            filtered_rows: self.filtered_rows + other.filtered_rows,
             record_bytes: self.record_bytes + other.record_bytes,
             table_bytes: self.table_bytes + other.table_bytes,
         }
@@ -31,6 +34,7 @@ pub struct SampleSize {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
     pub rows: u64,
+    pub filtered_rows: u64,
     /// The size of the sampled records in their stored form.
     pub record_bytes: u64,
     /// The part of the table that was read, from 0 to 1.

@@ -26,7 +26,7 @@ id!(
     AttemptId
 );
 
-/// Numbers the operators that count rows: a job's joins in order, or the inputs of its group.
+/// Numbers the operators that count rows: a job's joins in order, and then its other operators.
 pub type OperatorId = usize;
 
 /// A column of one of a job's tables.

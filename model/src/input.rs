@@ -104,7 +104,7 @@ pub struct InputFile {
 pub struct Split {
     pub file: Arc<InputFile>,
     pub start: u64,
-    /// `None` runs to the end of the file.
+    /// `None` runs to the end of the file. In a packed file, reading ends soon after this many stored bytes.
     pub end: Option<u64>,
 }
 

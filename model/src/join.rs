@@ -1,6 +1,8 @@
 //! A hash join as the engine runs it. The planner has turned the join kind into templates: what to write for the rows
 //! that match, and for those that do not.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use crate::estimate::Estimate;
@@ -34,6 +36,7 @@ pub struct HashJoin {
     pub build_side: Side,
     pub inputs: Sides<JoinInput>,
     pub duplicates: DuplicateKeys,
+    pub condition: Option<JoinCondition>,
     /// What is written for each pair of matching records.
     pub pair: Option<Template>,
     /// What is written once for a left record that has a partner, in a semi join.
@@ -42,6 +45,17 @@ pub struct HashJoin {
     pub unmatched: Sides<Vec<Template>>,
     /// Count the partners of every key, to find the hottest.
     pub count_hits: bool,
+}
+
+/// What two records with equal keys must also meet in order to match.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinCondition {
+    /// Makes one record of the values that are tested.
+    pub operands: Template,
+    /// Its predicates test such records, as those of a [`Project`](crate::Project) do.
+    pub test: Scan,
+    /// A probe record gets only the first build record that passes.
+    pub picks_one: bool,
 }
 
 /// The records of one side.
@@ -56,11 +70,29 @@ pub struct JoinInput {
     pub time_field: Option<usize>,
 }
 
+/// Records that can be sampled, and read more than once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileSource {
+    /// A table's files.
+    Scan(Scan),
+    /// The records that earlier stages have written to [`Role::Intermediate`] of this number.
+    Intermediate { number: usize, fields: usize },
+}
+
+impl FileSource {
+    pub fn scan(&self) -> Cow<'_, Scan> {
+        match self {
+            FileSource::Scan(scan) => Cow::Borrowed(scan),
+            FileSource::Intermediate { fields, .. } => Cow::Owned(Scan::of_records(*fields)),
+        }
+    }
+}
+
 /// A join whose build side every worker reads whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BroadcastJoin {
     pub join: HashJoin,
-    pub build_scan: Scan,
+    pub build: FileSource,
     pub build_size: Estimate,
     /// Roughly what a row of the probe side takes in its file.
     pub probe_row_bytes: u64,

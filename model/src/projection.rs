@@ -1,7 +1,8 @@
 //! How rows become records, and records become output rows.
 //!
-//! A record is a key and some fields of bytes. The planner moves every expression down into the scan of its table, and
-//! has the scan write each value as its consumer needs it. So joins, shuffles and sorts only compare and copy bytes.
+//! A record is a key and some fields of bytes. The planner has the scan of a table write each value as its consumer
+//! needs it, so joins, shuffles and sorts only compare and copy bytes. A value that is computed later travels as a
+//! [stored](Encoding::Stored) field, and a [`Project`] reads it back.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +12,7 @@ use crate::collation::{Collation, Domain};
 use crate::dialect::Dialect;
 use crate::expr::Expr;
 
+use crate::ids::OperatorId;
 use crate::side::Side;
 use crate::spec::{BadRows, Role};
 
@@ -26,8 +28,7 @@ pub struct Scan {
     pub predicates: Vec<Expr>,
     /// Evaluated only to find bad rows, such as values that do not fit a declared type.
     pub checks: Vec<Expr>,
-    /// Text whose greatest value the job picks. It must not hold both numbers and a word such as `NA`, which would win.
-    pub maximized: Vec<Expr>,
+
     pub projection: Projection,
     /// Give each record a row id, by which a map task routes it and accounts for it.
     pub identifies_rows: bool,
@@ -48,6 +49,8 @@ pub struct Projection {
     pub nullable_key: bool,
     /// Typed values that a batch carries beside its records, as Arrow arrays.
     pub columns: Vec<TypedColumn>,
+    /// Text whose greatest value the job picks. It must not hold both numbers and a word such as `NA`, which would win.
+    pub maximized: Vec<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,7 +157,17 @@ impl Projection {
             Fragment::Value(expr, _) => Some(expr),
             _ => None,
         });
-        in_fields.chain(self.columns.iter().map(|(TypedColumn::Values(expr) | TypedColumn::Addends(expr))| expr))
+        let in_columns = self.columns.iter().map(|(TypedColumn::Values(expr) | TypedColumn::Addends(expr))| expr);
+        in_fields.chain(in_columns).chain(&self.maximized)
+    }
+
+    pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let in_fields = self.fields.iter_mut().flatten().filter_map(|fragment| match fragment {
+            Fragment::Value(expr, _) => Some(expr),
+            _ => None,
+        });
+        let in_columns = self.columns.iter_mut().map(|(TypedColumn::Values(expr) | TypedColumn::Addends(expr))| expr);
+        in_fields.chain(in_columns).chain(&mut self.maximized)
     }
 }
 
@@ -169,23 +182,37 @@ impl Scan {
             nullable_key: self.projection.nullable_key,
             ..Projection::of(self.projection.fields[..1].to_vec())
         };
-        Scan { projection, maximized: Vec::new(), passes_columns_through: false, ..self.clone() }
+        Scan { projection, passes_columns_through: false, ..self.clone() }
     }
 
     pub fn fields(&self) -> usize {
         self.projection.fields.len()
     }
 
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.predicates.iter().chain(&self.checks).chain(self.projection.expressions())
+    }
+
     /// The columns whose values it needs, by their index in the table.
     pub fn columns_read(&self) -> BTreeSet<usize> {
-        let others = self.checks.iter().chain(&self.maximized).chain(self.projection.expressions());
-        others.flat_map(Expr::columns).map(|column| column.index).chain(self.columns_filtered()).collect()
+        self.expressions().flat_map(Expr::columns).map(|column| column.index).collect()
     }
 
     /// Those of them that its predicates compare.
     pub fn columns_filtered(&self) -> BTreeSet<usize> {
         self.predicates.iter().flat_map(Expr::columns).map(|column| column.index).collect()
     }
+}
+
+/// Filters records, computes from them, and makes rows or new records of both.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    /// Where its rows are counted, unless the report has no line for them.
+    pub counted_as: Option<OperatorId>,
+    /// Reads the records as a table whose column `n` is stored in field `n`. `None` if nothing is computed.
+    pub evaluation: Option<Scan>,
+    /// Its left record is the one that has come in, and its right one is what has been computed.
+    pub template: Template,
 }
 
 /// What is made of a left and a right record: one pattern for an output row, or one for each field of a new record.
@@ -198,9 +225,10 @@ pub struct Template {
     pub nullable_key: bool,
 }
 
-/// Fields of the two records, with fixed bytes around them.
+/// Fields of the two records, with fixed bytes around them. A field that stands alone stays null if it is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pattern {
+    pub is_null: bool,
     pub prefix: Vec<u8>,
     pub placeholders: Vec<Placeholder>,
 }

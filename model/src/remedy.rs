@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub enum Remedy {
     FixOrSkipRow,
     ShuffleOrMoreMemory,
+    MoreMemory,
     /// A group is too large to be collected in one value.
     LimitOrPipeGroup,
     /// A key repeats where it was declared to be unique.
@@ -37,6 +38,7 @@ impl Remedy {
             Remedy::GuardArgument => "filter out such rows, or make their result null, as in a / nullif(b, 0)",
             Remedy::FixOrSkipRow => "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)",
             Remedy::ShuffleOrMoreMemory => "use --strategy auto or raise --memory-limit",
+            Remedy::MoreMemory => "raise --memory-limit",
             Remedy::LimitOrPipeGroup => "use --head or --reducer",
             Remedy::AllowDuplicateKeys => "--validate forbids that, so remove one of the rows or loosen the check",
         };

@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::{JoinDiagnostics, NullWordWatch};
+use crate::ids::OperatorId;
 use crate::side::{Side, Sides};
 use crate::spec::Strategy;
 
@@ -97,9 +98,9 @@ impl AddAssign for IoMetrics {
 /// What a thread, a task or a job has counted so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskMetrics {
-    /// One for each expression in the scan's `maximized` list.
+    /// One for each column whose greatest value the job picks.
     pub null_words: Vec<NullWordWatch>,
-    /// By [`OperatorId`](crate::ids::OperatorId).
+    /// By [`OperatorId`].
     pub operators: Vec<OperatorCounts>,
     pub rows_written: u64,
     pub io: IoMetrics,
@@ -135,8 +136,12 @@ impl TaskMetrics {
     }
 
     pub fn note_null_words(&mut self, watches: Vec<NullWordWatch>) {
-        self.null_words.resize_with(self.null_words.len().max(watches.len()), NullWordWatch::default);
-        self.null_words.iter_mut().zip(watches).for_each(|(ours, theirs)| ours.merge(theirs));
+        for watch in watches {
+            match self.null_words.iter_mut().find(|ours| ours.column == watch.column) {
+                Some(ours) => ours.merge(watch),
+                None => self.null_words.push(watch),
+            }
+        }
     }
 
     pub fn count(&mut self, counter: String, amount: i64) {
@@ -225,12 +230,35 @@ impl Report {
     }
 }
 
+/// Where in a job's metrics the counts for one line of its report are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    pub label: String,
+    /// The input whose rows it counts. `None` for rows that an operator has made.
+    pub table: Option<usize>,
+    pub operator: OperatorId,
+    pub side: Side,
+    /// It shows the left side of its join too.
+    pub shows_incoming: bool,
+}
+
+impl Account {
+    pub fn counts(&self, metrics: &TaskMetrics) -> TableCounts {
+        let counts = metrics.operators.get(self.operator).map(|operator| operator.counts).unwrap_or_default();
+        TableCounts {
+            label: self.label.clone(),
+            counts: counts[self.side],
+            incoming: self.shows_incoming.then_some(counts.left),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TableCounts {
     pub label: String,
     #[serde(flatten)]
     pub counts: Counts,
-    /// For a table of `--and`: what became of the rows that came to it from the tables before.
+    /// If it is joined to rows that are no table, what became of those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incoming: Option<Counts>,
 }

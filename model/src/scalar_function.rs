@@ -103,6 +103,10 @@ pub enum TextFunction {
     Replace,
     /// Of a text, a separator and the number of a part.
     SplitPart,
+    /// Of a text and how many characters to keep at one end. A negative number says how many to drop at the other.
+    End {
+        start: bool,
+    },
     /// Of a text, a length and what to fill it with.
     Pad {
         start: bool,

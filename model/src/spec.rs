@@ -12,10 +12,12 @@ use crate::side::{Side, Sides};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobSpec {
-    /// For a join: the left table, the right one, then those of `--and`. For a group: its inputs.
+    /// For a join: the left table, the right one, then those of `--and`. For a group: its inputs. For a query: each
+    /// table that it names, once.
     pub tables: Vec<TableSpec>,
     pub operation: Operation,
     pub order_by: Option<String>,
+    pub limit: Option<u64>,
     pub outputs: BTreeMap<Role, Output>,
     pub writing: WriteOptions,
     pub tuning: Tuning,
@@ -30,7 +32,12 @@ impl JobSpec {
     }
 
     pub fn title(&self) -> String {
-        let verb = if matches!(self.operation, Operation::Join(_)) { "join" } else { "group" };
+        let verb = match &self.operation {
+            Operation::Join(_) => "join",
+            Operation::Group(options) if options.only_selects() => "select",
+            Operation::Group(_) => "group",
+            Operation::Sql(_) => "sql",
+        };
         self.inputs().fold(verb.to_owned(), |title, input| format!("{title} {input}"))
     }
 
@@ -47,18 +54,13 @@ impl JobSpec {
         if let Operation::Join(join) = &self.operation { &join.joins } else { &[] }
     }
 
-    /// The operator and the side under which a table's rows are counted in the job's metrics.
-    pub fn operator_of(&self, table: usize) -> (usize, Side) {
-        if table > 0 && !self.joins().is_empty() { (table - 1, Side::Right) } else { (table, Side::Left) }
-    }
-
     /// What messages, the report and `--select` call a table.
     pub fn label(&self, table: usize) -> String {
         self.tables[table].label.clone().unwrap_or_else(|| match (&self.operation, table) {
             (Operation::Join(_), 0 | 1) => Side::BOTH[table].to_string(),
             (Operation::Join(_), _) => format!("table{}", table + 1),
-            (Operation::Group(_), _) if self.tables.len() == 1 => "input".to_owned(),
-            (Operation::Group(_), _) => format!("input{}", table + 1),
+            _ if self.tables.len() == 1 => "input".to_owned(),
+            _ => format!("input{}", table + 1),
         })
     }
 
@@ -85,6 +87,7 @@ pub struct TableSpec {
 pub enum Operation {
     Join(JoinOptions),
     Group(GroupOptions),
+    Sql(SqlOptions),
 }
 
 impl Default for Operation {
@@ -98,6 +101,17 @@ pub struct JoinOptions {
     pub joins: Vec<JoinSpec>,
     pub columns: ColumnOptions,
     pub keep_order: bool,
+    /// Groups the joined rows. It then has the job's `select`.
+    pub grouping: Option<GroupOptions>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SqlOptions {
+    pub query: String,
+    /// For the tables that the query names by their paths.
+    pub reading: ReadOptions,
+    /// For all its tables together.
+    pub max_rejected: Option<Allowance>,
 }
 
 /// How one more table is joined.
@@ -131,8 +145,33 @@ pub struct GroupOptions {
     pub sort_by: Option<String>,
     pub head: Option<u64>,
     pub aggregates: Option<String>,
+    /// Conditions that the groups must all meet.
+    pub having: Vec<String>,
     pub reducer: Option<String>,
     pub select: Option<String>,
+}
+
+impl JoinOptions {
+    /// A `grouping` that asks for nothing is left out.
+    pub fn new(joins: Vec<JoinSpec>, mut columns: ColumnOptions, keep_order: bool, grouping: GroupOptions) -> Self {
+        let is_asked_for = !grouping.only_selects() || !grouping.having.is_empty();
+        let grouping = is_asked_for.then(|| GroupOptions { select: columns.select.take(), ..grouping });
+        JoinOptions { joins, columns, keep_order, grouping }
+    }
+}
+
+impl GroupOptions {
+    pub fn by(keys: String) -> Self {
+        GroupOptions {
+            keys: KeyOptions { on: keys, nulls_equal: true, ..KeyOptions::default() },
+            ..GroupOptions::default()
+        }
+    }
+
+    /// Whether it makes no groups at all, as in `tenon select`.
+    pub fn only_selects(&self) -> bool {
+        self.keys.on.is_empty() && self.aggregates.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,6 @@
 //! A stage is one pipeline. Its source gives batches of records, its operators transform them, and its sink writes
 //! them or shuffles them to a later stage. All tasks of a stage run the same pipeline on different parts of the input.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -11,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Aggregate;
 use crate::ids::OperatorId;
-use crate::join::{BroadcastJoin, HashJoin};
-use crate::projection::Scan;
+use crate::join::{BroadcastJoin, FileSource, HashJoin};
+use crate::projection::{Project, Scan};
+use crate::report::Account;
 use crate::side::Side;
 use crate::sort::{Reduction, Sort};
 use crate::spec::Role;
@@ -42,6 +42,8 @@ pub type StageId = usize;
 pub struct StageGraph {
     /// Each comes after those that it reads.
     pub stages: Vec<Stage>,
+    /// One for each line of the report, those of tables first.
+    pub accounts: Vec<Account>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,16 +55,20 @@ pub struct Stage {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StageSource {
-    /// Splits of a table's files.
-    Scan(Scan),
-    /// The records that earlier stages have written to [`Role::Intermediate`] of this number.
-    Intermediate { number: usize, fields: usize },
+    Files(FileSource),
     /// The rows of a broadcast join's build side, once it is known which of them have matched.
     BuildRows(Arc<BroadcastJoin>),
     /// Joins the partitions that two stages have shuffled. Without a probe side it only looks for duplicate keys.
-    PartitionedJoin { join: Arc<HashJoin>, build: StageId, probe: Option<StageId> },
+    PartitionedJoin {
+        join: Arc<HashJoin>,
+        build: StageId,
+        probe: Option<StageId>,
+    },
     /// Sorts each partition that these stages have shuffled.
-    Sort { sort: Arc<Sort>, inputs: Vec<StageId> },
+    Sort {
+        sort: Arc<Sort>,
+        inputs: Vec<StageId>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,9 +76,18 @@ pub enum Operator {
     /// Looks each record up in the hash table of a broadcast build side.
     Probe(Arc<BroadcastJoin>),
     /// Treats the records that cannot match as unmatched at once, which keeps them out of a join's shuffle.
-    DropUnmatchable { join: Arc<HashJoin>, side: Side, bloom_filter: BloomFilter },
-    /// Counts the rows that go into groups.
-    CountRows(OperatorId),
+    DropUnmatchable {
+        join: Arc<HashJoin>,
+        side: Side,
+        bloom_filter: BloomFilter,
+    },
+    Project(Arc<Project>),
+    /// Counts the rows that go into groups. With `enough`, the stage reads only as much of the front of its input as
+    /// gives that many.
+    CountRows {
+        id: OperatorId,
+        enough: Option<u64>,
+    },
     /// Drops the records that cannot be among the first `n` of their group.
     PartialLimit(u64),
     /// Aggregates what one thread reads, so that less is shuffled.
@@ -113,14 +128,15 @@ impl Partitioning {
     }
 }
 
+impl From<FileSource> for StageSource {
+    fn from(files: FileSource) -> Self {
+        StageSource::Files(files)
+    }
+}
+
 impl StageSource {
-    /// How it reads files, if it does.
-    pub fn scan(&self) -> Option<Cow<'_, Scan>> {
-        match self {
-            StageSource::Scan(scan) => Some(Cow::Borrowed(scan)),
-            StageSource::Intermediate { fields, .. } => Some(Cow::Owned(Scan::of_records(*fields))),
-            _ => None,
-        }
+    pub fn files(&self) -> Option<&FileSource> {
+        if let StageSource::Files(files) = self { Some(files) } else { None }
     }
 
     /// The stages whose shuffle files it reads.
@@ -146,21 +162,26 @@ impl Stage {
             .filter_map(|operator| if let Operator::Probe(join) = operator { Some(&**join) } else { None })
     }
 
+    /// What it reads from files: its source, and the build sides that it probes.
+    pub fn file_sources(&self) -> impl Iterator<Item = &FileSource> {
+        self.source.files().into_iter().chain(self.probed_joins().map(|join| &join.build))
+    }
+
     /// Everything that it may write: to its sink, and to the files of unmatched and rejected rows.
     pub fn outputs(&self) -> BTreeSet<Role> {
         let rejects = |scan: &Scan| scan.writes_rejects.then_some(Role::Rejects(Some(scan.table)));
         let mut roles = BTreeSet::new();
         match &self.source {
             // Even a stage that only shuffles needs the result's sink, which packs the columns that pass through.
-            StageSource::Scan(scan) => {
+            StageSource::Files(FileSource::Scan(scan)) => {
                 roles.extend(rejects(scan).into_iter().chain(scan.passes_columns_through.then_some(Role::Rows)))
             }
             StageSource::BuildRows(broadcast) => {
-                roles.extend(rejects(&broadcast.build_scan));
+                roles.extend(rejects(&broadcast.build.scan()));
                 roles.extend(broadcast.join.outputs());
             }
             StageSource::PartitionedJoin { join, .. } => roles.extend(join.outputs()),
-            StageSource::Intermediate { .. } | StageSource::Sort { .. } => {}
+            StageSource::Files(_) | StageSource::Sort { .. } => {}
         }
         for operator in &self.operators {
             match operator {
@@ -175,6 +196,13 @@ impl Stage {
             roles.insert(role);
         }
         roles
+    }
+
+    /// If it may stop early, the operator that counts its rows, and how many it needs.
+    pub fn enough_rows(&self) -> Option<(OperatorId, u64)> {
+        self.operators
+            .iter()
+            .find_map(|own| if let Operator::CountRows { id, enough } = *own { Some((id, enough?)) } else { None })
     }
 
     pub fn shuffles(&self) -> bool {
@@ -201,13 +229,15 @@ impl StageGraph {
 
     /// The stages that must have ended before stage `id` can start.
     pub fn inputs_of(&self, id: StageId) -> Vec<StageId> {
-        let source = &self.stages[id].source;
-        let feeds = |stage: &Stage| match source {
-            StageSource::Intermediate { number, .. } => stage.outputs().contains(&Role::Intermediate(*number)),
-            StageSource::BuildRows(own) => stage.probed_joins().any(|probed| probed.join.id == own.join.id),
-            _ => false,
+        let own = &self.stages[id];
+        let feeds = |stage: &Stage| {
+            let is_written = |files: &FileSource| matches!(files, FileSource::Intermediate { number, .. } if stage.sink == StageSink::Write(Role::Intermediate(*number)));
+            match &own.source {
+                StageSource::BuildRows(built) => stage.probed_joins().any(|probed| probed.join.id == built.join.id),
+                _ => own.file_sources().any(is_written),
+            }
         };
-        (0..id).filter(|&earlier| feeds(&self.stages[earlier])).chain(source.shuffle_inputs()).collect()
+        (0..id).filter(|&earlier| feeds(&self.stages[earlier])).chain(own.source.shuffle_inputs()).collect()
     }
 
     pub fn broadcast_joins(&self) -> impl Iterator<Item = &BroadcastJoin> {
@@ -216,13 +246,10 @@ impl StageGraph {
 
     /// The scan that a table's rows come from.
     pub fn scan_of(&self, table: usize) -> Option<&Scan> {
-        let in_sources = self.stages.iter().filter_map(|stage| match &stage.source {
-            StageSource::Scan(scan) => Some(scan),
+        self.stages.iter().flat_map(Stage::file_sources).find_map(|files| match files {
+            FileSource::Scan(scan) if scan.table == table && scan.writes_rejects => Some(scan),
             _ => None,
-        });
-        in_sources
-            .chain(self.broadcast_joins().map(|join| &join.build_scan))
-            .find(|scan| scan.table == table && scan.writes_rejects)
+        })
     }
 
     /// The stage that reads the shuffle files of stage `id`.

@@ -154,8 +154,8 @@ pub enum Share {
 pub struct Work {
     pub stage: Arc<Stage>,
     pub input: WorkInput,
-    /// The files of each table that the stage's joins broadcast.
-    pub broadcast_files: Arc<BTreeMap<usize, Vec<Arc<InputFile>>>>,
+    /// The files of the build side of each of the stage's broadcast joins.
+    pub broadcast_files: Arc<BTreeMap<OperatorId, Vec<Arc<InputFile>>>>,
     /// Rows whose role has no sink are only counted.
     pub sinks: Arc<Sinks>,
     /// Parquet or S3 is read or written, which takes a share of the memory.

@@ -1,8 +1,9 @@
 //! Describes a stage graph in readable text. No code parses this text.
 
 use tenon_model::{
-    BloomFilter, DuplicateKeys, Encoding, Fragment, HashJoin, JobSpec, Operator, Partitioning, Reduction, Role, Scan,
-    Stage, StageGraph, StageId, StageSink, StageSource, StageSummary, counted, quoted,
+    BloomFilter, Distribution, DuplicateKeys, Encoding, Expr, FileSource, Fragment, HashJoin, JobSpec, Operator,
+    Partitioning, Reduction, Role, RowRange, Scan, Stage, StageGraph, StageId, StageSink, StageSource, StageSummary,
+    Test, counted, quoted,
 };
 
 pub struct Explainer<'a> {
@@ -25,61 +26,62 @@ impl Explainer<'_> {
     /// What a progress bar says while the stage runs.
     pub fn activity(&self, stage: &Stage) -> String {
         let input = match &stage.source {
-            StageSource::Scan(scan) => self.table_names[scan.table],
-            StageSource::Intermediate { .. } => "the rows so far",
-            StageSource::BuildRows(broadcast) => self.table_names[broadcast.build_scan.table],
+            StageSource::Files(files) => self.name(files),
+            StageSource::BuildRows(broadcast) => self.name(&broadcast.build),
             StageSource::PartitionedJoin { probe: None, .. } => return "look for repeated keys".to_owned(),
             StageSource::PartitionedJoin { .. } => return "join the partitions".to_owned(),
             StageSource::Sort { .. } => return "sort the partitions".to_owned(),
         };
-        format!("{} {input}", if stage.broadcast_joins().next().is_some() { "join" } else { "partition" })
+        let verb = if stage.shuffles() { "partition" } else { "read" };
+        format!("{} {input}", if stage.broadcast_joins().next().is_some() { "join" } else { verb })
+    }
+
+    fn name(&self, files: &FileSource) -> String {
+        match files {
+            FileSource::Scan(scan) => self.table_names[scan.table].to_owned(),
+            FileSource::Intermediate { number, .. } => format!("intermediate result {}", number + 1),
+        }
     }
 
     fn source(&self, source: &StageSource) -> String {
         match source {
-            StageSource::Scan(scan) => format!("Scan: {}", self.scan(scan)),
-            StageSource::Intermediate { number, .. } => format!("Scan: intermediate result {}", number + 1),
+            StageSource::Files(files) => format!("Scan: {}", self.scan(files)),
             StageSource::BuildRows(broadcast) => {
-                format!("BuildRows: account for the rows of {}", self.table_names[broadcast.build_scan.table])
+                format!("BuildRows: account for the rows of {}", self.name(&broadcast.build))
             }
             StageSource::PartitionedJoin { probe: None, .. } => "CheckUnique: fail if a key repeats".to_owned(),
             StageSource::PartitionedJoin { join, .. } => format!("PartitionedJoin: {}", describe_join(join)),
             StageSource::Sort { sort, .. } => match &sort.reduction {
-                Reduction::Limit(None) => "Sort".to_owned(),
-                Reduction::Limit(Some(count)) => format!("Sort, Limit: {} of each group", counted(*count, "row")),
+                Reduction::Limit(RowRange { count: None, .. }) => "Sort".to_owned(),
+                Reduction::Limit(RowRange { count: Some(count), .. }) => {
+                    let each = if sort.distribution == Distribution::Single { "" } else { " of each group" };
+                    format!("Sort, Limit: {}{each}", counted(*count, "row"))
+                }
                 Reduction::Aggregate(plan) => {
-                    format!("Sort, Aggregate: {}", counted(plan.aggregates.len() as u64, "function"))
+                    format!(
+                        "Aggregate: {}{}",
+                        counted(plan.aggregates.len() as u64, "function"),
+                        conditions(&plan.results)
+                    )
                 }
                 Reduction::Pipe(command) => format!("Sort, Pipe: {}", quoted(command)),
             },
         }
     }
 
-    fn scan(&self, scan: &Scan) -> String {
-        let mut text = self.table_names[scan.table].to_owned();
+    fn scan(&self, files: &FileSource) -> String {
+        let scan = files.scan();
         let keys = scan.projection.fields[0].iter().filter_map(|fragment| match fragment {
             Fragment::Value(expr, Encoding::Key(_)) => Some(expr.to_string()),
             _ => None,
         });
-        let predicates = scan.predicates.iter().map(ToString::to_string);
-        for (label, items, separator) in
-            [("key", keys.collect::<Vec<_>>(), ", "), ("where", predicates.collect(), " and ")]
-        {
-            if !items.is_empty() {
-                text += &format!("; {label} {}", items.join(separator));
-            }
-        }
-        text
+        format!("{}{}{}", self.name(files), listed("key", keys, ", "), conditions(&scan))
     }
 
     fn operator(&self, operator: &Operator) -> String {
         match operator {
             Operator::Probe(broadcast) => {
-                format!(
-                    "Probe: {}, broadcast from {}",
-                    describe_join(&broadcast.join),
-                    self.scan(&broadcast.build_scan)
-                )
+                format!("Probe: {}, broadcast from {}", describe_join(&broadcast.join), self.scan(&broadcast.build))
             }
             Operator::DropUnmatchable { bloom_filter, .. } => match bloom_filter {
                 BloomFilter::None => "DropUnmatchable: null keys",
@@ -87,7 +89,13 @@ impl Explainer<'_> {
                 BloomFilter::Apply(_) => "DropUnmatchable: null keys, and keys that fail the Bloom filter",
             }
             .to_owned(),
-            Operator::CountRows(_) => "CountRows".to_owned(),
+            Operator::Project(project) => {
+                format!("Project{}", project.evaluation.as_ref().map(conditions).unwrap_or_default())
+            }
+            Operator::CountRows { enough: None, .. } => "CountRows".to_owned(),
+            Operator::CountRows { enough: Some(count), .. } => {
+                format!("CountRows: stop after {}", counted(*count, "row"))
+            }
             Operator::PartialLimit(count) => format!("PartialLimit: {} of each group", counted(*count, "row")),
             Operator::PartialAggregate(_) => "PartialAggregate".to_owned(),
         }
@@ -116,5 +124,18 @@ impl Explainer<'_> {
 
 fn describe_join(join: &HashJoin) -> String {
     let as_of = if matches!(join.duplicates, DuplicateKeys::Nearest(_)) { " as-of" } else { "" };
-    format!("{}{as_of} join, build side {}", join.kind.name(), join.build_side)
+    let condition =
+        listed("if", join.condition.iter().flat_map(|own| &own.test.predicates).map(ToString::to_string), " and ");
+    format!("{}{as_of} join, build side {}{condition}", join.kind.name(), join.build_side)
+}
+
+fn conditions(scan: &Scan) -> String {
+    let all = (!scan.predicates.is_empty()).then(|| Expr::connect(Test::And, scan.predicates.clone()).to_string());
+    listed("where", all.into_iter(), "")
+}
+
+/// Nothing, if there are no items.
+fn listed(label: &str, items: impl Iterator<Item = String>, separator: &str) -> String {
+    let items = Vec::from_iter(items);
+    if items.is_empty() { String::new() } else { format!("; {label} {}", items.join(separator)) }
 }

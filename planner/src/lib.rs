@@ -7,8 +7,10 @@
 //! What the planner needs to know of the data, it asks of [`Statistics`].
 
 mod bind;
+mod cardinality;
 mod check;
 mod explain;
+mod join_keys;
 mod logical;
 mod lower;
 mod partitioning;
@@ -19,7 +21,8 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use check::{check, key_columns};
+pub use bind::sql::tables::find_tables;
+pub use check::{HeaderClues, check, header_clues};
 pub use explain::Explainer;
 pub use partitioning::{KeyCounts, ShuffleDecision, ShufflePlanner, set_bloom_filter};
 pub use plan::{PhysicalPlan, bind, plan_stages};

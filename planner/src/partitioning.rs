@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use bytesize::ByteSize;
 use tenon_model::{
-    BloomFilter, BroadcastJoin, Capacity, Distribution, DuplicateKeys, Estimate, HashJoin, MAX_PARTITIONS, ORDER_FIELD,
-    Operator, Partitioning, Routing, Sample, SampleSize, Stage, StageGraph, StageId, StageSink, StageSource, counted,
+    BloomFilter, BroadcastJoin, Capacity, Distribution, DuplicateKeys, Estimate, FileSource, HashJoin, MAX_PARTITIONS,
+    ORDER_FIELD, Operator, Partitioning, Routing, Sample, SampleSize, Stage, StageGraph, StageId, StageSink,
+    StageSource, counted,
 };
 
 use crate::statistics::Statistics;
@@ -34,14 +35,17 @@ impl ShufflePlanner<'_> {
         match graph.stages[consumer].source.clone() {
             StageSource::PartitionedJoin { join, build, probe } => self.for_join(graph, &join, build, probe),
             StageSource::Sort { sort, inputs } => {
-                let size = inputs.iter().map(|&input| self.output_size(&graph.stages[input]));
-                let count = self.count(size.fold(Estimate::default(), Estimate::plus), Estimate::default());
+                let count = || {
+                    let sizes = inputs.iter().map(|&input| self.output_size(&graph.stages[input]));
+                    self.count(sizes.fold(Estimate::default(), Estimate::plus), Estimate::default())
+                };
                 let partitioning = match &sort.distribution {
-                    Distribution::ByKey => Partitioning::Hash(Routing::hashed(count)),
+                    Distribution::Single => Partitioning::Hash(Routing::hashed(1)),
+                    Distribution::ByKey => Partitioning::Hash(Routing::hashed(count())),
                     Distribution::ByRange { sample: Some(scan) } => {
-                        self.ranges(&StageSource::Scan(scan.clone()), count)
+                        self.ranges(&FileSource::Scan(scan.clone()), count())
                     }
-                    Distribution::ByRange { sample: None } => self.ranges(&graph.stages[inputs[0]].source, count),
+                    Distribution::ByRange { sample: None } => self.ranges(files_of(&graph.stages[inputs[0]]), count()),
                 };
                 for input in inputs {
                     graph.stages[input].sink = StageSink::Shuffle(Some(partitioning.clone()));
@@ -64,10 +68,10 @@ impl ShufflePlanner<'_> {
         let mut routing = Routing::hashed(self.count(build_size, probe_size));
         let mut decision = ShuffleDecision::default();
         if let Some(probe) = probe {
-            let sample_keys = || KeyCounts::sample(self.statistics, &graph.stages[probe].source);
+            let sample_keys = || KeyCounts::sample(self.statistics, files_of(&graph.stages[probe]));
             let mut keys = None;
-            // Copies of an as-of key's rows could not be accounted for, since each finds partners of its own.
-            if !matches!(join.duplicates, DuplicateKeys::Nearest(_)) {
+            // Copies of a key's rows could not be accounted for where each finds partners of its own.
+            if !matches!(join.duplicates, DuplicateKeys::Nearest(_)) && join.condition.is_none() {
                 routing = keys.insert(sample_keys()).routing(routing.partitions);
             }
             if !routing.hot_keys.is_empty() {
@@ -93,7 +97,7 @@ impl ShufflePlanner<'_> {
 
     /// Assumes that each row finds one partner in each join on its way.
     fn output_size(&self, stage: &Stage) -> Estimate {
-        let mut size = self.statistics.estimate(&stage.source);
+        let mut size = stage.source.files().map(|files| self.statistics.estimate(files)).unwrap_or_default();
         for BroadcastJoin { build_size, .. } in stage.probed_joins() {
             let added = size.rows * (build_size.record_bytes / build_size.rows.max(1));
             size.record_bytes += added;
@@ -107,7 +111,7 @@ impl ShufflePlanner<'_> {
     }
 
     /// Cuts the order of some records into ranges of about equal size.
-    fn ranges(&self, source: &StageSource, partitions: usize) -> Partitioning {
+    fn ranges(&self, source: &FileSource, partitions: usize) -> Partitioning {
         /// A bound need not be a whole field, and a long one would make every task's plan large.
         const MAX_BOUND_BYTES: usize = 256;
         let mut seen: Vec<Vec<u8>> = Vec::new();
@@ -123,6 +127,10 @@ impl ShufflePlanner<'_> {
         bounds.dedup();
         Partitioning::Range(bounds)
     }
+}
+
+fn files_of(stage: &Stage) -> &FileSource {
+    stage.source.files().expect("a shuffle that is sampled reads files")
 }
 
 pub fn set_bloom_filter(stage: &mut Stage, filter: BloomFilter) {
@@ -156,8 +164,8 @@ pub struct KeyCounts {
 }
 
 impl KeyCounts {
-    fn sample(statistics: &dyn Statistics, source: &StageSource) -> Self {
-        let source = if let StageSource::Scan(scan) = source { &StageSource::Scan(scan.keys_only()) } else { source };
+    fn sample(statistics: &dyn Statistics, source: &FileSource) -> Self {
+        let source = if let FileSource::Scan(scan) = source { &FileSource::Scan(scan.keys_only()) } else { source };
         let mut sightings: HashMap<Vec<u8>, u64> = HashMap::new();
         let sample =
             statistics.sample(source, HOT_KEY_SAMPLE, 0, &mut |key| *sightings.entry(key.to_vec()).or_default() += 1);
@@ -188,7 +196,7 @@ impl KeyCounts {
     }
 }
 
-pub fn is_skewed(statistics: &dyn Statistics, source: &StageSource, capacity: Capacity) -> bool {
+pub fn is_skewed(statistics: &dyn Statistics, source: &FileSource, capacity: Capacity) -> bool {
     !KeyCounts::sample(statistics, source).routing(4 * capacity.workers).hot_keys.is_empty()
 }
 

@@ -7,12 +7,18 @@ use tenon_model::{JobSpec, Operation, OutputFile, Result, Role, StageGraph, Stra
 use crate::bind::catalog::Catalog;
 use crate::bind::group::bind_group;
 use crate::bind::join::bind_join;
+use crate::bind::sql::query::bind_sql;
+use crate::cardinality::Cardinality;
 use crate::logical::LogicalPlan;
 use crate::lower::stages::lower;
 use crate::rules::choose_strategies::{StrategyContext, choose_strategies};
+use crate::rules::extract_join_keys::extract_join_keys;
 use crate::rules::fuse_sort_into_group::fuse_sort_into_group;
+use crate::rules::order_joins::order_joins;
 use crate::rules::pass_through_columns::pass_through_columns;
-use crate::rules::push_down_filter::push_down_filter;
+use crate::rules::push_down_filters::push_down_filters;
+use crate::rules::push_down_semi_join::push_down_semi_join;
+use crate::rules::reduce_aggregate::reduce_aggregate;
 use crate::rules::remove_redundant_sort::remove_redundant_sort;
 use crate::statistics::Statistics;
 
@@ -22,6 +28,7 @@ pub fn bind(spec: &JobSpec, tables: &[TableInfo], statistics: &dyn Statistics) -
     match &spec.operation {
         Operation::Join(options) => bind_join(&catalog, options, statistics),
         Operation::Group(options) => bind_group(&catalog, options),
+        Operation::Sql(options) => bind_sql(&catalog, options, statistics),
     }
 }
 
@@ -29,7 +36,7 @@ pub fn bind(spec: &JobSpec, tables: &[TableInfo], statistics: &dyn Statistics) -
 pub struct PhysicalPlan {
     pub graph: StageGraph,
     pub outputs: BTreeMap<Role, OutputFile>,
-    /// Broadcast if the job only joins, and every join is a broadcast.
+    /// Shuffle if a join is one, or if the job has no join but groups or sorts.
     pub strategy: Strategy,
     /// The choice for each join, with its reason.
     pub notes: Vec<String>,
@@ -37,18 +44,43 @@ pub struct PhysicalPlan {
 
 /// Rewrites a logical plan and lowers it.
 pub fn plan_stages(mut plan: LogicalPlan, context: &StrategyContext) -> Result<PhysicalPlan> {
-    plan.rewrite_up(&mut push_down_filter);
+    let cardinality = &Cardinality::new(context.statistics);
+    push_down_filters(&mut plan);
+    plan.rewrite_up(&mut |node| reduce_aggregate(node, cardinality));
+    plan.rewrite_up(&mut |node| push_down_semi_join(node, cardinality));
+    order_joins(&mut plan, cardinality);
+    plan.rewrite_up(&mut extract_join_keys);
     plan.rewrite_up(&mut fuse_sort_into_group);
-    let notes = choose_strategies(&mut plan, context)?;
+    number_joins(&mut plan);
+    let notes = choose_strategies(&mut plan, context, cardinality)?;
     plan.rewrite_up(&mut remove_redundant_sort);
     plan.rewrite_up(&mut pass_through_columns);
 
     let distributions: Vec<Strategy> = plan.joins().map(|join| join.strategy.distribution).collect();
-    let shuffles = distributions.is_empty() || distributions.contains(&Strategy::Shuffle);
+    let groups = plan.nodes().iter().any(|node| {
+        matches!(
+            node,
+            LogicalPlan::Group { .. }
+                | LogicalPlan::Aggregate { .. }
+                | LogicalPlan::Pipe { .. }
+                | LogicalPlan::Sort { .. }
+        )
+    });
+    let shuffles = distributions.is_empty() && groups || distributions.contains(&Strategy::Shuffle);
     Ok(PhysicalPlan {
         graph: lower(&plan, context.capacity.budget)?,
         outputs: plan.outputs().into_iter().map(|(role, output)| (role, output.clone())).collect(),
         strategy: if shuffles { Strategy::Shuffle } else { Strategy::Broadcast },
         notes,
     })
+}
+
+/// Each after its inputs, which for the joins of a command is the order in which they were given.
+fn number_joins(plan: &mut LogicalPlan) {
+    let mut ids = 0..;
+    plan.rewrite_up(&mut |node| {
+        if let LogicalPlan::Join(join) = node {
+            join.id = ids.next().unwrap_or_default();
+        }
+    });
 }

@@ -1,12 +1,25 @@
-//! The small languages of the options: keys, orders, conditions, aggregates and selections.
+//! The short forms of the options: keys, orders, conditions, aggregates and selections.
 
-use tenon_model::{ColumnName, Comparison, DataType, Expr, Failure, Function, JobSpec, Result, Sides, quoted};
+use tenon_model::{
+    ColumnName, Comparison, DataType, Expr, Failure, Function, JobSpec, Result, Sides, Statistic, quoted,
+};
 use tenon_scalar::FunctionChain;
 
 const RULE_NAMES: &str = "trim, lower, nfc, nfkc, substr, regex, number, date, bucket, cast and text";
 const MAX_NESTING: usize = 32;
 
-const FUNCTIONS: [(&str, AggregateFunction); 9] = [
+const AGGREGATES: [(&str, AggregateFunction); 20] = [
+    ("avg", AggregateFunction::Mean),
+    ("median", AggregateFunction::Median),
+    ("stddev", AggregateFunction::Spread(Statistic::StandardDeviation { of_sample: true })),
+    ("stddev_samp", AggregateFunction::Spread(Statistic::StandardDeviation { of_sample: true })),
+    ("stddev_pop", AggregateFunction::Spread(Statistic::StandardDeviation { of_sample: false })),
+    ("variance", AggregateFunction::Spread(Statistic::Covariance { of_sample: true })),
+    ("var_samp", AggregateFunction::Spread(Statistic::Covariance { of_sample: true })),
+    ("var_pop", AggregateFunction::Spread(Statistic::Covariance { of_sample: false })),
+    ("corr", AggregateFunction::OfPairs(Statistic::Correlation)),
+    ("covar_samp", AggregateFunction::OfPairs(Statistic::Covariance { of_sample: true })),
+    ("covar_pop", AggregateFunction::OfPairs(Statistic::Covariance { of_sample: false })),
     ("count", AggregateFunction::Count),
     ("sum", AggregateFunction::Sum),
     ("mean", AggregateFunction::Mean),
@@ -60,6 +73,8 @@ pub struct WrittenPredicate {
     pub is_quoted: bool,
     /// The right-hand side as a column, if it has no quotes and could be one.
     pub other: Option<WrittenExpr>,
+    /// The right-hand side looks as if it holds a further comparison.
+    pub may_continue: bool,
 }
 
 /// `price:desc`, or with an expression for each input, `4=1`.
@@ -80,7 +95,7 @@ pub struct Selection {
 pub struct WrittenCall {
     pub function: AggregateFunction,
     pub name: String,
-    pub argument: Option<WrittenExpr>,
+    pub arguments: Vec<WrittenExpr>,
     pub label: Option<String>,
 }
 
@@ -95,6 +110,16 @@ pub enum AggregateFunction {
     Last,
     CountDistinct,
     Collect,
+    Median,
+    /// Of one variable, and of two.
+    Spread(Statistic),
+    OfPairs(Statistic),
+}
+
+impl AggregateFunction {
+    pub fn named(name: &str) -> Option<AggregateFunction> {
+        AGGREGATES.iter().find(|(known, _)| *known == name).map(|(_, function)| *function)
+    }
 }
 
 #[derive(Default)]
@@ -111,6 +136,10 @@ impl OptionParser {
         OptionParser {
             prefixes: labels.filter(|_| !spec.joins().is_empty()).map(|(label, table)| (label + ".", table)).collect(),
         }
+    }
+
+    pub fn table_named(&self, label: &str) -> Option<usize> {
+        self.prefixes.iter().find(|(prefix, _)| prefix.strip_suffix('.') == Some(label)).map(|(_, table)| *table)
     }
 
     fn parser<'a>(&'a self, option: &'static str, text: &'a str) -> Cursor<'a> {
@@ -156,20 +185,22 @@ impl OptionParser {
     pub fn calls(&self, text: &str) -> Result<Vec<WrittenCall>> {
         self.parser("--agg", text).list(|parser| {
             let name = parser.bare_text(&['(', ',']).to_ascii_lowercase();
-            let known = FUNCTIONS.iter().find(|(known, _)| *known == name).filter(|_| parser.take("("));
-            let &(_, function) = known.ok_or_else(|| {
+            let function = AggregateFunction::named(&name).filter(|_| parser.take("(")).ok_or_else(|| {
                 parser.error(&format!(
                     "an aggregate is one of {}, as in sum(qty)",
-                    FUNCTIONS.map(|(name, _)| name).join(", ")
+                    AGGREGATES.map(|(name, _)| name).join(", ")
                 ))
             })?;
             let counts_rows =
                 function == AggregateFunction::Count && (parser.take("*") || parser.rest.starts_with(')'));
-            let argument = if counts_rows { None } else { Some(parser.expression(&[',', '(', ')'], 0)?) };
+            let mut arguments = Vec::new();
+            while !counts_rows && (arguments.is_empty() || parser.take(",")) {
+                arguments.push(parser.expression(&[',', '(', ')'], 0)?);
+            }
             if !parser.take(")") {
                 return Err(parser.error(&format!("{name}( is not closed")));
             }
-            Ok(WrittenCall { function, name, argument, label: parser.label()? })
+            Ok(WrittenCall { function, name, arguments, label: parser.label()? })
         })
     }
 
@@ -184,8 +215,8 @@ impl OptionParser {
         })
     }
 
-    pub fn predicate(&self, text: &str) -> Result<WrittenPredicate> {
-        let mut parser = self.parser("--where", text);
+    pub fn predicate(&self, option: &'static str, text: &str) -> Result<WrittenPredicate> {
+        let mut parser = self.parser(option, text);
         let left = parser.expression(&['=', '!', '<', '>', '('], 0)?;
         let comparison =
             [("==", Comparison::Equal)].into_iter().chain(Comparison::SIGNS).find(|(sign, _)| parser.take(sign));
@@ -194,42 +225,92 @@ impl OptionParser {
         let is_quoted = rest.starts_with(['"', '\'']);
         let continues_with =
             |word: &str| !is_quoted && rest.to_ascii_lowercase().contains(word) && rest.contains(['=', '<', '>']);
-        if continues_with(" or ") || continues_with("||") {
-            return Err(parser.error(
-                "OR is not supported, and repeating the option means AND; for several values of one column, write \
-         regex(COLUMN,'^(a|b)$')!= (a value that holds \" or \" goes in quotes)",
-            ));
-        }
-        if continues_with(" and ") || continues_with("&&") || rest.starts_with(['=', '<', '>']) {
-            return Err(parser.error("expected one comparison; repeat the option for AND, or put the value in quotes"));
-        }
-        let mut as_expression = self.parser("--where", rest);
+        let may_continue =
+            [" or ", " and ", "||", "&&"].into_iter().any(continues_with) || rest.starts_with(['=', '<', '>']);
+        let mut as_expression = self.parser(option, rest);
         let other = as_expression.expression(&['('], 0).ok().filter(|_| !is_quoted && as_expression.end().is_ok());
         let literal = match parser.quoted_text('\'')? {
             None => parser.quoted_text('"')?.unwrap_or_else(|| parser.bare_text(&[])),
             Some(literal) => literal,
         };
-        parser.end().map(|()| WrittenPredicate { left, comparison, literal, is_quoted, other })
+        parser.end().map(|()| WrittenPredicate { left, comparison, literal, is_quoted, other, may_continue })
     }
 }
 
-/// The text before and after the first ` as ` that is outside quotes and parentheses.
-fn split_at_as(text: &str) -> Option<(&str, &str)> {
+/// The offsets of the characters that are outside quotes and parentheses.
+fn top_level(text: &str) -> impl Iterator<Item = (usize, char)> {
     let (mut depth, mut quote) = (0, None);
-    for (at, character) in text.char_indices() {
+    text.char_indices().filter(move |&(_, character)| {
         match (quote, character) {
             (Some(open), _) if open == character => quote = None,
             (Some(_), _) => {}
             (None, '"' | '\'') => quote = Some(character),
             (None, '(') => depth += 1,
             (None, ')') => depth -= 1,
-            (None, ' ') if depth == 0 && text.get(at..at + 4).is_some_and(|word| word.eq_ignore_ascii_case(" as ")) => {
-                return Some((&text[..at], &text[at + 4..]));
-            }
-            _ => {}
+            (None, _) => return depth == 0,
         }
-    }
-    None
+        false
+    })
+}
+
+/// The items of a list, as SQL would part them. A bare name with a quote or a parenthesis in it can join several.
+pub fn split_items(text: &str) -> Vec<&str> {
+    let ends = top_level(text).filter(|(_, character)| *character == ',').map(|(at, _)| at).chain([text.len()]);
+    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end])).collect()
+}
+
+/// An item without the `:label` at its end, and that label.
+pub fn split_label(item: &str) -> (&str, Option<String>) {
+    let is_lone_colon = |&(at, character): &(usize, char)| {
+        character == ':' && !item[..at].ends_with(':') && !item[at + 1..].starts_with(':')
+    };
+    let Some((at, _)) = top_level(item).find(is_lone_colon) else { return (item, None) };
+    let mut cursor = Cursor { option: "", text: item, rest: &item[at..], prefixes: &[] };
+    cursor.label().ok().filter(|_| cursor.end().is_ok()).map_or((item, None), |label| (&item[..at], label))
+}
+
+/// The text before and after the first ` as `.
+fn split_at_as(text: &str) -> Option<(&str, &str)> {
+    let (at, _) =
+        top_level(text).find(|&(at, _)| text.get(at..at + 4).is_some_and(|word| word.eq_ignore_ascii_case(" as ")))?;
+    Some((&text[..at], &text[at + 4..]))
+}
+
+/// `inner` is the rule that its first argument ends in.
+pub fn key_rule(name: &str, arguments: &[String], inner: Option<&Function>) -> Result<Function, String> {
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let written = |form: &str| format!("{name} is written {form}");
+    let rule = match (name.to_ascii_lowercase().as_str(), arguments.as_slice()) {
+        ("text", []) => Function::Text,
+        ("trim", []) => Function::Trim,
+        ("lower", []) => Function::Lower,
+        ("nfc", []) => Function::Nfc,
+        ("nfkc", []) => Function::Nfkc,
+        ("text" | "trim" | "lower" | "nfc" | "nfkc", _) => return Err(written(&format!("{name}(COLUMN)"))),
+        ("substr", _) => match arguments.iter().map(|number| number.parse()).collect::<Vec<_>>()[..] {
+            [Ok(start @ 1..), Ok(length @ 1..)] => Function::Substr { start, length },
+            _ => return Err(written("substr(COLUMN,START,LENGTH), with numbers from 1")),
+        },
+        ("regex", [pattern]) => Function::Regex((*pattern).to_owned()),
+        ("regex", _) => return Err(written("regex(COLUMN,'PATTERN')")),
+        ("number", [] | ["."]) => Function::Number { decimal_mark: b'.' },
+        ("number", [","]) => Function::Number { decimal_mark: b',' },
+        ("number", _) => return Err(written("number(COLUMN) or number(COLUMN,',')")),
+        ("date", []) => Function::Date { format: None, standard: true },
+        ("date", [format]) => Function::Date { format: Some((*format).to_owned()), standard: false },
+        ("date", _) => return Err(written("date(COLUMN) or date(COLUMN,'%d/%m/%Y')")),
+        ("bucket", _) => match (inner, arguments.as_slice()) {
+            (Some(Function::Number { .. }), [width]) => Function::NumberBucket((*width).to_owned()),
+            (Some(Function::Date { .. }), [width]) => Function::DateBucket((*width).to_owned()),
+            _ => return Err(written("bucket(number(COLUMN),100) or bucket(date(COLUMN),'1 month')")),
+        },
+        _ => {
+            let advice = "a column name that holds ( goes in double quotes";
+            return Err(format!("{} is not a rule; the rules are {RULE_NAMES}, and {advice}", quoted(name)));
+        }
+    };
+    FunctionChain::new(std::slice::from_ref(&rule)).map_err(|failure| failure.message)?;
+    Ok(rule)
 }
 
 struct Cursor<'a> {
@@ -285,11 +366,12 @@ impl Cursor<'_> {
         while self.take(",") {
             arguments.push(self.quoted_text('\'')?.unwrap_or_else(|| self.bare_text(&[',', ')'])));
         }
-        let rule = self.rule(&column.name, &arguments, inner.wrappers.last().and_then(Wrapper::function))?;
+        let rule = key_rule(&column.name, &arguments, inner.wrappers.last().and_then(Wrapper::function))
+            .map_err(|cause| self.error(&cause))?;
         if !self.take(")") {
             return Err(self.error(&format!("{}( is not closed", column.name)));
         }
-        FunctionChain::new(std::slice::from_ref(&rule)).map_err(|failure| self.error(&failure.message))?;
+
         inner.wrappers.push(Wrapper::Call(rule));
         Ok(inner)
     }
@@ -316,42 +398,6 @@ impl Cursor<'_> {
             }
         }
         name.parse().map_err(|cause: String| self.error(&cause))
-    }
-
-    fn rule(&self, name: &str, arguments: &[String], inner: Option<&Function>) -> Result<Function> {
-        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-        let written = |form: &str| self.error(&format!("{name} is written {form}"));
-        Ok(match (name.to_ascii_lowercase().as_str(), arguments.as_slice()) {
-            ("text", []) => Function::Text,
-            ("trim", []) => Function::Trim,
-            ("lower", []) => Function::Lower,
-            ("nfc", []) => Function::Nfc,
-            ("nfkc", []) => Function::Nfkc,
-            ("text" | "trim" | "lower" | "nfc" | "nfkc", _) => return Err(written(&format!("{name}(COLUMN)"))),
-            ("substr", _) => match arguments.iter().map(|number| number.parse()).collect::<Vec<_>>()[..] {
-                [Ok(start @ 1..), Ok(length @ 1..)] => Function::Substr { start, length },
-                _ => return Err(written("substr(COLUMN,START,LENGTH), with numbers from 1")),
-            },
-            ("regex", [pattern]) => Function::Regex((*pattern).to_owned()),
-            ("regex", _) => return Err(written("regex(COLUMN,'PATTERN')")),
-            ("number", [] | ["."]) => Function::Number { decimal_mark: b'.' },
-            ("number", [","]) => Function::Number { decimal_mark: b',' },
-            ("number", _) => return Err(written("number(COLUMN) or number(COLUMN,',')")),
-            ("date", []) => Function::Date { format: None, standard: true },
-            ("date", [format]) => Function::Date { format: Some((*format).to_owned()), standard: false },
-            ("date", _) => return Err(written("date(COLUMN) or date(COLUMN,'%d/%m/%Y')")),
-            ("bucket", _) => match (inner, arguments.as_slice()) {
-                (Some(Function::Number { .. }), [width]) => Function::NumberBucket((*width).to_owned()),
-                (Some(Function::Date { .. }), [width]) => Function::DateBucket((*width).to_owned()),
-                _ => return Err(written("bucket(number(COLUMN),100) or bucket(date(COLUMN),'1 month')")),
-            },
-            _ => {
-                let advice = "a column name that holds ( goes in double quotes";
-                return Err(
-                    self.error(&format!("{} is not a rule; the rules are {RULE_NAMES}, and {advice}", quoted(name)))
-                );
-            }
-        })
     }
 
     fn column(&mut self, stops: &[char]) -> Result<ColumnName> {

@@ -1,10 +1,10 @@
 //! Plans as values and as snapshots. The tables exist only as schemas and sizes, so no file is read.
 
 use tenon_model::{
-    Budget, Capacity, CellFormat, Collation, ColumnRef, DataType, Dialect, Domain, Encoding, Estimate, Expr, Fragment,
-    GroupOptions, How, JobSpec, JoinOptions, JoinSpec, KeyOptions, Operation, Output, Pattern, Placeholder, Projection,
-    Result, Role, Sample, SampleSize, Schema, Side, SinkFormat, StageSink, StageSource, TableFormat, TableInfo,
-    TableSpec, stage_tree,
+    Budget, Capacity, CellFormat, Collation, ColumnRef, DataType, Dialect, Domain, Encoding, Estimate, Expr,
+    FileSource, Fragment, GroupOptions, How, JobSpec, JoinOptions, JoinSpec, KeyOptions, Operation, Output, Pattern,
+    Placeholder, Projection, Result, Role, Sample, SampleSize, Schema, Side, SinkFormat, SqlOptions, StageSink,
+    StageSource, Strategy, TableFormat, TableInfo, TableSpec, stage_tree,
 };
 
 use crate::explain::Explainer;
@@ -19,12 +19,12 @@ const MIB: u64 = 1 << 20;
 struct Sizes([u64; 3]);
 
 impl Statistics for Sizes {
-    fn estimate(&self, source: &StageSource) -> Estimate {
-        let bytes = source.scan().map_or(0, |scan| self.0[scan.table] * MIB);
-        Estimate { stored_bytes: bytes, rows: bytes / 100, record_bytes: bytes, table_bytes: bytes }
+    fn estimate(&self, source: &FileSource) -> Estimate {
+        let bytes = self.0[source.scan().table] * MIB;
+        Estimate { stored_bytes: bytes, rows: bytes / 100, filtered_rows: 0, record_bytes: bytes, table_bytes: bytes }
     }
 
-    fn sample(&self, _: &StageSource, _: SampleSize, _: usize, _: &mut (dyn FnMut(&[u8]) + Send)) -> Sample {
+    fn sample(&self, _: &FileSource, _: SampleSize, _: usize, _: &mut (dyn FnMut(&[u8]) + Send)) -> Sample {
         Sample::default()
     }
 }
@@ -46,6 +46,7 @@ struct Case {
     spec: JobSpec,
     tables: Vec<TableInfo>,
     sizes: Sizes,
+    capacity: Capacity,
 }
 
 impl Case {
@@ -53,7 +54,12 @@ impl Case {
         let outputs = [(Role::Rows, Output::Path(output.to_owned()))].into();
         let spec =
             JobSpec { tables: vec![TableSpec::default(); tables.len()], operation, outputs, ..JobSpec::default() };
-        Case { spec, tables, sizes: Sizes([1000, 1, 1]) }
+        Case {
+            spec,
+            tables,
+            sizes: Sizes([1000, 1, 1]),
+            capacity: Capacity { workers: 1, budget: Budget::new(512 * MIB, 2) },
+        }
     }
 
     fn join(tables: Vec<TableInfo>, joins: &[(&str, How)], output: &str) -> Case {
@@ -73,6 +79,25 @@ impl Case {
         )
     }
 
+    fn query(query: &str) -> Case {
+        let tables = vec![csv("facts", "k,j,x"), csv("dim", "k,name"), csv("other", "j,kind")];
+        let mut case = Case::new(
+            tables,
+            Operation::Sql(SqlOptions { query: query.to_owned(), ..SqlOptions::default() }),
+            "out.csv",
+        );
+        case.spec.tables.iter_mut().zip(&case.tables).for_each(|(spec, table)| spec.label = Some(table.name.clone()));
+        case
+    }
+
+    /// The steps of the stage that scans the facts.
+    fn main_pipeline(&self) -> Vec<String> {
+        let explainer =
+            Explainer { spec: &self.spec, table_names: self.tables.iter().map(|table| table.name.as_str()).collect() };
+        let stages = explainer.summaries(&self.physical().graph);
+        stages.into_iter().map(|stage| stage.steps).find(|steps| steps[0].starts_with("Scan: facts")).unwrap()
+    }
+
     fn join_options(&mut self) -> &mut JoinOptions {
         let Operation::Join(options) = &mut self.spec.operation else { panic!() };
         options
@@ -83,7 +108,7 @@ impl Case {
     }
 
     fn physical(&self) -> PhysicalPlan {
-        let capacity = Capacity { workers: 1, budget: Budget::new(512 * MIB, 2) };
+        let capacity = self.capacity;
         let context =
             StrategyContext { tables: &self.tables, statistics: &self.sizes, capacity, forced: None, too_large: &[] };
         plan_stages(self.logical().unwrap(), &context).unwrap()
@@ -143,6 +168,7 @@ fn neighbouring_columns_become_one_field() {
 
     let placeholder = |side, suffix: &[u8]| Placeholder { side, field: 1, suffix: suffix.to_vec() };
     let row = Pattern {
+        is_null: false,
         prefix: Vec::new(),
         placeholders: vec![placeholder(Side::Left, b","), placeholder(Side::Right, b"\n")],
     };
@@ -269,4 +295,57 @@ fn results_have_types() {
         types.join(" "),
         "date date int64 int64 decimal(38,2) decimal(38,14) float64 float32 decimal(38,18) timestamptz(us)"
     );
+}
+
+#[test]
+fn sizes_decide_the_strategy_and_the_build_side() {
+    let chosen = |[left, right]: [u64; 2], keep_order: bool, workers: usize| {
+        let mut case = Case::shop(How::Inner);
+        (case.sizes, case.capacity) = (Sizes([left, right, 0]), Capacity { workers, budget: Budget::new(1 << 30, 2) });
+        case.join_options().keep_order = keep_order;
+        let joins = case.physical().graph.stages.into_iter().find_map(|stage| match stage.source {
+            StageSource::BuildRows(broadcast) => Some((Strategy::Broadcast, broadcast.join.build_side)),
+            StageSource::PartitionedJoin { join, .. } => Some((Strategy::Shuffle, join.build_side)),
+            _ => None,
+        });
+        joins.unwrap()
+    };
+    assert_eq!(chosen([1, 63], false, 100), (Strategy::Broadcast, Side::Right));
+    assert_eq!(chosen([1, 500], false, 4), (Strategy::Broadcast, Side::Left));
+    assert_eq!(chosen([1, 5000], true, 1), (Strategy::Shuffle, Side::Right));
+    assert_eq!(chosen([500, 500], false, 1), (Strategy::Broadcast, Side::Right));
+    assert_eq!(chosen([500, 500], false, 8), (Strategy::Shuffle, Side::Right));
+    assert_eq!(chosen([2000, 9000], false, 1), (Strategy::Shuffle, Side::Left));
+}
+
+#[test]
+fn the_largest_table_of_a_query_probes_and_feeds_the_aggregation_directly() {
+    let case = Case::query(
+        "select name, sum(x) from dim left join facts using (k), other where facts.j = other.j and kind = 'a' and x is not null group by 1",
+    );
+    assert_eq!(
+        case.main_pipeline()[..5],
+        [
+            "Scan: facts; key k; where not(x is null)",
+            "Probe: inner join, build side right, broadcast from dim; key k",
+            "Probe: inner join, build side right, broadcast from other; key j; where kind = 'a'",
+            "Project",
+            "CountRows"
+        ]
+    );
+}
+
+#[test]
+fn a_correlated_subquery_becomes_a_join_with_a_condition() {
+    let case =
+        Case::query("select x from facts where not exists (select 1 from dim where dim.k = facts.k and name <> x)");
+    assert_eq!(case.main_pipeline()[1], "Probe: anti join, build side right; if name != x, broadcast from dim; key k");
+}
+
+#[test]
+fn a_key_that_every_branch_of_an_or_has_is_still_a_key() {
+    let case = Case::query(
+        "select x from facts f, dim d where (f.k = d.k and x = 'a' and name = 'b') or (f.k = d.k and x = 'c')",
+    );
+    assert_eq!(case.main_pipeline()[0], "Scan: facts; key k; where (x = 'a') or (x = 'c')");
 }

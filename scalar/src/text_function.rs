@@ -55,6 +55,10 @@ pub fn apply_to_text(
             let end = integers.get(1).map_or(i128::MAX, |&count| start.saturating_add(count));
             write(characters(text, start.min(end), start.max(end)));
         }
+        TextFunction::End { start } => {
+            let (all, kept) = (length(text), if integers[0] < 0 { length(text) + integers[0] } else { integers[0] });
+            write(if start { characters(text, 0, kept) } else { characters(text, all - kept, all) });
+        }
         TextFunction::Trim { start, end } => {
             let is_removed = |own: char| texts.get(1).map_or(own.is_whitespace(), |removed| removed.contains(own));
             let rest = if start { text.trim_start_matches(is_removed) } else { text };

@@ -140,7 +140,7 @@ impl TaskAttempt<'_> {
     /// The hash table of each of the stage's broadcast joins.
     fn hash_tables(&self) -> Result<BTreeMap<OperatorId, Arc<JoinHashTable>>> {
         let work = &self.task.work;
-        let key = |join: &BroadcastJoin| TableKey::new(join, &work.broadcast_files[&join.build_scan.table]);
+        let key = |join: &BroadcastJoin| TableKey::new(join, &work.broadcast_files[&join.join.id]);
         // Taking the cached tables first keeps them from being evicted to make room for the others.
         let cached: Vec<_> =
             work.stage.broadcast_joins().map(|join| self.worker.tables.lock().find(&key(join))).collect();
@@ -162,7 +162,7 @@ impl TaskAttempt<'_> {
     }
 
     fn build(&self, join: &BroadcastJoin, key: TableKey) -> Result<Arc<JoinHashTable>> {
-        let (tables, files) = (&self.worker.tables, self.broadcast_files(join.build_scan.table)?);
+        let (tables, files) = (&self.worker.tables, self.broadcast_files(join.join.id)?);
         tables.lock().make_room(self.worker.budget);
         let build = || build_hash_table(join, &files, self, self.context());
         let table = match build() {
@@ -180,8 +180,8 @@ impl TaskInputs for TaskAttempt<'_> {
         Reading { request, store: &self.worker.resources.store, control: self.control }.open()
     }
 
-    fn broadcast_files(&self, table: usize) -> Result<Vec<Arc<InputFile>>> {
-        let planned = &self.task.work.broadcast_files[&table];
+    fn broadcast_files(&self, join: OperatorId) -> Result<Vec<Arc<InputFile>>> {
+        let planned = &self.task.work.broadcast_files[&join];
         let Some(network) = &self.worker.network else { return Ok(planned.clone()) };
         let (files, fetched_bytes) =
             network.fetch_broadcast(planned, self.worker.resources.temp.path()?, self.waiter)?;

@@ -26,7 +26,11 @@ impl TableKey {
             }
             file
         });
-        TableKey { scan: broadcast.build_scan.clone(), duplicates: broadcast.join.duplicates, files: files.collect() }
+        TableKey {
+            scan: broadcast.build.scan().into_owned(),
+            duplicates: broadcast.join.duplicates,
+            files: files.collect(),
+        }
     }
 }
 

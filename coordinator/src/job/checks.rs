@@ -1,14 +1,14 @@
 //! What must hold before a job may publish, and errors that point at lines.
 
-use tenon_formats::{Inspected, Locator};
+use tenon_formats::{Inspected, Locator, first_row};
 use tenon_model::{
-    Allowance, Counts, Failure, JobSpec, NullWordWatch, OperatorCounts, Place, Remedy, Result, Side, TaskMetrics,
-    counted, grouped, quoted,
+    Account, Allowance, Collation, Counts, Expr, Failure, FileSource, JobSpec, OperatorCounts, Place, Position, Remedy,
+    Result, Side, Stage, StageGraph, TaskMetrics, Test, counted, grouped, quoted,
 };
 use tenon_scalar::show_key;
 use tenon_storage::Store;
 
-pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
+pub fn judge(spec: &JobSpec, accounts: &[Account], metrics: &mut TaskMetrics) -> Result<()> {
     if let Some(counts) = metrics
         .operators
         .iter()
@@ -20,10 +20,6 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
         )));
     }
     let is_join = !spec.joins().is_empty();
-    let mut counts_of = |table: usize| {
-        let (account, side) = spec.operator_of(table);
-        metrics.operator(account).counts[side]
-    };
     for (table, allowance) in spec.tables.iter().map(|table| table.max_rejected).enumerate() {
         let covered = match table {
             0 if is_join => 0..2,
@@ -31,7 +27,9 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
             _ => table..table + 1,
         };
         let mut all = Counts::default();
-        covered.for_each(|table| all += counts_of(table));
+        for account in accounts.iter().filter(|account| account.table.is_some_and(|table| covered.contains(&table))) {
+            all += account.counts(metrics).counts;
+        }
         guard("--max-rejected", allowance, all.rejected, all.read, "rows were skipped")?;
     }
     for (index, join) in spec.joins().iter().enumerate() {
@@ -60,11 +58,17 @@ pub fn judge(spec: &JobSpec, metrics: &mut TaskMetrics) -> Result<()> {
 
 /// A word sorts after every number, so one that means null would be taken for the greatest value.
 pub fn check_null_words(metrics: &TaskMetrics) -> Result<()> {
-    let Some((position, word)) = metrics.null_words.iter().filter_map(NullWordWatch::misplaced_word).min() else {
+    let misplaced = metrics.null_words.iter().filter_map(|watch| Some((watch.misplaced_word()?, watch.column)));
+    let Some(((position, word), column)) = misplaced.min() else {
         return Ok(());
     };
     let cause = format!("{} stands among numbers or dates, and would count as greater than all of them", quoted(word));
-    Err(Failure::data(cause).with_remedy(Remedy::DeclareNull(word.clone())).at(0, *position))
+    let mut failure = Failure::data(cause).with_remedy(Remedy::DeclareNull(word.clone()));
+    failure.places.extend(column.map(|column| match *position {
+        Position::NONE => Place::Value { column, value: word.clone() },
+        position => Place::Offset { table: column.table, position },
+    }));
+    Err(failure)
 }
 
 fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fate: &str) -> Result<()> {
@@ -75,6 +79,24 @@ fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fat
             grouped(out_of)
         )))
     })
+}
+
+/// Replaces each value by the first row that holds it, among those that its table's scan keeps.
+pub fn with_offsets(mut failure: Failure, graph: &StageGraph, store: &Store, tables: &[Inspected]) -> Failure {
+    let offset_of = |place: Place| {
+        let Place::Value { column, value } = place else { return Some(place) };
+        let mut scans = graph.stages.iter().flat_map(Stage::file_sources).map(FileSource::scan);
+        let mut scan = scans
+            .find(|scan| {
+                scan.writes_rejects && scan.table == column.table && scan.columns_read().contains(&column.index)
+            })?
+            .into_owned();
+        let stored = scan.expressions().flat_map(Expr::columns).find(|own| own.index == column.index)?.clone();
+        scan.predicates.push(Expr::test(Test::In(vec![value], Collation::Bytes), vec![Expr::Column(stored)]));
+        Some(Place::Offset { table: column.table, position: first_row(store, &scan, &tables[column.table].files)? })
+    };
+    failure.places = failure.places.into_iter().filter_map(offset_of).collect();
+    failure
 }
 
 /// Replaces offsets by lines, where the files can still be read.

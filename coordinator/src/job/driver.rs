@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use tenon_engine::filter_excludes;
 use tenon_model::{
-    BloomFilter, Capacity, FileFormat, InputFile, JobSpec, MatchBitmap, OperatorId, Outcome, Packing, Partitioning,
-    Piece, Result, Role, Sink, SinkFormat, Sinks, Split, Stage, StageGraph, StageId, StageSink, StageSource,
-    StoredFile, Target, TaskMetrics, Work, WorkInput,
+    BloomFilter, BroadcastJoin, Capacity, Distribution, Failure, FailureKind, FileFormat, FileSource, InputFile,
+    JobSpec, MatchBitmap, OperatorId, Outcome, Packing, Partitioning, Piece, Result, Role, Sink, SinkFormat, Sinks,
+    Split, Stage, StageGraph, StageId, StageSink, StageSource, StoredFile, Target, TaskMetrics, Work, WorkInput,
 };
-use tenon_planner::{Explainer, KeyCounts, ShuffleDecision, ShufflePlanner, set_bloom_filter};
+use tenon_planner::{Explainer, KeyCounts, ShuffleDecision, ShufflePlanner, Statistics, set_bloom_filter};
 
 use super::checks::check_null_words;
 use super::handle::JobHandle;
@@ -17,9 +18,12 @@ use super::placement::Placement;
 use super::runner::{Deployment, JobRunner};
 use super::sampler::Sampler;
 use super::stage::{FinishedStage, StageRun};
-use super::tasks::{pack, pairings, split_files, task_bytes};
+use super::tasks::{front_of, pack, pairings, split_files, task_bytes};
 
 const INTERMEDIATE_NAME: &str = "the job's intermediate rows";
+/// A stage that needs only some rows first reads this much, and then so many times more until it has them.
+const FIRST_FRONT: u64 = 1 << 20;
+const FRONT_GROWTH: u64 = 16;
 
 pub struct Driver<'a> {
     pub runner: &'a JobRunner,
@@ -42,8 +46,8 @@ pub struct Results {
     /// For each stage that has ended, its number with the dispatcher and the sum of its tasks' outcomes.
     stages: Vec<(usize, Outcome)>,
     matches: BTreeMap<OperatorId, MatchBitmap>,
-    /// The files of each table that has been broadcast.
-    offered: BTreeMap<usize, Vec<Arc<InputFile>>>,
+    /// The files of each build side that has been broadcast.
+    offered: BTreeMap<OperatorId, Vec<Arc<InputFile>>>,
     /// For a stage that builds a Bloom filter, a sample of the keys that it would be applied to.
     probe_keys: BTreeMap<StageId, KeyCounts>,
 }
@@ -62,6 +66,7 @@ impl<'a> Driver<'a> {
         for id in 0..graph.stages.len() {
             self.partition(graph, id);
             self.show_stages(graph);
+            self.check_measured_sizes(&graph.stages[id])?;
             self.run_stage(graph, id)?;
             check_null_words(&self.results.metrics)?;
             self.pass_on_bloom_filter(graph, id);
@@ -71,7 +76,7 @@ impl<'a> Driver<'a> {
 
     /// Completes the plan as far as that needs no stage to run, and reports it.
     pub fn explain(&mut self, graph: &mut StageGraph) {
-        let reads_table = |stage: &Stage| !matches!(stage.source, StageSource::Intermediate { .. });
+        let reads_table = |stage: &Stage| !matches!(stage.source.files(), Some(FileSource::Intermediate { .. }));
         for id in 0..graph.stages.len() {
             let siblings = graph.consumer_of(id).map(|consumer| graph.inputs_of(consumer)).unwrap_or_default();
             if siblings.iter().all(|&sibling| reads_table(&graph.stages[sibling])) {
@@ -79,6 +84,29 @@ impl<'a> Driver<'a> {
             }
         }
         self.show_stages(graph);
+    }
+
+    /// Among the joins of the stage that was to run next, the one with the largest hash table.
+    pub fn largest_broadcast(&self, graph: &StageGraph) -> OperatorId {
+        let joins = graph.stages[self.results.stages.len()].broadcast_joins();
+        joins.max_by_key(|broadcast| self.table_bytes(broadcast)).expect("only a broadcast can be too large").join.id
+    }
+
+    /// The size of a result was only a guess when the job was planned.
+    fn table_bytes(&self, broadcast: &BroadcastJoin) -> u64 {
+        let is_guessed = matches!(broadcast.build, FileSource::Intermediate { .. });
+        if is_guessed { self.sampler.estimate(&broadcast.build) } else { broadcast.build_size }.table_bytes
+    }
+
+    /// Fails at once if a result that is to be broadcast has turned out too large.
+    fn check_measured_sizes(&self, stage: &Stage) -> Result<()> {
+        let mut results = stage.probed_joins().filter(|own| matches!(own.build, FileSource::Intermediate { .. }));
+        if self.spec.tuning.strategy.is_none()
+            && results.any(|own| self.sampler.stored_bytes(&own.build) > self.capacity.budget.bytes)
+        {
+            return Err(Failure::new(FailureKind::TableTooLarge, "a result does not fit in memory to be broadcast"));
+        }
+        Ok(())
     }
 
     fn explainer(&self) -> Explainer<'a> {
@@ -156,16 +184,26 @@ impl<'a> Driver<'a> {
             sinks: Arc::new(self.sinks_of(stage)?),
             large_buffers: self.large_buffers,
         };
-        let inputs = self.task_inputs(graph, id)?;
-        let tasks = inputs.into_iter().map(|(input, bytes)| (Work { input, ..shared.clone() }, bytes)).collect();
-        let reads = stage.source.shuffle_inputs().into_iter().map(|input| self.results.stages[input].0).collect();
-        let run = StageRun {
-            runner: self.runner,
-            spec: self.spec,
-            handle: self.handle,
-            activity: &self.explainer().activity(stage),
+        let reads = Vec::from_iter(stage.source.shuffle_inputs().into_iter().map(|input| self.results.stages[input].0));
+        let activity = &self.explainer().activity(stage);
+        let run = StageRun { runner: self.runner, accounts: &graph.accounts, handle: self.handle, activity };
+        let all_bytes = stage.source.files().map_or(0, |source| self.sampler.stored_bytes(source));
+        let mut front = stage.enough_rows().map_or(u64::MAX, |_| FIRST_FRONT);
+        let FinishedStage { number, mut outcome, pieces } = loop {
+            let inputs = self.task_inputs(graph, id, front)?;
+            let tasks = inputs.into_iter().map(|(input, bytes)| (Work { input, ..shared.clone() }, bytes)).collect();
+            let earlier =
+                stage.enough_rows().filter(|_| front < all_bytes).map(|own| (own, self.results.metrics.clone()));
+            let finished = run.run(tasks, reads.clone(), &mut self.results.metrics)?;
+            let Some(((counter, enough), earlier)) = earlier else { break finished };
+            if self.results.metrics.operator(counter).counts.left.matched >= enough {
+                let note =
+                    format!("stopped early at the limit, after about {} of {}", ByteSize(front), ByteSize(all_bytes));
+                self.handle.report(|report| report.plan.push(note));
+                break finished;
+            }
+            (self.results.metrics, front) = (earlier, front.saturating_mul(FRONT_GROWTH));
         };
-        let FinishedStage { number, mut outcome, pieces } = run.run(tasks, reads, &mut self.results.metrics)?;
 
         for (join, matches) in std::mem::take(&mut outcome.matches) {
             self.results.matches.entry(join).or_default().merge(matches);
@@ -182,8 +220,8 @@ impl<'a> Driver<'a> {
         self.load_intermediates()
     }
 
-    /// Each task's share of the stage's source, with its size in bytes.
-    fn task_inputs(&mut self, graph: &StageGraph, id: StageId) -> Result<Vec<(WorkInput, u64)>> {
+    /// Each task's share of the stage's source, with its size in bytes. Of files, only the first `front` bytes are read.
+    fn task_inputs(&mut self, graph: &StageGraph, id: StageId, front: u64) -> Result<Vec<(WorkInput, u64)>> {
         let shuffled = |stage: StageId| &self.results.stages[stage].1;
         match &graph.stages[id].source {
             StageSource::BuildRows(broadcast) => {
@@ -200,21 +238,24 @@ impl<'a> Driver<'a> {
                     pairings(routing.partitions, &shuffled(*build).partition_bytes, &probe.partition_bytes, hot_totals);
                 Ok(self.reduce_tasks(pairs, WorkInput::Pairings))
             }
-            StageSource::Sort { inputs, .. } => {
-                let mut sizes = BTreeMap::new();
+            StageSource::Sort { inputs, sort } => {
+                let is_single = sort.distribution == Distribution::Single;
+                let mut sizes = BTreeMap::from_iter(is_single.then_some((0, 0)));
                 for (partition, bytes) in
                     inputs.iter().flat_map(|&input| shuffled(input).partition_bytes.iter().enumerate())
                 {
                     *sizes.entry(partition).or_default() += bytes;
                 }
-                Ok(self
-                    .reduce_tasks(sizes.into_iter().filter(|(_, bytes)| *bytes > 0).collect(), WorkInput::Partitions))
+                Ok(self.reduce_tasks(
+                    sizes.into_iter().filter(|(_, bytes)| is_single || *bytes > 0).collect(),
+                    WorkInput::Partitions,
+                ))
             }
-            source => {
-                let files = self.sampler.files(source);
+            StageSource::Files(source) => {
+                let files = front_of(self.sampler.files(source), front);
                 let bytes_of = |splits: &[Split]| splits.iter().map(Split::stored_bytes).sum();
-                let total = files.iter().map(|file| Split::whole(file).stored_bytes()).sum();
-                let tasks = split_files(files, self.task_bytes(total))?.into_iter();
+                let task_bytes = self.task_bytes(bytes_of(&files));
+                let tasks = split_files(files, task_bytes)?.into_iter();
                 Ok(tasks
                     .map(|splits| (bytes_of(&splits), splits))
                     .map(|(bytes, splits)| (WorkInput::Splits(splits), bytes))
@@ -256,14 +297,14 @@ impl<'a> Driver<'a> {
     }
 
     /// Makes the files of the stage's broadcast tables available to the workers, under the hashes of their content.
-    fn offer_broadcasts(&mut self, stage: &Stage) -> Result<BTreeMap<usize, Vec<Arc<InputFile>>>> {
+    fn offer_broadcasts(&mut self, stage: &Stage) -> Result<BTreeMap<OperatorId, Vec<Arc<InputFile>>>> {
         let mut offered = BTreeMap::new();
-        for table in stage.broadcast_joins().map(|join| join.build_scan.table) {
-            if !self.results.offered.contains_key(&table) {
-                let files = self.sampler.tables[table].files.iter().map(|file| self.offer(file));
-                self.results.offered.insert(table, files.collect::<Result<_>>()?);
+        for BroadcastJoin { join, build, .. } in stage.broadcast_joins() {
+            if !self.results.offered.contains_key(&join.id) {
+                let files = self.sampler.files(build).iter().map(|file| self.offer(file));
+                self.results.offered.insert(join.id, files.collect::<Result<_>>()?);
             }
-            offered.insert(table, self.results.offered[&table].clone());
+            offered.insert(join.id, self.results.offered[&join.id].clone());
         }
         Ok(offered)
     }

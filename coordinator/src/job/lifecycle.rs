@@ -9,7 +9,7 @@ use tenon_model::{
     Budget, Capacity, Control, CopiedFile, Failure, FailureKind, Input, JobSpec, MAX_FILES, Mode, Operation, Progress,
     Result, Role, Sinks, StoredFile, TableFormat, TableInfo,
 };
-use tenon_planner::{PhysicalPlan, StrategyContext, bind, check, key_columns, plan_stages};
+use tenon_planner::{PhysicalPlan, StrategyContext, bind, check, header_clues, plan_stages};
 use tenon_storage::{Delivery, S3_PREFIX};
 
 use super::checks;
@@ -46,6 +46,7 @@ impl JobRunner {
 
     fn run_and_publish(&self, spec: &JobSpec, handle: &JobHandle) -> Result<Handover> {
         handle.show("planning", 0.0);
+
         check(spec)?;
         let files: Vec<Vec<StoredFile>> = self
             .remember(handle, "files", || spec.tables.iter().map(|table| self.find_files(&table.inputs)).collect())?;
@@ -106,11 +107,19 @@ impl JobRunner {
     ) -> Result<Vec<Inspected>> {
         let pool = ThreadPool { threads: std::thread::available_parallelism().map_or(1, usize::from), control };
         let mut tables = Vec::new();
-        for (index, keys) in key_columns(spec)?.iter().enumerate() {
+        for (index, clues) in header_clues(spec)?.iter().enumerate() {
             let option_prefix =
                 if spec.joins().is_empty() { "" } else { ["left-", "right-"].get(index).unwrap_or(&"") };
             let (files, given) = (&files[index], &spec.tables[index].reading);
-            tables.push(Inspection { store: &self.store, files, given, option_prefix, keys, thorough, pool }.run()?);
+            let (store, expects_header) = (&self.store, clues.suggest_header());
+            let inspect =
+                |keys| Inspection { store, files, given, option_prefix, keys, expects_header, thorough, pool }.run();
+            // A name that no header has may be an expression.
+            let is_doubtful = clues.certain_keys.len() < clues.keys.len();
+            tables.push(
+                inspect(&clues.keys)
+                    .or_else(|failure| if is_doubtful { inspect(&clues.certain_keys) } else { Err(failure) })?,
+            );
         }
         Ok(tables)
     }
@@ -138,7 +147,8 @@ impl JobRunner {
         // A job that may yet fail a check or start over must not have shown any of its rows.
         let may_stream = !spec.has_checks()
             && tables.iter().all(|table| table.certainty == Certainty::Certain)
-            && !outputs[&Role::Rows].format.is_parquet();
+            && !outputs[&Role::Rows].format.is_parquet()
+            && !logical.has_branches();
         let targets = placement.targets(self, spec, handle, may_stream)?;
 
         let (sinks, results) = (Sinks::new(), Results::default());
@@ -166,14 +176,13 @@ impl JobRunner {
             match driver.run(&mut graph) {
                 // A worker builds its hash tables before it writes a row, so nothing has been written to a stream yet.
                 Err(Failure { kind: FailureKind::TableTooLarge, .. }) if forced.is_none() => {
-                    let largest = graph.broadcast_joins().max_by_key(|broadcast| broadcast.build_size.table_bytes);
-                    too_large.extend(largest.map(|broadcast| broadcast.join.id));
+                    too_large.push(driver.largest_broadcast(&graph));
                     driver.results.reset();
                 }
-                Err(failure) => return Err(failure),
+                Err(failure) => return Err(checks::with_offsets(failure, &graph, &self.store, tables)),
                 Ok(()) => {
                     add_hints(&mut driver, &graph)?;
-                    checks::judge(spec, &mut driver.results.metrics)?;
+                    checks::judge(spec, &graph.accounts, &mut driver.results.metrics)?;
                     return driver.placement.deliveries(
                         &self.store,
                         spec,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
-use tenon_model::{JobSpec, Outcome, Piece, Progress, Result, Role, Side, Sides, TableCounts, TaskMetrics, Work};
+use tenon_model::{Account, Outcome, Piece, Progress, Result, Role, Sides, TableCounts, TaskMetrics, Work};
 use tenon_storage::fault_point;
 
 use super::handle::JobHandle;
@@ -18,7 +18,8 @@ const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct StageRun<'a> {
     pub runner: &'a JobRunner,
-    pub spec: &'a JobSpec,
+    /// The lines of the report.
+    pub accounts: &'a [Account],
     pub handle: &'a JobHandle,
     /// What the progress bar says.
     pub activity: &'a str,
@@ -95,17 +96,8 @@ impl StageRun<'_> {
         Ok(FinishedStage { number, outcome: total, pieces: pieces.into_iter().flatten().collect() })
     }
 
-    fn show_metrics(&self, metrics: &mut TaskMetrics) {
-        let tables = (0..self.spec.tables.len()).map(|table| {
-            let (account, side) = self.spec.operator_of(table);
-            let counts = metrics.operator(account).counts;
-            TableCounts {
-                label: self.spec.label(table),
-                counts: counts[side],
-                incoming: (side == Side::Right && table > 1).then_some(counts.left),
-            }
-        });
-        let tables: Vec<TableCounts> = tables.collect();
+    fn show_metrics(&self, metrics: &TaskMetrics) {
+        let tables: Vec<TableCounts> = self.accounts.iter().map(|account| account.counts(metrics)).collect();
         self.handle.report(|report| {
             report.counts =
                 Sides::from_fn(|side| tables.get(side as usize).map(|table| table.counts).unwrap_or_default());

@@ -16,11 +16,25 @@ pub fn task_bytes(total: u64, capacity: Capacity) -> u64 {
     even_share.clamp(MIN_TASK, MAX_TASK_PER_THREAD * capacity.budget.threads as u64).max(total / MAX_TASKS * 2)
 }
 
+/// The files up to about this many bytes into them.
+pub fn front_of(files: &[Arc<InputFile>], mut bytes: u64) -> Vec<Split> {
+    let mut splits = Vec::new();
+    for whole in files.iter().map(Split::whole) {
+        let Some(left) = bytes.checked_sub(whole.stored_bytes()) else {
+            splits.push(Split { end: Some(whole.file.stored.size - whole.stored_bytes() + bytes), ..whole });
+            break;
+        };
+        splits.push(whole);
+        bytes = left;
+    }
+    splits
+}
+
 /// The splits of each task, in reading order. Large files are cut up, and small ones share a task.
-pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<Split>>> {
+pub fn split_files(files: Vec<Split>, task_bytes: u64) -> Result<Vec<Vec<Split>>> {
     let mut tasks: Vec<Vec<Split>> = Vec::new();
     let mut room_in_last = 0;
-    for whole in files.iter().map(Split::whole) {
+    for whole in files {
         let bytes = whole.stored_bytes();
         if bytes > task_bytes && whole.file.packing.is_plain() {
             let count = bytes.div_ceil(task_bytes);
@@ -32,7 +46,7 @@ pub fn split_files(files: &[Arc<InputFile>], task_bytes: u64) -> Result<Vec<Vec<
             }
             let starts = (0..count).map(|nth| whole.start + nth * task_bytes);
             tasks.extend(starts.map(|start| {
-                let end = Some(start + task_bytes).filter(|&end| end < whole.file.stored.size);
+                let end = Some(start + task_bytes).filter(|&end| end < whole.start + bytes).or(whole.end);
                 vec![Split { file: whole.file.clone(), start, end }]
             }));
             room_in_last = 0;

@@ -7,6 +7,8 @@ use super::count::Count;
 use super::extreme::{Extreme, Pick};
 use super::float_sum::FloatSum;
 use super::holistic::{Collect, CountDistinct};
+use super::median::Median;
+use super::moments::Moments;
 use super::sum::{Carried, ExactSum};
 use crate::context::TaskContext;
 
@@ -22,7 +24,8 @@ pub fn mergeable_accumulator(aggregate: &Aggregate) -> Option<Box<dyn Accumulato
         &Aggregate::Pick { rank_field, value_field, is_max, ref data_type } => {
             accumulator(Pick { rank_field, value_field, is_max, data_type, heap_bytes: 0 })
         }
-        Aggregate::CountDistinct { .. } | Aggregate::Collect { .. } => return None,
+        &Aggregate::Moments { columns, statistic } => accumulator(Moments { columns, statistic }),
+        Aggregate::CountDistinct { .. } | Aggregate::Collect { .. } | Aggregate::Median { .. } => return None,
     })
 }
 
@@ -31,6 +34,7 @@ pub fn final_accumulator<'a>(aggregate: &'a Aggregate, context: TaskContext<'a>)
     match (mergeable_accumulator(aggregate), aggregate) {
         (Some(accumulator), _) => accumulator,
         (None, Aggregate::CountDistinct { .. }) => Box::new(CountDistinct::new(context)),
+        (None, Aggregate::Median { .. }) => Box::new(Median::new(context)),
         (None, _) => Box::new(Collect::default()),
     }
 }

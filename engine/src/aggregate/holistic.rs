@@ -151,7 +151,7 @@ impl FinalAccumulator for Collect {
 
     fn finish(&mut self, groups: &[u32]) -> Result<Column, AggregateError> {
         Ok(Column::Spans(Spans::build(groups.len(), 0..groups.len(), Quotes::Never, |nth, out| {
-            out.extend(self.spans[groups[nth] as usize].of(&self.text));
+            out.extend(self.spans.get(groups[nth] as usize).map_or(b"[]", |array| array.of(&self.text)));
             true
         })))
     }

@@ -3,7 +3,7 @@
 //! A partition's groups are merged in a hash table. If they do not fit there, or if an aggregate needs its values in
 //! order, the records are sorted first, and the table then holds only a few groups at a time.
 
-use tenon_model::{FIRST_STATE_FIELD, Failure, FinalAggregate, MAX_RECORD_BYTES, Remedy, Result};
+use tenon_model::{Counts, FIRST_STATE_FIELD, Failure, FinalAggregate, MAX_RECORD_BYTES, Remedy, Result};
 use tenon_scalar::{TOO_LARGE, show_key};
 
 use super::accumulator::{AggregateError, FinalAccumulator};
@@ -17,6 +17,7 @@ use crate::output::template::CompiledTemplate;
 use crate::pipeline::Downstream;
 use crate::projection::field::RecordBuffer;
 use crate::projection::projector::Projector;
+use crate::record::hash_padded;
 
 /// Sorted records are merged, and results are written, in batches of about this size.
 const BATCH_BYTES: usize = 128 << 10;
@@ -92,21 +93,29 @@ impl<'a> GroupMerger<'a> {
 
     /// Writes the result of every group, and forgets the groups.
     pub fn emit_results(&mut self, template: &CompiledTemplate, downstream: &mut Downstream) -> Result<()> {
+        if self.plan.key_types.is_empty() && self.groups.is_empty() {
+            // The aggregates of no rows have a result too.
+            self.groups.number_all(|_| b""[..].into(), |_, key| hash_padded(key), &mut [0]);
+            self.merge(&Batch { fields: 1, ..Batch::default() })?;
+        }
         let mut groups = Vec::from_iter(0..self.groups.len() as u32);
         if groups.len() <= MAX_SORTED_GROUPS {
             groups.sort_unstable_by_key(|&group| self.groups.key(group).1.bytes());
         }
         for groups in groups.chunks((BATCH_BYTES * groups.len() / self.memory_bytes().max(1)).max(1)) {
             downstream.number.check()?;
-            let mut columns = key_columns(groups.iter().map(|&group| self.groups.key(group).1), &self.plan.key_types);
             let finished: Result<Vec<_>, _> = self.accumulators.iter_mut().map(|own| own.finish(groups)).collect();
-            columns.extend(finished.map_err(|error| self.explain(error, groups))?);
+            let mut columns = finished.map_err(|error| self.explain(error, groups))?;
+            columns.extend(key_columns(groups.iter().map(|&group| self.groups.key(group).1), &self.plan.key_types));
 
             let batch = &mut self.results;
             batch.reset();
             let out = RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 };
             self.projector.project(&Results { columns, count: groups.len() }, out)?;
             self.projector.finish(batch)?;
+            if let Some(id) = self.plan.counted_as {
+                downstream.counts(id).counts.left += Counts { matched: batch.len() as u64, ..batch.counts };
+            }
             batch.records().try_for_each(|(_, record)| downstream.emit_one(template, record))?;
         }
         self.groups.clear();

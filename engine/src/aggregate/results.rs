@@ -9,7 +9,7 @@ use crate::expr::ordinals::from_ordinals;
 use crate::expr::rows::Rows;
 use crate::record::Span;
 
-/// The parts of the key, then the aggregates.
+/// The aggregates, then the parts of the key.
 pub struct Results {
     pub columns: Vec<Column>,
     pub count: usize,

@@ -287,6 +287,9 @@ impl Program {
             {
                 self.date_function(expr, function, arguments)
             }
+            Expr::Call(Function::Date { format: None, .. }, text) if domain == Domain::Instant => {
+                self.ordinals(text, domain, Some(expected_in(domain).to_owned()))
+            }
             _ => self.ordinals(expr, domain, expected),
         }
     }

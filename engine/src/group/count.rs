@@ -1,6 +1,6 @@
 //! Counts the rows that go into groups: as matched, or as having a null key if any part of their key is null.
 
-use tenon_model::{NULL_PART, OperatorId, Result};
+use tenon_model::{Counts, NULL_PART, OperatorId, Result};
 
 use crate::batch::Batch;
 use crate::pipeline::{BatchOperator, Downstream};
@@ -10,7 +10,7 @@ pub struct CountRows(pub OperatorId);
 
 impl BatchOperator for CountRows {
     fn push(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
-        let has_null = |record: Record| record.padded(0).holds(|byte| byte == NULL_PART);
+        let has_null = |record: Record| record.key().is_none() || record.padded(0).holds(|byte| byte == NULL_PART);
         let null_keys = if batch.has_whole_keys {
             0
         } else if batch.shares_records() {
@@ -23,6 +23,7 @@ impl BatchOperator for CountRows {
         *counts += batch.counts;
         counts.null_key += null_keys as u64;
         counts.matched += (batch.rows() - null_keys) as u64;
+        batch.counts = Counts { read: batch.rows() as u64, ..Counts::default() };
         downstream.push(batch)
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps the first records of each group.
 
-use tenon_model::{Budget, ORDER_FIELD, Result};
+use tenon_model::{Budget, ORDER_FIELD, Result, RowRange, Sides};
 
 use tenon_scalar::retain_without_branching;
 
@@ -11,7 +11,7 @@ use crate::key_table::KeyTable;
 use crate::memory::prefetch;
 use crate::output::template::CompiledTemplate;
 use crate::pipeline::{BatchOperator, Downstream};
-use crate::record::Record;
+use crate::record::{Record, Span};
 use crate::shuffle::digest::RoutingDigest;
 
 /// More than this would fall out of the processor's cache.
@@ -36,7 +36,7 @@ pub struct PartialLimit {
 impl PartialLimit {
     pub fn new(count: u64, budget: Budget) -> Self {
         PartialLimit {
-            count: count as usize,
+            count: count.max(1) as usize,
             max_bytes: budget.divide(8 * budget.threads).bytes.min(MAX_BYTES) as usize,
             groups: KeyTable::default(),
             lowest: Vec::new(),
@@ -102,22 +102,23 @@ impl BatchOperator for PartialLimit {
     }
 }
 
-/// Emits the first `count` records of each group of a sorted partition, or all of them.
+/// Emits those records of each group of a sorted partition that lie in `range`.
 pub fn emit_limited(
     sorted: &mut Sorter,
-    count: Option<u64>,
+    range: RowRange,
     template: &CompiledTemplate,
     downstream: &mut Downstream,
 ) -> Result<()> {
-    let (mut key, mut seen) = (Vec::new(), 0);
+    let (mut key, mut seen) = (Vec::new(), 0u64);
     while let Some(record) = sorted.next()? {
-        if count.is_some() && record.field(0) != key {
+        if record.field(0) != key {
             record.field(0).clone_into(&mut key);
             seen = 0;
         }
         seen += 1;
-        if count.is_none_or(|count| seen <= count) {
-            downstream.emit_one(template, record)?;
+        if seen > range.skip && range.end().is_none_or(|end| seen <= end) {
+            let rank = Record { bytes: &seen.to_le_bytes(), spans: &[Span::default(), Span::new(0, 8)] };
+            downstream.emit(template, &Sides { left: record, right: rank })?;
         } else {
             downstream.number.check()?;
         }

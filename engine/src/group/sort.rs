@@ -83,9 +83,9 @@ impl<'a> SortPartitions<'a, '_> {
             sorter.sort(&mut downstream.outcome.metrics.io)
         };
         match &self.sort.reduction {
-            Reduction::Limit(count) => {
+            Reduction::Limit(range) => {
                 sorted(downstream)?;
-                emit_limited(sorter, *count, template, downstream)
+                emit_limited(sorter, *range, template, downstream)
             }
             Reduction::Pipe(command) => {
                 sorted(downstream)?;

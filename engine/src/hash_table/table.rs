@@ -103,6 +103,13 @@ pub struct Partners<'a> {
     pub later: &'a [u64],
 }
 
+impl Partners<'_> {
+    #[inline(always)]
+    pub fn offsets(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(self.first).chain(self.later.iter().map(|&offset| offset as usize))
+    }
+}
+
 /// A row of the arena.
 #[derive(Clone, Copy)]
 pub struct BuildRow<'a> {

@@ -226,7 +226,7 @@ impl<'a> Materializer<'a> {
 }
 
 #[inline(always)]
-fn arrange<'a>(side: Side, record: Record<'a>, partner: Record<'a>) -> Sides<Record<'a>> {
+pub fn arrange<'a>(side: Side, record: Record<'a>, partner: Record<'a>) -> Sides<Record<'a>> {
     match side {
         Side::Left => Sides { left: record, right: partner },
         Side::Right => Sides { left: partner, right: record },

@@ -3,6 +3,7 @@
 pub mod as_of;
 pub mod bloom;
 pub mod build_rows;
+pub mod condition;
 pub mod materialize;
 pub mod partitioned;
 pub mod probe;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tenon_model::{
-    AsOf, DuplicateKeys, Failure, JoinInput, MatchBitmap, Multiple, Outcome, Pairing, Result, Share, Sides,
+    AsOf, DuplicateKeys, Failure, FailureKind, JoinInput, MatchBitmap, Multiple, Outcome, Pairing, Remedy, Result,
+    Share, Sides,
 };
 
 use super::as_of::merge_in_time;
@@ -198,6 +199,12 @@ impl PartitionedJoin<'_, '_> {
         };
         let mut pieces = self.pieces(spill.0[BUILD].frames(partition));
         outcome.metrics.io.oversized_keys += u64::from(pieces.len() > 1);
+        // Whether a probe row has a partner would then depend on all the pieces.
+        if pieces.len() > 1 && join.condition.is_some() {
+            let cause =
+                "the rows of one key do not fit in memory, and the join has a further condition to test on them";
+            return Err(Failure::new(FailureKind::Unavailable, cause).with_remedy(Remedy::MoreMemory));
+        }
 
         if let DuplicateKeys::Keep(pick @ (Multiple::First | Multiple::Last)) = join.duplicates
             && pieces.len() > 1

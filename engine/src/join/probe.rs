@@ -13,9 +13,10 @@
 
 use std::ops::Range;
 
-use tenon_model::{AsOf, DuplicateKeys, MatchBitmap, Result};
+use tenon_model::{AsOf, Counts, DuplicateKeys, MatchBitmap, Result};
 
 use super::as_of::{narrow_candidates, nearest_in_table};
+use super::condition::PairFilter;
 use super::materialize::{MatchedChunk, Materializer, Pass, ProbeScratch};
 use crate::batch::Batch;
 use crate::hash_table::table::{JoinHashTable, LOOKAHEAD, Partners, Slot};
@@ -24,6 +25,8 @@ use crate::pipeline::{BatchOperator, Downstream};
 
 /// The two halves take turns on this many rows, so that a build row is still cached when it is copied.
 const CHUNK_ROWS: usize = 64;
+/// A condition is tested for more rows at once, since each evaluation has a fixed cost.
+const CONDITION_CHUNK_ROWS: usize = 2048;
 /// Rows that take no more than this are in the cache already, and are not prefetched.
 const MAX_CACHED_BYTES: usize = 32 << 10;
 /// The bitmap of more rows than this does not stay in the cache.
@@ -40,21 +43,24 @@ pub struct Probe<'a> {
     candidates: Vec<Slot>,
     /// For each row of the chunk.
     partners: Vec<Option<Partners<'a>>>,
-    /// For each shared record of the batch, how many rows have it besides the first.
-    repeats: Vec<u32>,
+    /// For each shared record of the batch, how many rows have it.
+    sharers: Vec<u32>,
+    pair_filter: Option<PairFilter<'a>>,
     scratch: ProbeScratch,
 }
 
 impl<'a> Probe<'a> {
     pub fn new(table: &'a JoinHashTable, materializer: &'a Materializer<'a>, pass: Pass) -> Self {
+        let join = materializer.join;
         Probe {
             table,
             materializer,
             pass,
-            matches: MatchBitmap::new(table.rows, materializer.join.count_hits),
+            matches: MatchBitmap::new(table.rows, join.count_hits),
             candidates: Vec::new(),
             partners: Vec::new(),
-            repeats: Vec::new(),
+            sharers: Vec::new(),
+            pair_filter: join.condition.as_ref().map(|condition| PairFilter::new(condition, join.probe_side())),
             scratch: ProbeScratch::new(table),
         }
     }
@@ -91,18 +97,15 @@ impl<'a> Probe<'a> {
     }
     /// Joins each shared record once, and then gives its output row to all the rows that have it.
     fn probe_shared(&mut self, batch: &mut Batch, downstream: &mut Downstream) -> Result<()> {
-        self.repeats.resize(batch.len(), u32::MAX);
-        let repeats = self.repeats.as_mut_slice();
-        batch
-            .record_numbers
-            .iter()
-            .for_each(|&record| repeats[record as usize] = repeats[record as usize].wrapping_add(1));
+        self.sharers.resize(batch.len(), 0);
+        let sharers = self.sharers.as_mut_slice();
+        batch.record_numbers.iter().for_each(|&record| sharers[record as usize] += 1);
 
         let record_numbers = (0..batch.len() as u32).collect();
         let source_rows = std::mem::replace(&mut batch.source_rows, record_numbers);
         let begun = downstream.writer.begin_shared();
         self.probe(batch, downstream)?;
-        self.repeats.clear();
+        self.sharers.clear();
         batch.source_rows = source_rows;
         downstream.writer.end_shared(begun, batch, downstream.number)
     }
@@ -110,8 +113,8 @@ impl<'a> Probe<'a> {
     /// Accounts for the further rows of the chunk's shared records, and returns how many of them have matched.
     fn count_repeats(&mut self, batch: &Batch, first: usize, downstream: &mut Downstream) -> u64 {
         let mut matched = 0;
-        for ((index, partners), &repeats) in (first..).zip(&self.partners).zip(&self.repeats[first..]) {
-            let (side, rows) = (self.materializer.join.probe_side(), repeats.into());
+        for ((index, partners), &sharers) in (first..).zip(&self.partners).zip(&self.sharers[first..]) {
+            let (side, rows) = (self.materializer.join.probe_side(), u64::from(sharers - 1));
             match partners {
                 Some(partners) => {
                     self.table.mark(*partners, rows, &mut self.matches);
@@ -127,6 +130,26 @@ impl<'a> Probe<'a> {
         matched
     }
 
+    /// Joins some of the batch's rows from `first` on, and returns how many.
+    fn probe_with_condition(
+        &mut self,
+        batch: &Batch,
+        first: usize,
+        counts: &mut Counts,
+        downstream: &mut Downstream,
+    ) -> Result<usize> {
+        self.match_rows(batch, first..batch.len().min(first + CONDITION_CHUNK_ROWS), None);
+        let (table, filter) = (self.table, self.pair_filter.as_mut().expect("the join has a condition"));
+        let partners = filter.partners(batch, first, table, &self.partners, downstream.number)?;
+        let chunk = MatchedChunk { batch, first, table, partners: &partners, pass: self.pass };
+        self.materializer.write_chunk(chunk, &mut self.scratch, downstream)?;
+        for own in partners.iter().flatten() {
+            own.offsets().for_each(|offset| self.matches.mark(table.number_at(offset)));
+            counts.matched += 1;
+        }
+        Ok(partners.len())
+    }
+
     fn probe(&mut self, batch: &Batch, downstream: &mut Downstream) -> Result<()> {
         let join = self.materializer.join;
         let side = join.probe_side();
@@ -139,7 +162,12 @@ impl<'a> Probe<'a> {
             narrow_candidates(as_of, self.table, batch, field, &mut self.candidates);
         }
         let mut counts = batch.counts;
-        for first in (0..batch.len()).step_by(CHUNK_ROWS) {
+        let mut first = 0;
+        while first < batch.len() {
+            if self.pair_filter.is_some() {
+                first += self.probe_with_condition(batch, first, &mut counts, downstream)?;
+                continue;
+            }
             self.match_rows(batch, first..batch.len().min(first + CHUNK_ROWS), as_of);
             let chunk = MatchedChunk { batch, first, table: self.table, partners: &self.partners, pass: self.pass };
             self.materializer.write_chunk(chunk, &mut self.scratch, downstream)?;
@@ -151,6 +179,7 @@ impl<'a> Probe<'a> {
             if batch.shares_records() {
                 counts.matched += self.count_repeats(batch, first, downstream);
             }
+            first += CHUNK_ROWS;
         }
         if self.pass == Pass::First {
             downstream.counts(join.id).counts[side] += counts;

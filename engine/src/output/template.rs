@@ -22,6 +22,7 @@ pub struct CompiledTemplate {
 }
 
 struct PaddedPattern {
+    is_null: bool,
     prefix: Literal,
     placeholders: Vec<(Side, usize, Literal)>,
 }
@@ -69,7 +70,13 @@ impl PaddedPattern {
     fn new(pattern: &Pattern) -> Self {
         let placeholders =
             pattern.placeholders.iter().map(|slot| (slot.side, slot.field, Literal::new(&slot.suffix))).collect();
-        PaddedPattern { prefix: Literal::new(&pattern.prefix), placeholders }
+        PaddedPattern { is_null: pattern.is_null, prefix: Literal::new(&pattern.prefix), placeholders }
+    }
+
+    /// Only a stored value can be null, and it has a pattern to itself.
+    #[inline(always)]
+    fn gives_null(&self, records: &Sides<Record>) -> bool {
+        self.placeholders.first().map_or(self.is_null, |(side, field, _)| records[*side].spans[*field].is_null())
     }
 
     #[inline(always)]
@@ -148,6 +155,10 @@ impl CompiledTemplate {
     /// Writes a record in its stored form.
     fn write_record(&self, records: &Sides<Record>, out: &mut Buffer) {
         for (field, pattern) in self.patterns.iter().enumerate() {
+            if pattern.gives_null(records) {
+                write_cell(None, out);
+                continue;
+            }
             let (start, len) = (out.len(), pattern.len(records));
             write_length(len, out);
             pattern.fill(records, out);
@@ -162,6 +173,10 @@ impl CompiledTemplate {
     pub fn add_record(&self, records: &Sides<Record>, batch: &mut Batch) {
         batch.fields = self.patterns.len();
         for (field, pattern) in self.patterns.iter().enumerate() {
+            if pattern.gives_null(records) {
+                batch.spans.push(Span::NULL);
+                continue;
+            }
             let start = batch.bytes.len();
             pattern.fill(records, &mut batch.bytes);
             let is_null = field == 0 && self.is_null_key(&batch.bytes, start);

@@ -9,7 +9,7 @@ use tenon_scalar::{
 };
 
 use super::part::Part;
-use crate::expr::column::Column;
+use crate::expr::column::{Column, Quotes, Spans};
 use crate::expr::evaluate::Evaluator;
 use crate::expr::node::{Conversion, NodeId};
 use crate::expr::program::Program;
@@ -128,6 +128,12 @@ impl<'a> Encoder<'a> {
         let mut make = |nth: usize, out: &mut Buffer| bound.write(rows[nth] as usize, &mut scratch, out);
         let found = match bound.column {
             _ if bound.copies_raw => None,
+            // A stored number needs its mark.
+            Column::Spans(Spans { quotes: Quotes::Never | Quotes::UnlessFinite, .. })
+                if matches!(self, Encoder::Stored(_)) =>
+            {
+                None
+            }
             Column::Spans(spans) => spans.plain_values().map(|plain| self.find_values(plain, rows, &mut make, part)),
             column => (column.whole_input())
                 .and_then(|index| input.rows.plain_values(index))
@@ -168,7 +174,7 @@ impl<'a> Encoder<'a> {
     ) -> Option<&'b [u8]> {
         part.adds_length = matches!(self, Encoder::BinaryCell(_));
         match self {
-            Encoder::Bytes(_) => part.find_or_make(rows, find, make),
+            Encoder::Bytes(_) | Encoder::Stored(_) => part.find_or_make(rows, find, make),
             Encoder::BinaryCell(_) => part.find_or_make(
                 rows,
                 #[inline(always)]

@@ -7,4 +7,5 @@ pub mod key_screen;
 pub mod part;
 pub mod projector;
 pub mod pruning;
+pub mod record_rows;
 pub mod sharing;

@@ -50,8 +50,10 @@ impl<'a> Projector<'a> {
             .collect();
         let columns =
             Vec::from_iter(projection.columns.iter().map(|column| (program.typed_column(column), Vec::new())));
-        let maximized =
-            Vec::from_iter(scan.maximized.iter().map(|expr| (program.text(expr), NullWordWatch::default())));
+        let maximized = Vec::from_iter(projection.maximized.iter().map(|expr| {
+            let column = expr.columns().first().and_then(|column| column.origin);
+            (program.text(expr), NullWordWatch { column, ..NullWordWatch::default() })
+        }));
         needed.extend(fields.iter().flat_map(FieldMaker::nodes));
         needed.extend(columns.iter().map(|(node, _)| node).chain(maximized.iter().map(|(node, _)| node)));
         Ok(Projector {
@@ -183,7 +185,11 @@ impl<'a> Projector<'a> {
             batch.columns.push(arrow_select::concat::concat(&arrays).map_err(Failure::data)?);
             parts.clear();
         }
-        batch.null_words.extend(self.maximized.iter_mut().map(|(_, watch)| std::mem::take(watch)));
+        for (_, watch) in &mut self.maximized {
+            batch
+                .null_words
+                .push(std::mem::replace(watch, NullWordWatch { column: watch.column, ..Default::default() }));
+        }
         std::mem::swap(&mut batch.row_ids, &mut self.row_ids);
         std::mem::swap(&mut batch.source_rows, &mut self.source_rows);
         if let Some(sharing) = &mut self.sharing {

@@ -45,8 +45,15 @@ impl Pruner<'_> {
         else {
             return None;
         };
-        let only_copies =
-            |fragment: &Fragment| matches!(fragment, Fragment::Literal(_)) || fragment.input_cell().is_some();
+        let only_copies = |fragment: &Fragment| match fragment {
+            Fragment::Value(Expr::Column(column), Encoding::SortKey { collation, .. }) => {
+                !column.data_type.is_held_as_text() || *collation == Collation::Bytes
+            }
+            Fragment::Value(expr, encoding) => {
+                matches!(expr, Expr::Column(_)) && !matches!(encoding, Encoding::AsOfTime(_))
+            }
+            _ => true,
+        };
         let needs_no_rows = scan.checks.is_empty()
             && scan.projection.nullable_key
             && scan.projection.fields[1..].iter().flatten().all(only_copies);

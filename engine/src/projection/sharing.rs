@@ -44,7 +44,7 @@ impl RecordSharing {
                 _ => return None,
             }
         }
-        (scan.shares_records && scan.checks.is_empty() && scan.maximized.is_empty())
+        (scan.shares_records && scan.checks.is_empty() && scan.projection.maximized.is_empty())
             .then(|| RecordSharing { columns, ..Self::default() })
     }
 

@@ -40,11 +40,11 @@ struct Inspector<'a> {
 
 pub fn inspect_delimited(asked: Inspection, options: Options) -> Result<Inspected> {
     let Inspection { store, files: stored, given, keys, pool, .. } = asked;
-    let named: Vec<&ColumnName> = keys.iter().filter(|key| key.position.is_none()).collect();
+    let named = keys.iter().filter(|key| key.position.is_none());
     let named_by_file = given.columns.is_empty() && given.format != Some(Format::Hive);
-    let has_header = given.header.unwrap_or(named_by_file && !named.is_empty());
+    let has_header = given.header.unwrap_or(named_by_file && asked.expects_header);
     let from_folders = partitions::names(stored.iter(), &[]);
-    let in_header = named.into_iter().filter(|key| columns_named(&from_folders, &key.name).is_empty());
+    let in_header = named.filter(|key| columns_named(&from_folders, &key.name).is_empty());
     let names = in_header.filter(|_| given.columns.is_empty() && has_header).collect();
     let inspector = Inspector { store, options, names, has_header };
 

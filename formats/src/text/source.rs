@@ -68,6 +68,7 @@ struct Chunk {
     /// Where the chunk ends in the file's text.
     end: u64,
     last_of_split: bool,
+    ends_file: bool,
     /// The file to read it from, unless claiming has read it.
     unread: Option<Arc<OpenFile>>,
 }
@@ -140,7 +141,7 @@ impl<'a> TextSource<'a> {
         carry.search_again_at = 0;
 
         let text = &bytes[start..];
-        if chunk.last_of_split && split.end.is_none() {
+        if chunk.ends_file {
             if text.last().is_some_and(|&last| !is_line_end(last)) {
                 bytes.push(b'\n');
             }
@@ -231,6 +232,7 @@ impl Reader for TextReader<'_> {
                     split: cursor.split,
                     end: *offset,
                     last_of_split: *offset == split_end,
+                    ends_file: *offset == split_end && split.end.is_none(),
                     unread: Some(file.clone()),
                 }
             }
@@ -241,7 +243,8 @@ impl Reader for TextReader<'_> {
                 if text.offset == Position::MAX_OFFSET {
                     return Err(Failure::data(format!("{} holds more than 16 TiB; split it", split.file.stored.name)));
                 }
-                Chunk { split: cursor.split, end: text.offset, last_of_split: !more, unread: None }
+                let is_last = !more || split.end.is_some_and(|end| text.stored_bytes_read() >= end);
+                Chunk { split: cursor.split, end: text.offset, last_of_split: is_last, ends_file: !more, unread: None }
             }
         };
         if self.chunk.last_of_split {

@@ -1,78 +1,82 @@
-//! From `--agg` to aggregate calls, and the columns and types of their results.
+//! Collects the aggregates of a job, and says what its expressions are above the aggregation.
 
 use tenon_model::{
-    CellFormat, ColumnRef, DataType, Domain, Expr, Failure, Function, MAX_PRECISION, MEAN_EXTRA_DECIMALS, OutputColumn,
-    Result, SinkFormat, TableFormat, TimeUnit,
+    CellFormat, ColumnId, ColumnRef, DataType, Domain, Expr, Failure, Function, MAX_PRECISION, MEAN_EXTRA_DECIMALS,
+    Result, ScalarFunction, SinkFormat, TableFormat, quoted,
 };
-use tenon_scalar::{Addend, DateBucket, format_has_time};
 
-use super::catalog::{Catalog, Term};
+use super::catalog::Catalog;
 use super::collation::{own_key, sort_key, without_needless_call};
+use super::fixed_type::{COMPUTED_SCALE, decimal};
 use super::output::unchanged_sources;
-use crate::logical::{AggregateCall, KeyExpr};
-use crate::syntax::{AggregateFunction, WrittenCall};
+use super::sql::operators::as_float;
+use crate::logical::{AggregateCall, Grouping, LogicalPlan, SortKey, Tables};
+use crate::syntax::AggregateFunction;
 
-/// The decimals of a number that was computed from text, in a format whose columns have a fixed scale.
-const COMPUTED_SCALE: u8 = 18;
-
-/// A column of an aggregation's result.
-pub struct ResultColumn {
-    /// What `--order-by` sorts.
-    pub value: Expr,
-    pub output: OutputColumn,
+pub struct Aggregator<'a> {
+    catalog: &'a Catalog<'a>,
+    format: &'a SinkFormat,
+    result_table: usize,
+    calls: Vec<AggregateCall>,
 }
 
-pub struct AggregateBinder<'a> {
-    pub catalog: &'a Catalog<'a>,
-    pub keys: &'a [KeyExpr],
-    pub format: &'a SinkFormat,
-    pub calls: Vec<AggregateCall>,
+/// What is left of an aggregation's input.
+pub struct Groups {
+    input_tables: Tables,
+    /// Each key, with the column of the result that shows it.
+    keys: Vec<(Expr, Expr)>,
 }
 
-impl AggregateBinder<'_> {
-    pub fn result_table(&self) -> usize {
-        self.catalog.tables.len()
+impl<'a> Aggregator<'a> {
+    pub fn new(catalog: &'a Catalog<'a>, format: &'a SinkFormat) -> Self {
+        Aggregator { catalog, format, result_table: catalog.new_table(), calls: Vec::new() }
     }
 
-    /// The column that shows key number `index`.
-    pub fn key_column(&mut self, index: usize, name: String) -> ResultColumn {
-        let key = &self.keys[index];
-        // An encoded key records neither whether it was a JSON number, nor a type that has no ordinals.
-        let keeps_json_kind = self.catalog.tables[0].format == TableFormat::JsonLines
-            && self.format.cell_format() == CellFormat::Json
-            && unchanged_sources(&key.expr).is_some();
-        if key.result_type() == key.expr.data_type() && !keeps_json_kind {
-            self.result_column(index, name, key.result_type(), Some(&key.expr), None)
-        } else {
-            self.add(AggregateCall::First(key.expr.clone()), name)
-        }
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
     }
 
-    pub fn call_column(&mut self, written: &WrittenCall) -> Result<ResultColumn> {
-        let term = written.argument.as_ref().map(|argument| self.catalog.term(0, argument)).transpose()?;
-        let usual_name = term.as_ref().map_or_else(
-            || written.name.clone(),
-            |term| format!("{}_{}", written.name, self.catalog.name_of(term.column)),
-        );
-        let call = term.map_or(Ok(AggregateCall::CountRows), |term| self.bind_call(written, &term))?;
-        Ok(self.add(call, written.label.clone().unwrap_or(usual_name)))
+    pub fn arguments(&self) -> impl Iterator<Item = &Expr> {
+        self.calls.iter().flat_map(AggregateCall::arguments)
     }
 
-    fn bind_call(&self, written: &WrittenCall, term: &Term) -> Result<AggregateCall> {
-        let values = self.catalog.expr(term);
-        Ok(match written.function {
+    pub fn is_read_by(&self, expr: &Expr) -> bool {
+        Tables(vec![self.result_table]).are_read_by(expr)
+    }
+
+    /// Returns the column of its results.
+    pub fn call(&mut self, function: AggregateFunction, arguments: Vec<Expr>, name: String) -> Result<Expr> {
+        let call = match (function, &arguments[..]) {
+            (AggregateFunction::Count, []) => AggregateCall::CountRows,
+            (AggregateFunction::OfPairs(statistic), [x, y]) => {
+                AggregateCall::Moments([as_float(x.clone())?, as_float(y.clone())?], statistic)
+            }
+            (AggregateFunction::OfPairs(_), _) | (_, [] | [_, _, ..]) => {
+                return Err(Failure::usage(format!("{name} has the wrong number of arguments")));
+            }
+            (_, [values]) => self.call_of_one(function, values.clone(), &name)?,
+        };
+        Ok(self.add(call, &name))
+    }
+
+    fn call_of_one(&self, function: AggregateFunction, values: Expr, name: &str) -> Result<AggregateCall> {
+        Ok(match function {
             AggregateFunction::Count => AggregateCall::Count(values),
             AggregateFunction::CountDistinct => AggregateCall::CountDistinct(own_key(without_needless_call(values))),
-            AggregateFunction::Sum => AggregateCall::Sum(addends(values, &written.name)?),
+            AggregateFunction::Sum => AggregateCall::Sum(addends(values, name)?),
             AggregateFunction::Mean => {
-                let values = addends(values, &written.name)?;
-                let max_decimals = if self.format.is_parquet() { mean_scale(&values.data_type()) } else { u8::MAX };
+                let values = addends(values, name)?;
+                let max_decimals = if self.format.is_parquet() { mean_scale(&values) } else { u8::MAX };
                 AggregateCall::Mean { values, max_decimals }
             }
+            AggregateFunction::Median => AggregateCall::Median(as_float(values)?),
+            AggregateFunction::Spread(statistic) | AggregateFunction::OfPairs(statistic) => {
+                AggregateCall::Moments([as_float(values.clone())?, as_float(values)?], statistic)
+            }
             AggregateFunction::Min | AggregateFunction::Max => AggregateCall::Extreme {
-                value: self.winner(term, values.clone()),
+                value: self.winner(values.clone()),
                 rank: sort_key(values, false),
-                is_max: written.function == AggregateFunction::Max,
+                is_max: function == AggregateFunction::Max,
             },
             AggregateFunction::First => AggregateCall::First(values),
             AggregateFunction::Last => AggregateCall::Last(values),
@@ -80,58 +84,83 @@ impl AggregateBinder<'_> {
         })
     }
 
-    /// What `min` and `max` give. Functions say how values compare, and the winner comes out as it went in, unless they
+    /// What `min` and `max` give. Key rules say how values compare, and the winner comes out as it went in, unless they
     /// have given it a type that the output can keep.
-    fn winner(&self, term: &Term, values: Expr) -> Expr {
-        let values = without_needless_call(values);
+    fn winner(&self, values: Expr) -> Expr {
+        let mut values = without_needless_call(values);
         let keeps_type = match (&values, self.format.cell_format()) {
-            (Expr::Cast(..), _) => true,
             (Expr::Call(Function::Number { .. }, _), format) => matches!(format, CellFormat::Json | CellFormat::Binary),
             (Expr::Call(Function::Date { .. }, _), format) => format.keeps_types(),
             _ => false,
         };
-        if keeps_type { values } else { self.catalog.value(term.column) }
+        while let (Expr::Call(_, input), false) = (&mut values, keeps_type) {
+            values = Expr::clone(input);
+        }
+        values
     }
 
-    fn add(&mut self, call: AggregateCall, name: String) -> ResultColumn {
-        let (picked, scale) = match &call {
+    fn add(&mut self, call: AggregateCall, name: &str) -> Expr {
+        let index = self.calls.iter().position(|known| *known == call).unwrap_or_else(|| {
+            self.calls.push(call);
+            self.calls.len() - 1
+        });
+        let (table, call) = (self.result_table, &self.calls[index]);
+        let scale = match call {
             AggregateCall::Extreme { value, .. } | AggregateCall::First(value) | AggregateCall::Last(value) => {
-                (Some(value), None)
+                return self.catalog.derived_column(table, index, name, value);
             }
-            AggregateCall::Mean { max_decimals, .. } => (None, Some(*max_decimals)),
-            AggregateCall::Sum(values) => {
-                (None, values.data_type().digits().map(|(_, scale)| scale.min(MAX_PRECISION)))
-            }
-            _ => (None, None),
+            AggregateCall::Mean { max_decimals, .. } => Some(*max_decimals),
+            AggregateCall::Sum(values) => self.catalog.fixed_type(values).digits().map(|(_, scale)| scale),
+            _ => None,
         };
-        let column = self.result_column(self.keys.len() + self.calls.len(), name, call.result_type(), picked, scale);
-        self.calls.push(call);
-        column
+        self.catalog
+            .set_fixed_type(ColumnId { table, index }, decimal(scale.unwrap_or(COMPUTED_SCALE).min(MAX_PRECISION)));
+        Expr::Column(ColumnRef { table, index, name: name.to_owned(), data_type: call.result_type(), origin: None })
     }
 
-    /// `picked` is the expression whose values the column holds, if it does. `scale` is that of a computed number.
-    fn result_column(
-        &self,
-        index: usize,
-        name: String,
-        data_type: DataType,
-        picked: Option<&Expr>,
-        scale: Option<u8>,
-    ) -> ResultColumn {
-        let needs_type = self.format.is_parquet() && matches!(data_type, DataType::Number | DataType::DateTime);
-        let value =
-            Expr::Column(ColumnRef { table: self.result_table(), index, name: name.clone(), data_type, origin: None });
-        let expr = match picked {
-            _ if !needs_type => value.clone(),
-            Some(picked) => value.clone().cast(fixed_type(picked)),
-            None => value.clone().cast(decimal(scale.unwrap_or(COMPUTED_SCALE))),
-        };
-        let sources = picked.and_then(unchanged_sources).unwrap_or_default();
-        ResultColumn { value, output: OutputColumn { name, expr, adds_nulls: true, sources } }
+    /// `order` is that within each group.
+    pub fn group(mut self, input: LogicalPlan, keys: Vec<Expr>, order: Vec<SortKey>) -> (LogicalPlan, Groups) {
+        let keys = Vec::from_iter(keys.into_iter().map(own_key));
+        let reads_json = input.scans().any(|table| table.format == TableFormat::JsonLines);
+        let keeps_json_kinds = reads_json && self.format.cell_format() == CellFormat::Json;
+        // An encoded key records neither whether it was a JSON number, nor a type that has no ordinals.
+        let mut firsts = Vec::new();
+        for key in &keys {
+            let is_lossy = key.result_type() != key.expr.data_type() || keeps_json_kinds && is_json_value(&key.expr);
+            firsts.push(is_lossy.then(|| self.add(AggregateCall::First(key.expr.clone()), &key.expr.to_string())));
+        }
+        let Aggregator { catalog, result_table, calls, .. } = self;
+        let shown = keys.iter().zip(firsts).zip(calls.len()..).map(|((key, first), index)| {
+            let column =
+                first.unwrap_or_else(|| catalog.derived_column(result_table, index, &key.expr.to_string(), &key.expr));
+            (key.expr.clone(), column)
+        });
+        let groups = Groups { input_tables: input.tables(), keys: shown.collect() };
+        let grouping = Box::new(Grouping { input, keys, order });
+        (LogicalPlan::Aggregate { grouping, calls, result_table, having: Vec::new() }, groups)
     }
 }
 
-fn addends(values: Expr, function: &str) -> Result<Expr> {
+impl Groups {
+    /// Puts the result's columns in the place of the keys. Any other column of the input has no one value in a group.
+    pub fn result_of(&self, expr: &Expr) -> Result<Expr> {
+        let result =
+            expr.rewrite(&mut |part| self.keys.iter().find(|(key, _)| key == part).map(|(_, column)| column.clone()));
+        if let Some(column) = result.columns().into_iter().find(|column| self.input_tables.0.contains(&column.table)) {
+            let name = quoted(&column.name);
+            return Err(Failure::usage(format!(
+                "{name} has no one value in a group; group by it, or put it in an aggregate"
+            )));
+        }
+        Ok(result)
+    }
+}
+
+fn is_json_value(expr: &Expr) -> bool {
+    unchanged_sources(expr).is_some() || matches!(expr, Expr::Apply(ScalarFunction::Field(_), _, DataType::Text))
+}
+
+fn addends(values: Expr, call: &str) -> Result<Expr> {
     let values = without_needless_call(values);
     match values.data_type() {
         DataType::Text
@@ -141,39 +170,18 @@ fn addends(values: Expr, function: &str) -> Result<Expr> {
         | DataType::Duration(_)
         | DataType::Binary => Ok(values),
         numeric if numeric.is_numeric() => Ok(values),
-        other => Err(Failure::usage(format!("--agg: {function}() takes numbers, and {values} is {other}"))),
+        other => Err(Failure::usage(format!("{call} takes numbers, and {values} is {other}"))),
     }
-}
-
-fn decimal(scale: u8) -> DataType {
-    DataType::Decimal { precision: MAX_PRECISION, scale }
 }
 
 /// A mean has 12 decimals more than its values, as far as its whole digits leave room.
-fn mean_scale(values: &DataType) -> u8 {
-    match (Domain::of(values), values.digits()) {
+fn mean_scale(values: &Expr) -> u8 {
+    match (Domain::of(&values.data_type()), values.data_type().digits()) {
+        // The type of a sum or a product has all 38 digits, though its values seldom do.
+        (Some(_), Some((_, scale))) if unchanged_sources(values).is_none() && !matches!(values, Expr::Cast(..)) => {
+            (scale + MEAN_EXTRA_DECIMALS).min(COMPUTED_SCALE).max(scale)
+        }
         (Some(_), Some((whole, scale))) => (scale + MEAN_EXTRA_DECIMALS).min(MAX_PRECISION - whole),
         _ => COMPUTED_SCALE,
-    }
-}
-
-/// The type for the values of `number()`, `date()` or `bucket()` in a format whose columns have one.
-fn fixed_type(expr: &Expr) -> DataType {
-    let Expr::Call(function, input) = expr else { return expr.data_type() };
-    let instant = DataType::Timestamp { unit: TimeUnit::Microsecond, utc: true };
-    let own = input.data_type();
-    match function {
-        Function::Number { .. } if own.is_numeric() && Domain::of(&own).is_some() => own,
-        Function::Date { .. } if own.is_instant() => own,
-        Function::Date { format: Some(format), standard: false } if !format_has_time(format) => DataType::Date,
-        Function::Date { .. } => instant,
-        Function::DateBucket(width) if DateBucket::new(width).is_ok_and(|bucket| bucket.is_whole_days()) => {
-            DataType::Date
-        }
-        Function::DateBucket(_) => Some(fixed_type(input)).filter(|own| *own != DataType::Date).unwrap_or(instant),
-        Function::NumberBucket(width) => {
-            decimal(Addend::parse(width.as_bytes()).map_or(COMPUTED_SCALE, |width| width.decimals))
-        }
-        _ => decimal(COMPUTED_SCALE),
     }
 }

@@ -1,21 +1,19 @@
 //! Finds out what the times of an as-of join are.
 
 use tenon_model::{
-    AsOf, Collation, DataType, Direction, Domain, Encoding, Expr, Failure, Fragment, Projection, Result, SampleSize,
-    Scan, Side, Sides, StageSource, TimeAxis, TimeKind, quoted,
+    AsOf, Collation, DataType, Direction, Domain, Encoding, Expr, Failure, FileSource, Fragment, Projection, Result,
+    SampleSize, Scan, Side, Sides, TimeAxis, TimeKind, quoted,
 };
 use tenon_scalar::{INSTANT_DECIMALS, instant, is_number};
 
-use super::catalog::{Catalog, Term};
 use super::collation::common_collation;
+use crate::logical::{LogicalPlan, Tables};
 use crate::statistics::Statistics;
 
 const TIME_SAMPLE: SampleSize = SampleSize { stretches: 1, bytes_each: 8 << 10 };
 
-/// `terms` are what `times` are made from.
 pub fn time_axis(
-    catalog: &Catalog,
-    terms: &Sides<Term>,
+    inputs: &Sides<LogicalPlan>,
     times: &Sides<Expr>,
     search: AsOf,
     statistics: &dyn Statistics,
@@ -26,14 +24,14 @@ pub fn time_axis(
     let kinds = Sides::from_fn(|side| match &types[side] {
         own if own.is_numeric() || *own == DataType::Number => Some(TimeKind::Number),
         own if own.is_instant() || *own == DataType::DateTime => Some(TimeKind::Date),
-        own if own.is_string() => sampled_kind(catalog, &terms[side], statistics),
+        own if own.is_string() => sampled_kind(&inputs[side], &times[side], statistics),
         _ => None,
     });
     // A number could count seconds, milliseconds or days, or spell 20240301, so it is never compared with a date.
     if let Some(side) = Side::BOTH.into_iter().find(|&side| kinds[side] == Some(TimeKind::Number))
         && kinds[side.other()] == Some(TimeKind::Date)
     {
-        let [numbers, dates] = [side, side.other()].map(|side| catalog.name_of(terms[side].column));
+        let [numbers, dates] = [side, side.other()].map(|side| times[side].columns()[0].name.clone());
         return Err(Failure::usage(format!(
             "--asof compares the numbers in {} with the dates in {}; say what the numbers mean, as in \
              date({numbers},'%s') for seconds since 1970 or date({numbers},'%Y%m%d')",
@@ -56,14 +54,16 @@ pub fn time_axis(
 }
 
 /// What most of a column's first values are. `None` if none is a number or a date.
-fn sampled_kind(catalog: &Catalog, term: &Term, statistics: &dyn Statistics) -> Option<TimeKind> {
-    let key = vec![Fragment::Value(catalog.expr(term), Encoding::Key(Collation::Text))];
-    let scan = Scan {
-        projection: Projection { nullable_key: true, ..Projection::of(vec![key]) },
-        ..catalog.scan(term.column.table).scan
-    };
+fn sampled_kind(input: &LogicalPlan, times: &Expr, statistics: &dyn Statistics) -> Option<TimeKind> {
+    // Of a key that a full join has merged, the left column stands for both.
+    let times = times
+        .rewrite(&mut |part| matches!(part, Expr::JoinKey { .. }).then(|| Expr::Column(part.columns()[0].clone())));
+    let table = input.scans().find(|table| Tables(vec![table.table]).give(&times))?;
+    let key = vec![Fragment::Value(times, Encoding::Key(Collation::Text))];
+    let scan =
+        Scan { projection: Projection { nullable_key: true, ..Projection::of(vec![key]) }, ..table.scan.clone() };
     let (mut numbers, mut dates) = (0, 0);
-    statistics.sample(&StageSource::Scan(scan), TIME_SAMPLE, 0, &mut |time| {
+    statistics.sample(&FileSource::Scan(scan), TIME_SAMPLE, 0, &mut |time| {
         if is_number(time) {
             numbers += 1;
         } else if instant(time, Some(TimeKind::Date)).is_ok() {

@@ -1,5 +1,6 @@
 //! A job's tables, and the way from a name to an expression for one of their columns.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -9,8 +10,13 @@ use tenon_model::{
 };
 use tenon_scalar::parse_ordinal;
 
+use super::fixed_type::fixed_type;
 use crate::logical::TableScan;
-use crate::syntax::{OptionParser, Wrapper, WrittenExpr, wrap};
+use crate::syntax::{OptionParser, Wrapper, WrittenExpr};
+
+/// Each use of an input counts.
+pub const MAX_TABLES: usize = 64;
+const MAX_QUERY_NESTING: usize = 32;
 
 pub struct Catalog<'a> {
     pub spec: &'a JobSpec,
@@ -18,6 +24,12 @@ pub struct Catalog<'a> {
     pub syntax: OptionParser,
     /// From `--types`.
     declared: BTreeMap<ColumnId, DataType>,
+    /// The first numbers are those of the inputs themselves.
+    next_table: Cell<usize>,
+    scans: Cell<usize>,
+    nesting: Cell<usize>,
+    /// For a computed column that is held as text, the type that suits it where a format needs one.
+    fixed_types: RefCell<BTreeMap<ColumnId, DataType>>,
 }
 
 /// A written expression whose column has been found.
@@ -29,7 +41,16 @@ pub struct Term {
 
 impl<'a> Catalog<'a> {
     pub fn new(spec: &'a JobSpec, tables: &'a [TableInfo]) -> Result<Self> {
-        let mut catalog = Catalog { spec, tables, syntax: OptionParser::new(spec), declared: BTreeMap::new() };
+        let mut catalog = Catalog {
+            spec,
+            tables,
+            syntax: OptionParser::new(spec),
+            declared: BTreeMap::new(),
+            next_table: tables.len().into(),
+            scans: 0.into(),
+            nesting: 0.into(),
+            fixed_types: RefCell::default(),
+        };
         for (table, own) in spec.tables.iter().enumerate() {
             for list in &own.reading.types {
                 for (name, data_type) in catalog.syntax.declarations(list)? {
@@ -111,10 +132,6 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    pub fn expr(&self, term: &Term) -> Expr {
-        wrap(self.value(term.column), &term.wrappers)
-    }
-
     /// What an output shows of a column. Delimited text is never rewritten, except that Hive has its own word for null.
     pub fn shown(&self, column: ColumnId, format: &CellFormat) -> Expr {
         let hive_null = String::from_utf8_lossy(HIVE_NULL).into_owned();
@@ -142,6 +159,57 @@ impl<'a> Catalog<'a> {
             writes_rejects: true,
             ..Scan::default()
         };
-        TableScan { format: self.tables[table].format.clone(), scan }
+        TableScan { table, label: self.spec.label(table), format: self.tables[table].format.clone(), scan }
     }
+
+    /// A number that no table has yet. Each is higher than the one before.
+    pub fn new_table(&self) -> usize {
+        self.next_table.replace(self.next_table.get() + 1)
+    }
+
+    /// One more use of an input, with its columns by name.
+    pub fn new_scan(&self, input: usize, label: &str) -> Result<(TableScan, Vec<(String, Expr)>)> {
+        self.scans.set(self.scans.get() + 1);
+        self.check_scan_count(self.scans.get())?;
+        let table = self.new_table();
+        let columns = self.columns_of(input).map(|column| (self.name_of(column), in_table(&self.value(column), table)));
+        Ok((TableScan { table, label: label.to_owned(), ..self.scan(input) }, columns.collect()))
+    }
+
+    pub fn check_scan_count(&self, count: usize) -> Result<()> {
+        let refusal =
+            format!("the query has more than {MAX_TABLES} tables, which is the limit; each use of one counts");
+        if count > MAX_TABLES { Err(Failure::usage(refusal)) } else { Ok(()) }
+    }
+
+    /// Binds a query inside those that are being bound.
+    pub fn nested<T>(&self, bind: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.nesting.replace(self.nesting.get() + 1) == MAX_QUERY_NESTING {
+            return Err(Failure::usage(format!("queries nest more than {MAX_QUERY_NESTING} deep, which is the limit")));
+        }
+        bind().inspect(|_| self.nesting.set(self.nesting.get() - 1))
+    }
+
+    /// A column of a computed table that holds the values of `source`.
+    pub fn derived_column(&self, table: usize, index: usize, name: &str, source: &Expr) -> Expr {
+        self.set_fixed_type(ColumnId { table, index }, self.fixed_type(source));
+        let origin = if let Expr::Column(column) = source { column.origin } else { None };
+        Expr::Column(ColumnRef { table, index, name: name.to_owned(), data_type: source.data_type(), origin })
+    }
+
+    pub fn set_fixed_type(&self, column: ColumnId, data_type: DataType) {
+        self.fixed_types.borrow_mut().insert(column, data_type);
+    }
+
+    /// The type of an expression's values in a format whose columns have one.
+    pub fn fixed_type(&self, expr: &Expr) -> DataType {
+        fixed_type(expr, &|column| self.fixed_types.borrow().get(&column).cloned())
+    }
+}
+
+/// The same expression of another use of its input.
+pub fn in_table(expr: &Expr, table: usize) -> Expr {
+    expr.rewrite(&mut |part| {
+        if let Expr::Column(column) = part { Some(Expr::Column(ColumnRef { table, ..column.clone() })) } else { None }
+    })
 }

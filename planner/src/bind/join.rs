@@ -1,69 +1,58 @@
 //! The front end of `tenon join`: a chain of joins, each of which adds one table to what those before it give.
 
+use sqlparser::ast::{self, BinaryOperator};
 use tenon_model::{
-    ColumnId, DataType, Expr, Failure, JoinOptions, Mode, OperatorId, OutputColumn, OutputFile, Result, Role, Side,
-    Sides, SinkFormat, WriteOptions, quoted,
+    ColumnId, ColumnName, DataType, Expr, Failure, JoinOptions, JoinSpec, Mode, Multiple, OperatorId, OutputColumn,
+    OutputFile, Result, Role, Side, Sides, SinkFormat, Test, WriteOptions, quoted,
 };
 
 use super::as_of::time_axis;
 use super::catalog::{Catalog, Term};
-use super::collation::{common_collation, sort_key, without_needless_call};
-use super::keys::{BoundKeys, WrittenKeys};
+use super::collation::{common_collation, without_needless_call};
+use super::group::{Rows, group_rows};
+use super::keys::{BoundKeys, bind_pair, loosened, parse_as_of, parse_pairs};
+use super::options::{OptionBinder, in_option, is_simple};
 use super::output::{choose_format, output_column, output_file};
-use super::predicates::{bind_predicates, filtered};
-use super::select::{Chooser, Selected, find_in_output};
-use crate::logical::{AsOfCondition, Join, JoinStrategy, KeyExpr, LogicalPlan, SortKey};
+use super::predicates::{Placement, bind_condition, place_conditions};
+use super::result::{ResultColumn, order_and_limit, result_format};
+use super::select::{Chooser, Selected, Source};
+use super::sql::expr::ExprBinder;
+use super::sql::operators::as_condition;
+use super::sql::parse::parse_expr;
+use crate::join_keys::Equality;
+use crate::logical::{AsOfCondition, Join, KeyExpr, LogicalPlan};
 use crate::statistics::Statistics;
-use crate::syntax::{WrittenExpr, WrittenOrder, wrap};
+use crate::syntax::{split_items, wrap};
 
 pub fn bind_join(catalog: &Catalog, options: &JoinOptions, statistics: &dyn Statistics) -> Result<LogicalPlan> {
-    let spec = catalog.spec;
-    let predicates = bind_predicates(catalog)?;
-    let table = |table: usize| filtered(catalog.scan(table), &predicates[table]);
+    let Placement { of_tables, of_joined_rows } = place_conditions(catalog)?;
+    let mut tables =
+        of_tables.into_iter().enumerate().map(|(table, own)| LogicalPlan::Scan(catalog.scan(table)).filter(own));
     let mut scope = Scope { catalog, options, keys: Vec::new() };
-    let mut plan = table(0);
-    for (id, join) in options.joins.iter().enumerate() {
-        let keys = WrittenKeys::parse(&catalog.syntax, join)?.bind(catalog, &join.keys, &scope.keys)?;
-        let operands = |terms: &Sides<Term>| {
-            scope.chooser().check_shown(terms.left.column)?;
-            Ok(Sides::from_fn(|side| without_needless_call(scope.expr(&terms[side]))))
-        };
-        let key_pair = |terms: &Sides<Term>| {
-            let Sides { left, right } = operands(terms)?;
-            let collation = common_collation(&left, &right, false, "--on")?;
-            Ok(Sides { left: KeyExpr { expr: left, collation }, right: KeyExpr { expr: right, collation } })
-        };
-        let as_of = keys.as_of.as_ref().map(|(terms, search)| {
-            let times = operands(terms)?;
-            Ok(AsOfCondition { axis: time_axis(catalog, terms, &times, *search, statistics)?, times, search: *search })
-        });
-        plan = LogicalPlan::Join(Box::new(Join {
-            id,
-            inputs: Sides { left: plan, right: table(id + 1) },
-            kind: join.how,
-            keys: keys.parts.iter().map(key_pair).collect::<Result<_>>()?,
-            nulls_equal: join.keys.nulls_equal,
-            multiple: join.multiple,
-            as_of: as_of.transpose()?,
-            checks: join.checks.clone(),
-            fill: options.columns.fill.clone(),
-            unmatched_outputs: Sides::try_from_fn(|side| scope.unmatched_output(id, side))?,
-            count_hits: spec.mode == Mode::DryRun && id + 1 == options.joins.len() && join.as_of.is_none(),
-            strategy: JoinStrategy::default(),
-        }));
-        scope.keys.push(keys);
+    let mut plan = tables.next().unwrap_or_default();
+    for (spec, right) in options.joins.iter().zip(tables) {
+        plan = scope.join(spec, plan, right, statistics)?.into();
     }
-
-    let selected = scope.chooser().choose(&options.columns)?;
+    let find = |table, name: &ColumnName| scope.find(table, name);
+    let mut binder = OptionBinder::new(catalog, &find);
+    let plan = plan.filter(
+        of_joined_rows.into_iter().map(|text| bind_condition(&mut binder, "--where", text)).collect::<Result<_>>()?,
+    );
+    let (selected, format) = (scope.chooser().choose(&options.columns, &mut binder)?, result_format(catalog)?);
+    let named_values = selected.iter().filter_map(|own| Some((own.name.clone(), scope.value_of(own)?)));
+    if let Some(grouping) = &options.grouping {
+        let columns = named_values.map(|(name, value)| ResultColumn::computed(catalog, name, value, &format)).collect();
+        return group_rows(catalog, grouping, Rows { plan, find: &find, columns }, format);
+    }
+    binder.outputs.push(named_values.collect());
+    let keys = binder.sort_keys("--order-by", catalog.spec.order_by.as_deref())?;
     let has_names = (0..catalog.tables.len()).any(|table| catalog.has_names(table));
-    let mut output = scope.output(spec.outputs[&Role::Rows].name(), 0, &spec.writing, &selected, has_names)?;
-    let keys = scope.sort_keys(&selected)?;
-    if spec.mode == Mode::DryRun {
+    let mut output =
+        scope.output(catalog.spec.outputs[&Role::Rows].name(), format, &catalog.spec.writing, &selected, has_names)?;
+    if catalog.spec.mode == Mode::DryRun {
         output.columns.clear();
-    } else if !keys.is_empty() || options.keep_order {
-        plan = LogicalPlan::Sort { input: Box::new(plan), keys };
     }
-    Ok(LogicalPlan::Write { input: Box::new(plan), output })
+    Ok(LogicalPlan::Write { input: Box::new(order_and_limit(catalog, plan, keys, options.keep_order)), output })
 }
 
 /// What columns mean above the joins that have been bound so far.
@@ -74,6 +63,134 @@ struct Scope<'a> {
 }
 
 impl Scope<'_> {
+    /// Binds the next join.
+    fn join(
+        &mut self,
+        spec: &JoinSpec,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        statistics: &dyn Statistics,
+    ) -> Result<Join> {
+        let (catalog, id) = (self.catalog, self.keys.len());
+        let mut join = Join {
+            id,
+            is_fixed: true,
+            nulls_equal: spec.keys.nulls_equal,
+            multiple: spec.multiple,
+            checks: spec.checks.clone(),
+            fill: self.options.columns.fill.clone(),
+            unmatched_outputs: Sides::try_from_fn(|side| self.unmatched_output(id, side))?,
+            ..Join::new(spec.how, left, right, Vec::new())
+        };
+        let (mut parts, mut pairs) = (Vec::new(), Vec::new());
+        for item in split_items(&spec.keys.on).into_iter().filter(|_| !spec.keys.on.is_empty() || spec.as_of.is_none())
+        {
+            let terms = parse_pairs(&catalog.syntax, "--on", item).and_then(|written| {
+                written.iter().map(|pair| bind_pair(catalog, pair, &self.keys)).collect::<Result<Vec<_>>>()
+            });
+            match (terms, parse_expr(item)) {
+                (Ok(terms), _) => {
+                    pairs.extend(terms.iter().map(|terms| self.operands(terms)).collect::<Result<Vec<_>>>()?);
+                    parts.extend(terms);
+                }
+                (Err(_), Ok(written)) if is_long_form(&written) => {
+                    self.bind_long_key(&written, &mut join, &mut pairs)
+                        .map_err(|failure| in_option("--on", item, failure))?;
+                }
+                (Err(failure), _) => return Err(failure),
+            }
+        }
+        for pair in pairs {
+            let Sides { left, right } =
+                Sides::from_fn(|side| without_needless_call(loosened(pair[side].clone(), &spec.keys)));
+            let collation = common_collation(&left, &right, false, "--on")?;
+            join.keys
+                .push(Sides { left: KeyExpr { expr: left, collation }, right: KeyExpr { expr: right, collation } });
+        }
+        if let Some(options) = &spec.as_of {
+            let (written, search) = parse_as_of(&catalog.syntax, options)?;
+            let times = self.operands(&bind_pair(catalog, &written, &self.keys)?)?;
+            let times = Sides::from_fn(|side| without_needless_call(times[side].clone()));
+            join.as_of =
+                Some(AsOfCondition { axis: time_axis(&join.inputs, &times, search, statistics)?, times, search });
+        }
+        if !join.conditions.is_empty()
+            && (spec.multiple != Multiple::All || spec.as_of.is_some() || spec.checks.unique != Sides::default())
+        {
+            return Err(Failure::usage("--multiple, --asof and --validate need an --on of only equalities"));
+        }
+        let is_last = id + 1 == self.options.joins.len();
+        join.count_hits =
+            catalog.spec.mode == Mode::DryRun && is_last && spec.as_of.is_none() && join.conditions.is_empty();
+        self.keys.push(BoundKeys { parts });
+        Ok(join)
+    }
+
+    fn operands(&self, terms: &Sides<Term>) -> Result<Sides<Expr>> {
+        self.chooser().check_shown(terms.left.column)?;
+        Ok(Sides::from_fn(|side| self.expr(&terms[side])))
+    }
+
+    /// An item of `--on` in SQL gives pairs of keys, or conditions. In `a = b`, a bare name is first looked for on the
+    /// side that it stands on.
+    fn bind_long_key(&self, written: &ast::Expr, join: &mut Join, pairs: &mut Vec<Sides<Expr>>) -> Result<()> {
+        let (catalog, right) = (self.catalog, self.keys.len() + 1);
+        let on_side = |side: Side, table: Option<usize>, name: &ColumnName| match side {
+            Side::Right if table.is_none_or(|table| table == right) => {
+                Ok(catalog.value(catalog.column_of(right, name)?))
+            }
+            Side::Left if table.is_none_or(|table| table < right) => self.find(table, name),
+            _ => Err(Failure::usage(format!("{name} is not a column of this join's {side} side"))),
+        };
+        let bind = |written: &ast::Expr, find: &dyn Fn(Option<usize>, &ColumnName) -> Result<Expr>| {
+            ExprBinder::new(&mut OptionBinder::new(catalog, find)).bind(written)
+        };
+        let operands = match written {
+            ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => Sides { left: &**left, right },
+            lone => Sides { left: lone, right: lone },
+        };
+        if let Ok(pair) = Sides::try_from_fn(|side| bind(operands[side], &|table, name| on_side(side, table, name)))
+            && Side::BOTH
+                .into_iter()
+                .all(|side| !pair[side].columns().is_empty() && pair[side].data_type() != DataType::Boolean)
+        {
+            pairs.push(pair);
+            return Ok(());
+        }
+        let condition = bind(written, &|table, name| match Side::BOTH.map(|side| on_side(side, table, name)) {
+            [Ok(_), Ok(_)] => {
+                Err(Failure::usage(format!("both sides have a column {name}; write left.{0} or right.{0}", name.name)))
+            }
+            [left, right] => left.or_else(|failure| right.map_err(|_| failure)),
+        })?;
+        for condition in as_condition(condition)?.split(&Test::And) {
+            match Equality::of(&condition, &join.tables()).filter(|equality| !equality.nulls_equal) {
+                Some(Equality { operands, .. }) => pairs.push(Sides::from_fn(|side| operands[side].expr.clone())),
+                None => join.conditions.push(condition),
+            }
+        }
+        Ok(())
+    }
+
+    /// A column of the tables that have been joined so far.
+    fn find(&self, table: Option<usize>, name: &ColumnName) -> Result<Expr> {
+        let column = match table.or(name.position.map(|_| 0)) {
+            Some(table) => self.catalog.column_of(table, name)?,
+            None => self.chooser().find_in_any_table(name)?.column().expect("only a selection is computed"),
+        };
+        self.chooser().check_shown(column)?;
+        Ok(self.column(column, |column| self.catalog.value(column)))
+    }
+
+    /// `None` for the indicator, which no expression can read.
+    fn value_of(&self, selected: &Selected) -> Option<Expr> {
+        match &selected.source {
+            &Source::Column(column) => Some(self.column(column, |column| self.catalog.value(column))),
+            Source::Computed(expr) => Some(expr.clone()),
+            Source::Indicator => None,
+        }
+    }
+
     fn chooser(&self) -> Chooser<'_> {
         Chooser { catalog: self.catalog, keys: &self.keys }
     }
@@ -108,7 +225,7 @@ impl Scope<'_> {
         let options = WriteOptions { format: None, delimiter: None, codec: None, ..spec.writing.clone() };
         let file = self.output(
             output.name(),
-            table,
+            choose_format(output.name(), &self.catalog.tables[table].format, &options)?,
             &options,
             &Selected::all_of(self.catalog, table),
             self.catalog.has_names(table),
@@ -116,24 +233,28 @@ impl Scope<'_> {
         Ok(Some(file).filter(|_| spec.mode != Mode::DryRun))
     }
 
-    /// The output has the format of the table `like`, unless its name or `options` say otherwise.
     fn output(
         &self,
         name: &str,
-        like: usize,
+        format: SinkFormat,
         options: &WriteOptions,
         selected: &[Selected],
         has_names: bool,
     ) -> Result<OutputFile> {
-        let format = choose_format(name, &self.catalog.tables[like].format, options)?;
         let columns = selected.iter().map(|selected| self.output_column(selected, &format)).collect::<Result<_>>()?;
         output_file(name, format, columns, options, has_names)
     }
 
     fn output_column(&self, selected: &Selected, format: &SinkFormat) -> Result<OutputColumn> {
         let name = selected.name.clone();
-        let Some(source) = selected.source else {
-            return Ok(output_column(name, Expr::MatchIndicator(self.keys.len() - 1)));
+        let source = match &selected.source {
+            Source::Column(column) => *column,
+            Source::Indicator => return Ok(output_column(name, Expr::MatchIndicator(self.keys.len() - 1))),
+            Source::Computed(value) => {
+                let ResultColumn { name, shown, .. } =
+                    ResultColumn::computed(self.catalog, name, value.clone(), format);
+                return Ok(OutputColumn { adds_nulls: true, ..output_column(name, shown) });
+            }
         };
         let mut expr = self.column(source, |column| self.catalog.shown(column, &format.cell_format()));
         let data_type = expr.data_type();
@@ -158,24 +279,14 @@ impl Scope<'_> {
         }
         Ok(column)
     }
+}
 
-    /// `--order-by` may name an output column, or any other that the joins give.
-    fn sort_keys(&self, selected: &[Selected]) -> Result<Vec<SortKey>> {
-        let Some(text) = &self.catalog.spec.order_by else { return Ok(Vec::new()) };
-        let mut keys = Vec::new();
-        for WrittenOrder { expressions, descending } in self.catalog.syntax.orderings("--order-by", text)? {
-            let WrittenExpr { table, column, wrappers } = expressions[0].clone();
-            let column = match table {
-                Some(table) => Some(self.catalog.column_of(table, &column)?),
-                None => match find_in_output(selected.iter().map(|selected| &selected.name), &column, "--order-by") {
-                    Ok(index) => selected[index].source,
-                    Err(failure) => self.chooser().find_in_any_table(&column).map_err(|_| failure)?.source,
-                },
-            };
-            let column = column.ok_or_else(|| Failure::usage("--order-by cannot use the indicator"))?;
-            self.chooser().check_shown(column)?;
-            keys.push(sort_key(self.expr(&Term { column, wrappers }), descending));
+/// Whether an item of `--on` is more than names and positions, with or without `=` between them.
+fn is_long_form(written: &ast::Expr) -> bool {
+    match written {
+        ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
+            !is_simple(left) || !is_simple(right) || right.to_string().starts_with('\'')
         }
-        Ok(keys)
+        other => !is_simple(other),
     }
 }

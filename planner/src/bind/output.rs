@@ -1,14 +1,14 @@
 //! The format and the columns of each file that a job writes.
 
 use tenon_model::{
-    Codec, ColumnId, Compression, Dialect, Expr, Failure, Format, OutputColumn, OutputFile, Result, SinkFormat,
-    TableFormat, WriteOptions, parse_delimiter, parse_quoting, quoted,
+    Codec, ColumnId, ColumnName, Compression, Dialect, Expr, Failure, Format, OutputColumn, OutputFile, Result, Schema,
+    SinkFormat, TableFormat, WriteOptions, parse_delimiter, parse_quoting, quoted,
 };
 
 use crate::lower::row::render;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-const STANDARD_OUTPUT: &str = "-";
+pub const STANDARD_OUTPUT: &str = "-";
 
 /// `input` is the format to keep, unless `options` or the extension of `name` say otherwise.
 pub fn choose_format(name: &str, input: &TableFormat, options: &WriteOptions) -> Result<SinkFormat> {
@@ -86,10 +86,18 @@ pub fn output_column(name: String, expr: Expr) -> OutputColumn {
     OutputColumn { name, adds_nulls: !matches!(expr, Expr::Column(_)), sources, expr }
 }
 
+/// Finds one of an output's columns by its name or its position there.
+pub fn find_in_output<'a>(names: impl Iterator<Item = &'a String>, column: &ColumnName) -> Result<usize> {
+    let names: Vec<String> = names.cloned().collect();
+    Schema::of_text(names.len(), Some(names))
+        .find(column)
+        .map_err(|cause| Failure::usage(format!("the output {cause}")))
+}
+
 /// The input columns that an expression's values are, if it only chooses among them.
 pub fn unchanged_sources(expr: &Expr) -> Option<Vec<ColumnId>> {
     match expr {
-        Expr::Column(column) => Some(vec![ColumnId { table: column.table, index: column.index }]),
+        Expr::Column(column) => column.origin.map(|origin| vec![origin]),
         Expr::NullIf(input, _) => unchanged_sources(input),
         Expr::Cast(input, data_type) if input.data_type() == *data_type => unchanged_sources(input),
         Expr::JoinKey { left, right, .. } if left.data_type() == right.data_type() => {
@@ -125,7 +133,7 @@ fn check_distinct(columns: &[OutputColumn]) -> Result<()> {
     let mut names = std::collections::HashSet::new();
     match columns.iter().find(|column| !names.insert(&column.name)) {
         Some(column) => Err(Failure::usage(format!(
-            "the output would have two columns {}; rename one by adding :NAME to it in --select or --agg",
+            "the output would have two columns {}; rename one with AS, or by adding :NAME to it in --select or --agg",
             quoted(&column.name)
         ))),
         None => Ok(()),

@@ -2,38 +2,46 @@
 
 use std::collections::HashSet;
 
-use tenon_model::{ColumnId, ColumnName, ColumnOptions, Failure, Result, Schema};
+use tenon_model::{ColumnId, ColumnName, ColumnOptions, Expr, Failure, Result};
 
 use super::catalog::Catalog;
 use super::keys::{BoundKeys, sole_table};
+use super::options::{Labelled, OptionBinder};
+use super::output::find_in_output;
 use crate::syntax::Selection;
 
 /// A column of an output, before the output's format is known.
 #[derive(Clone, Debug)]
 pub struct Selected {
-    /// `None` for the indicator.
-    pub source: Option<ColumnId>,
+    pub source: Source,
     pub name: String,
     /// The user chose the name, so it stays even if it clashes.
     labelled: bool,
 }
 
+#[derive(Clone, Debug)]
+pub enum Source {
+    Column(ColumnId),
+    Computed(Expr),
+    Indicator,
+}
+
 impl Selected {
+    pub fn computed(Labelled { name, expr }: Labelled) -> Self {
+        Selected { source: Source::Computed(expr), name, labelled: true }
+    }
+
+    pub fn column(&self) -> Option<ColumnId> {
+        if let Source::Column(column) = self.source { Some(column) } else { None }
+    }
+
     fn of(catalog: &Catalog, column: ColumnId) -> Self {
-        Selected { source: Some(column), name: catalog.name_of(column), labelled: false }
+        Selected { source: Source::Column(column), name: catalog.name_of(column), labelled: false }
     }
 
     pub fn all_of(catalog: &Catalog, table: usize) -> Vec<Self> {
         catalog.columns_of(table).map(|column| Self::of(catalog, column)).collect()
     }
-}
-
-/// Finds one of an output's columns by its name or its position there. `option` is the one that asks.
-pub fn find_in_output<'a>(names: impl Iterator<Item = &'a String>, column: &ColumnName, option: &str) -> Result<usize> {
-    let names: Vec<String> = names.cloned().collect();
-    Schema::of_text(names.len(), Some(names))
-        .find(column)
-        .map_err(|cause| Failure::usage(format!("{option}: the output {cause}")))
 }
 
 /// Chooses the columns of a join.
@@ -43,20 +51,25 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    pub fn choose(&self, options: &ColumnOptions) -> Result<Vec<Selected>> {
+    pub fn choose(&self, options: &ColumnOptions, binder: &mut OptionBinder) -> Result<Vec<Selected>> {
         let mut columns = match (&options.select, &options.replace) {
             (None, None) => self.default_columns(),
             (Some(select), None) => {
-                let selected =
-                    self.catalog.syntax.selections(select)?.into_iter().map(|selection| self.select(selection));
-                selected.collect::<Result<Vec<_>>>()?.concat()
+                let short = |_: &mut OptionBinder, item: &str| {
+                    let selected =
+                        self.catalog.syntax.selections(item)?.into_iter().map(|selection| self.select(selection));
+                    Ok(selected.collect::<Result<Vec<_>>>()?.concat())
+                };
+                binder.items("--select", select, short, |binder, item| {
+                    Some(binder.labelled(item)?.map(|own| vec![Selected::computed(own)]))
+                })?
             }
             (None, Some(replace)) => self.replace(replace)?,
             (Some(_), Some(_)) => return Err(Failure::usage("--select and --replace cannot be combined")),
         };
-        columns.iter().filter_map(|column| column.source).try_for_each(|column| self.check_shown(column))?;
+        columns.iter().filter_map(Selected::column).try_for_each(|column| self.check_shown(column))?;
         if options.indicator {
-            columns.push(Selected { source: None, name: "_merge".to_owned(), labelled: false });
+            columns.push(Selected { source: Source::Indicator, name: "_merge".to_owned(), labelled: false });
         }
         self.rename_clashes(&mut columns);
         Ok(columns)
@@ -76,11 +89,11 @@ impl Chooser<'_> {
 
     fn default_columns(&self) -> Vec<Selected> {
         let redundant: HashSet<ColumnId> =
-            self.keys.iter().flat_map(|key| &key.redundant).map(|pair| pair.right).collect();
+            self.keys.iter().flat_map(BoundKeys::redundant).map(|pair| pair.right).collect();
         let shown = (0..=self.keys.len())
             .filter(|&table| self.is_shown(table))
             .flat_map(|table| Selected::all_of(self.catalog, table));
-        shown.filter(|column| column.source.is_none_or(|source| !redundant.contains(&source))).collect()
+        shown.filter(|column| column.column().is_none_or(|source| !redundant.contains(&source))).collect()
     }
 
     fn select(&self, selection: Selection) -> Result<Vec<Selected>> {
@@ -107,11 +120,8 @@ impl Chooser<'_> {
         // It may be a name that only the output has, such as price_right or left_2.
         let mut all = self.default_columns();
         self.rename_clashes(&mut all);
-        let index = find_in_output(
-            all.iter().map(|column| &column.name),
-            &ColumnName { position: None, ..column.clone() },
-            "--select",
-        )?;
+        let index =
+            find_in_output(all.iter().map(|column| &column.name), &ColumnName { position: None, ..column.clone() })?;
         Ok(all.swap_remove(index))
     }
 
@@ -130,7 +140,7 @@ impl Chooser<'_> {
     /// Labels and the first table's names stay. A name that an earlier table has gets the first suffix that is free.
     fn rename_clashes(&self, columns: &mut [Selected]) {
         let rank = |column: &Selected| {
-            if column.labelled { 0 } else { column.source.map_or(usize::MAX, |source| source.table) }
+            if column.labelled { 0 } else { column.column().map_or(usize::MAX, |source| source.table) }
         };
         let mut taken: HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
         let mut by_rank: Vec<&mut Selected> = columns.iter_mut().collect();
@@ -139,7 +149,7 @@ impl Chooser<'_> {
         for same_table in by_rank.chunk_by_mut(|a, b| rank(a) == rank(b)) {
             for column in same_table.iter_mut().filter(|column| earlier.contains(&column.name)) {
                 let label = column
-                    .source
+                    .column()
                     .map(|source| self.catalog.spec.tables[source.table].label.as_deref().unwrap_or("right"));
                 let stem = label.map_or_else(|| column.name.clone(), |label| format!("{}_{label}", column.name));
                 let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}{number}")));

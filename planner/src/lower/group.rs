@@ -4,9 +4,9 @@
 //! key. So the partitioning, the sorting and the grouping all come from the same bytes, and agree.
 
 use tenon_model::{
-    Aggregate, CellFormat, Collation, ColumnRef, DataType, Distribution, Domain, Encoding, Expr, FIRST_STATE_FIELD,
-    Field, FinalAggregate, Fragment, Operator, Projection, Reduction, Result, Role, Scan, Sort, SumResult, Template,
-    TypedColumn,
+    Aggregate, CellFormat, Collation, DataType, Distribution, Domain, Encoding, Expr, FIRST_STATE_FIELD, Field,
+    FinalAggregate, Fragment, Operator, OperatorId, Projection, Reduction, Result, Role, RowRange, Scan, Sort,
+    SumResult, Template, TypedColumn,
 };
 
 use super::row::key_fragments;
@@ -20,33 +20,30 @@ pub struct SortedShuffle {
     /// What runs on them before they are shuffled.
     pub combiner: Option<Operator>,
     pub sort: Sort,
+    /// The map side may stop once it has given this many rows.
+    pub enough: Option<u64>,
 }
 
 impl SortedShuffle {
     fn by_key(projection: Projection, reduction: Reduction, template: Template) -> Self {
-        let sort = Sort { distribution: Distribution::ByKey, fields: projection.fields.len(), reduction, template };
-        SortedShuffle { projections: vec![projection], combiner: None, sort }
+        let distribution = if projection.fields[0].is_empty() { Distribution::Single } else { Distribution::ByKey };
+        let sort = Sort { distribution, fields: projection.fields.len(), reduction, template };
+        SortedShuffle { projections: vec![projection], combiner: None, sort, enough: None }
     }
 }
 
 /// Fragments that tell any two rows of a plan apart, and sort them as their inputs have them.
 pub fn input_order(plan: &LogicalPlan) -> Field {
     match plan {
-        LogicalPlan::Scan(table) => vec![Fragment::Position(table.scan.table)],
+        LogicalPlan::Scan(table) => vec![Fragment::Position(table.table)],
         LogicalPlan::Join(join) if !join.kind.writes_pairs() => input_order(&join.inputs.left),
         LogicalPlan::Group { grouping, .. } => order_in_group(grouping),
-        LogicalPlan::Aggregate { grouping, result_table, .. } => {
+        LogicalPlan::Aggregate { grouping, result_table, calls, .. } => {
             let key = |(index, key): (usize, &KeyExpr)| {
-                let column = ColumnRef {
-                    table: *result_table,
-                    index,
-                    name: key.expr.to_string(),
-                    data_type: key.result_type(),
-                    origin: None,
-                };
                 let collation =
                     if let Collation::Ordinal(_) = key.collation { key.collation } else { Collation::Bytes };
-                SortKey { expr: Expr::Column(column), collation, descending: false }.fragment()
+                SortKey { expr: key.result_column(*result_table, calls.len() + index), collation, descending: false }
+                    .fragment()
             };
             grouping.keys.iter().enumerate().map(key).collect()
         }
@@ -65,7 +62,7 @@ fn order_in_group(grouping: &Grouping) -> Field {
 /// The first two fields. `order` is that within a group.
 fn keyed_fields(grouping: &Grouping, order: Field) -> RequiredFields {
     let mut required = RequiredFields::new(key_fragments(&grouping.keys), Some(&grouping.input));
-    required.require([vec![Fragment::GroupKey], order].concat());
+    required.require([vec![group_key(grouping)], order].concat());
     required
 }
 
@@ -79,37 +76,58 @@ pub fn lower_sort(
 ) -> Result<SortedShuffle> {
     let mut required = RequiredFields::new(Vec::new(), Some(input));
     required.require([sort_fragments(keys), input_order(input)].concat());
-    let (template, projection) = single_input_template(wanted, output, required)?;
-    let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(None), template);
+    let (template, projection) = single_input_template(wanted, output, required, None)?;
+    let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(RowRange::default()), template);
     shuffle.sort.distribution = Distribution::ByRange { sample };
     Ok(shuffle)
 }
 
 pub fn lower_group(
     grouping: &Grouping,
-    limit: Option<u64>,
+    rows: RowRange,
     total_order: &[SortKey],
+    rank_table: Option<usize>,
     wanted: &Projection,
     output: Option<Role>,
 ) -> Result<SortedShuffle> {
     // Even in a total order the key is read, so that rows with a null or a bad one are counted as such.
     let mut required = RequiredFields::new(key_fragments(&grouping.keys), Some(&grouping.input));
-    let (first_order, distribution) = if total_order.is_empty() {
-        (vec![Fragment::GroupKey], Distribution::ByKey)
-    } else {
-        (sort_fragments(total_order), Distribution::ByRange { sample: None })
-    };
+    let first_order = if total_order.is_empty() { vec![group_key(grouping)] } else { sort_fragments(total_order) };
     required.require([first_order, order_in_group(grouping)].concat());
-    let (template, projection) = single_input_template(wanted, output, required)?;
-    let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(limit), template);
-    shuffle.combiner = limit.map(Operator::PartialLimit);
-    shuffle.sort.distribution = distribution;
+    let (template, mut projection) = single_input_template(wanted, output, required, rank_table)?;
+    projection.maximized = maximized(grouping.order.iter().filter(|key| key.descending && rows.count.is_some()));
+    let mut shuffle = SortedShuffle::by_key(projection, Reduction::Limit(rows), template);
+    shuffle.combiner = rows.end().map(Operator::PartialLimit);
+    if !total_order.is_empty() {
+        shuffle.sort.distribution = Distribution::ByRange { sample: None };
+    }
     Ok(shuffle)
+}
+
+/// An empty key is always encoded as one zero.
+fn group_key(grouping: &Grouping) -> Fragment {
+    if grouping.keys.is_empty() { Fragment::Literal(vec![0]) } else { Fragment::GroupKey }
+}
+
+/// Of the sort keys whose greatest value decides a result, those that a null word would win.
+fn maximized<'a>(keys: impl Iterator<Item = &'a SortKey>) -> Vec<Expr> {
+    keys.filter(|key| key.collation == Collation::Text).map(|key| key.expr.clone()).collect()
+}
+
+fn maximized_by_calls(grouping: &Grouping, calls: &[AggregateCall]) -> Vec<Expr> {
+    maximized(calls.iter().flat_map(|call| match call {
+        AggregateCall::Extreme { rank, is_max: true, .. } => vec![rank],
+        AggregateCall::First(_) => grouping.order.iter().filter(|key| key.descending).collect(),
+        AggregateCall::Last(_) => grouping.order.iter().filter(|key| !key.descending).collect(),
+        _ => Vec::new(),
+    }))
 }
 
 pub fn lower_aggregate(
     grouping: &Grouping,
     calls: &[AggregateCall],
+    having: &[Expr],
+    counted_as: Option<OperatorId>,
     wanted: &Projection,
     output: Option<Role>,
 ) -> Result<SortedShuffle> {
@@ -120,12 +138,22 @@ pub fn lower_aggregate(
     };
     let mut arguments = Arguments { grouping, required, columns: Vec::new() };
     let aggregates: Vec<Aggregate> = calls.iter().map(|call| arguments.aggregate(call)).collect();
-    let projection = Projection { columns: arguments.columns, ..arguments.required.into_projection(false) };
+    let projection = Projection {
+        columns: arguments.columns,
+        maximized: maximized_by_calls(grouping, calls),
+        ..arguments.required.into_projection(false)
+    };
 
-    let (template, results) = single_input_template(wanted, output, RequiredFields::new(Vec::new(), None))?;
+    let (template, results) = single_input_template(wanted, output, RequiredFields::new(Vec::new(), None), None)?;
     let key_types = grouping.keys.iter().map(KeyExpr::result_type).collect();
-    let results = Scan { width: grouping.keys.len() + calls.len(), projection: results, ..Scan::default() };
-    let reduction = Reduction::Aggregate(FinalAggregate { key_types, aggregates: aggregates.clone(), results });
+    let results = Scan {
+        width: grouping.keys.len() + calls.len(),
+        predicates: having.to_vec(),
+        projection: results,
+        ..Scan::default()
+    };
+    let reduction =
+        Reduction::Aggregate(FinalAggregate { key_types, aggregates: aggregates.clone(), results, counted_as });
     let mut shuffle = SortedShuffle::by_key(projection, reduction, template);
     shuffle.sort.fields = FIRST_STATE_FIELD + aggregates.len();
     shuffle.combiner = Some(Operator::PartialAggregate(aggregates));
@@ -151,6 +179,10 @@ impl Arguments<'_> {
             AggregateCall::Sum(values) | AggregateCall::Mean { values, .. } if data_type.is_float() => {
                 Aggregate::FloatSum { column: self.column(values), is_mean: matches!(call, AggregateCall::Mean { .. }) }
             }
+            AggregateCall::Moments(pair, statistic) => {
+                Aggregate::Moments { columns: pair.each_ref().map(|values| self.column(values)), statistic: *statistic }
+            }
+            AggregateCall::Median(values) => Aggregate::Median { field: self.field(values, Encoding::Stored) },
             AggregateCall::Sum(values) => {
                 self.exact_sum(values, data_type != DataType::Number, SumResult::Total(data_type))
             }
@@ -226,5 +258,5 @@ pub fn lower_pipe(inputs: &[(Grouping, Vec<Expr>)], command: &str, output: Optio
     let template = Template { output, patterns: Vec::new(), nullable_key: false };
     let sort =
         Sort { distribution: Distribution::ByKey, fields: 3, reduction: Reduction::Pipe(command.to_owned()), template };
-    SortedShuffle { projections: (1..).zip(inputs).map(projection).collect(), combiner: None, sort }
+    SortedShuffle { projections: (1..).zip(inputs).map(projection).collect(), combiner: None, sort, enough: None }
 }

@@ -1,14 +1,15 @@
 //! Lowers one join: what its two sides must carry, and what it makes of each kind of row.
 
 use tenon_model::{
-    DuplicateKeys, Encoding, Expr, Fragment, HashJoin, How, JoinInput, Multiple, NULL_PART, Position, Projection,
-    Result, Role, Side, Sides, Strategy, Template,
+    DuplicateKeys, Encoding, Expr, Fragment, HashJoin, How, JoinCondition, JoinInput, Multiple, NULL_PART, Position,
+    Projection, Result, Role, Scan, Side, Sides, Strategy, Template,
 };
 use tenon_scalar::NULL_SORT_KEY;
 
+use super::project::reading_stored_fields;
 use super::row::{key_fragments, render, row_fragments};
 use super::templates::{Origin, RequiredFields, template};
-use crate::logical::{Join, JoinStrategy, LogicalPlan};
+use crate::logical::{Join, JoinStrategy, LogicalPlan, Tables};
 
 const MANY_COPIES: u64 = 8;
 
@@ -23,8 +24,9 @@ pub fn lower_join(join: &Join, wanted: &Projection, output: Option<Role>) -> Res
         key.extend(join.as_of.iter().map(|as_of| Fragment::Value(as_of.times[side].clone(), Encoding::Presence)));
         RequiredFields::new(key, Some(&join.inputs[side]).filter(|_| !is_copied_often(side)))
     });
+    let tables = join.tables();
     let mut inputs = Sides::from_fn(|side| {
-        let table = join.inputs[side].first_table();
+        let table = tables[side].0[0];
         let time_field = join.as_of.as_ref().map(|as_of| {
             let time = Fragment::Value(as_of.times[side].clone(), Encoding::AsOfTime(as_of.axis));
             // Of right rows with equal times, their order in the file decides.
@@ -38,13 +40,25 @@ pub fn lower_join(join: &Join, wanted: &Projection, output: Option<Role>) -> Res
             join.checks.unique[side] && (side == build_side || !matches!(join.inputs[side], LogicalPlan::Scan(_)));
         let needs_position = join.checks.require_match[side] || names_repeats || picks;
         let position_field = needs_position.then(|| required[side].require(vec![Fragment::Position(table)]));
+        let table = join.inputs[side].scans().next().map_or(0, |first| first.scan.table);
         JoinInput { table, fields: 0, position_field, time_field }
     });
 
-    let first_right_table = join.inputs.right.first_table();
     let mut make = |wanted: &Projection, output: Option<Role>, row: RowKind| {
-        template(wanted, output, &mut required, |fragment| origin(join, first_right_table, fragment, row))
+        template(wanted, output, &mut required, |fragment| origin(join, &tables.right, fragment, row))
     };
+    let condition = (!join.conditions.is_empty()).then(|| {
+        let mut operands = RequiredFields::new(Vec::new(), None);
+        let test =
+            reading_stored_fields(Scan { predicates: join.conditions.clone(), ..Scan::of_records(1) }, &mut operands);
+        let picks_one = join.multiple != Multiple::All;
+        make(&operands.into_projection(false), None, RowKind::Matched).map(|operands| JoinCondition {
+            operands,
+            test,
+            picks_one,
+        })
+    });
+    let condition = condition.transpose()?;
     let pair = join.kind.writes_pairs().then(|| make(wanted, output, RowKind::Matched)).transpose()?;
     let matched_left = (join.kind == How::Semi).then(|| make(wanted, output, RowKind::Matched)).transpose()?;
     let mut unmatched = Sides::<Vec<Template>>::default();
@@ -65,11 +79,14 @@ pub fn lower_join(join: &Join, wanted: &Projection, output: Option<Role>) -> Res
     let duplicates = match (&join.as_of, build_side) {
         (Some(as_of), _) => DuplicateKeys::Nearest(as_of.search),
         (None, side) if join.checks.unique[side] => DuplicateKeys::Refuse,
-        (None, Side::Right) => DuplicateKeys::Keep(join.multiple),
-        (None, Side::Left) => DuplicateKeys::Keep(Multiple::All),
+        (None, Side::Right) if condition.is_none() => DuplicateKeys::Keep(join.multiple),
+        (None, _) => DuplicateKeys::Keep(Multiple::All),
     };
     let (id, kind, count_hits) = (join.id, join.kind, join.count_hits);
-    Ok((HashJoin { id, kind, build_side, inputs, duplicates, pair, matched_left, unmatched, count_hits }, projections))
+    Ok((
+        HashJoin { id, kind, build_side, inputs, duplicates, condition, pair, matched_left, unmatched, count_hits },
+        projections,
+    ))
 }
 
 /// Which sides an output row is made from.
@@ -79,7 +96,7 @@ enum RowKind {
     Only(Side),
 }
 
-fn origin(join: &Join, first_right_table: usize, fragment: &Fragment, row: RowKind) -> Result<Origin> {
+fn origin(join: &Join, right_tables: &Tables, fragment: &Fragment, row: RowKind) -> Result<Origin> {
     let mut shows_right_key = false;
     let fragment = match fragment {
         Fragment::Literal(bytes) => return Ok(Origin::Fixed(bytes.clone())),
@@ -99,7 +116,8 @@ fn origin(join: &Join, first_right_table: usize, fragment: &Fragment, row: RowKi
         }
         other => other.clone(),
     };
-    let side = if fragment.table() >= Some(first_right_table) { Side::Right } else { Side::Left };
+    let side =
+        if fragment.table().is_some_and(|table| right_tables.0.contains(&table)) { Side::Right } else { Side::Left };
     Ok(match fragment {
         _ if shows_right_key => Origin::Separate(side, fragment),
         _ if row != RowKind::Only(side.other()) => Origin::Input(side, fragment),
@@ -108,6 +126,7 @@ fn origin(join: &Join, first_right_table: usize, fragment: &Fragment, row: RowKi
             Origin::Fixed(render(join.fill.as_deref(), &format, "the --fill text")?)
         }
         Fragment::Value(_, Encoding::SortKey { .. }) => Origin::Fixed(vec![NULL_SORT_KEY]),
+        Fragment::Value(_, Encoding::Stored) => Origin::Null,
         Fragment::Value(..) => Origin::Fixed(vec![NULL_PART]),
         _ => Origin::Fixed(Position::NONE.0.to_be_bytes().to_vec()),
     })

@@ -7,28 +7,31 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    BroadcastJoin, Budget, Fragment, Operator, OperatorId, Projection, Result, Role, Scan, Sort, StageGraph, StageSink,
-    StageSource, Strategy,
+    BadRows, BroadcastJoin, Budget, Encoding, Expr, FileSource, Fragment, Operator, Position, Projection, Result, Role,
+    Scan, Side, Sort, StageGraph, StageSink, StageSource, Strategy,
 };
+use tenon_scalar::NULL_SORT_KEY;
 
 use super::graph_builder::{GraphBuilder, OpenStage, broadcast_join};
 use super::group::{SortedShuffle, lower_aggregate, lower_group, lower_pipe, lower_sort, sort_fragments};
 use super::join::lower_join;
+use super::project::{LoweredProject, can_give_all, lower_project};
 use super::row::row_fragments;
-use crate::logical::{Grouping, Join, JoinStrategy, LogicalPlan, SortKey};
+use crate::logical::{Grouping, Join, JoinStrategy, LogicalPlan, SortKey, TableScan, Tables, substitute};
 
 /// `budget` is that of one worker.
 pub fn lower(plan: &LogicalPlan, budget: Budget) -> Result<StageGraph> {
-    let mut lowering = Lowering { builder: GraphBuilder::default(), budget, spare_id: plan.joins().count() };
+    let mut lowering =
+        Lowering { builder: GraphBuilder::new(plan.joins().count()), budget, computed_later: Vec::new() };
     lowering.lower(plan, &Projection::default(), None)?;
-    Ok(lowering.builder.graph)
+    Ok(lowering.builder.finish())
 }
 
 struct Lowering {
     builder: GraphBuilder,
     budget: Budget,
-    /// An operator id that no join has.
-    spare_id: OperatorId,
+    /// Only a scan can skip a bad row. One that does so tries what would be computed from its table above a join.
+    computed_later: Vec<Expr>,
 }
 
 impl Lowering {
@@ -41,19 +44,28 @@ impl Lowering {
                 self.builder.close(open, StageSink::Write(Role::Rows));
                 Ok(Vec::new())
             }
-            LogicalPlan::Filter { .. } => unreachable!("filters have been moved into scans"),
-            LogicalPlan::Scan(_) => Ok(vec![self.as_files(plan, wanted)?.into()]),
-            // Its map stages write unmatched rows themselves, so it can feed no operator.
-            LogicalPlan::Join(join) if join.strategy.distribution == Strategy::Shuffle && output.is_none() => {
-                Ok(vec![self.as_files(plan, wanted)?.into()])
+            LogicalPlan::Filter { input, predicates } => self.project(input, predicates, wanted, output),
+            _ if !can_give_all(plan, wanted) => self.project(plan, &[], wanted, output),
+            LogicalPlan::Scan(_) if output.is_some() => self.project(plan, &[], wanted, output),
+            LogicalPlan::Scan(table) => Ok(vec![self.scan(table, wanted).into()]),
+            LogicalPlan::Union { table, branches } => self.union(*table, branches, wanted, output),
+            LogicalPlan::Join(join) if join.strategy.distribution == Strategy::Broadcast => {
+                self.join(join, wanted, output)
             }
+            // What has read a shuffle is written out before it goes on. The next stage can then be planned by its size,
+            // and a dead worker costs no more than one shuffle.
+            _ if output.is_none() => Ok(vec![self.as_files(plan, wanted)?.into()]),
             LogicalPlan::Join(join) => self.join(join, wanted, output),
             LogicalPlan::Sort { input, keys } => self.sort(input, keys, wanted, output),
-            LogicalPlan::Group { grouping, limit, total_order } => {
-                self.group(&[grouping], lower_group(grouping, *limit, total_order, wanted, output)?)
+            LogicalPlan::Group { grouping, rows, total_order, rank_table } => {
+                let mut shuffle = lower_group(grouping, *rows, total_order, *rank_table, wanted, output)?;
+                let is_limit = grouping.keys.is_empty() && grouping.order.is_empty();
+                shuffle.enough = rows.end().filter(|_| is_limit && can_stop_early(&grouping.input));
+                self.group(&[grouping], shuffle)
             }
-            LogicalPlan::Aggregate { grouping, calls, .. } => {
-                self.group(&[grouping], lower_aggregate(grouping, calls, wanted, output)?)
+            LogicalPlan::Aggregate { grouping, calls, having, .. } => {
+                let counted_as = (!having.is_empty()).then(|| self.builder.count_rows_of(plan));
+                self.group(&[grouping], lower_aggregate(grouping, calls, having, counted_as, wanted, output)?)
             }
             LogicalPlan::Pipe { inputs, command } => {
                 let groupings: Vec<&Grouping> = inputs.iter().map(|(grouping, _)| grouping).collect();
@@ -62,27 +74,96 @@ impl Lowering {
         }
     }
 
+    fn scan(&self, table: &TableScan, wanted: &Projection) -> FileSource {
+        let mut scan = Scan { projection: wanted.clone(), ..table.scan.clone() };
+        if scan.bad_rows == BadRows::Skip {
+            scan.checks.extend(self.computed_later.iter().filter(|expr| Tables(vec![table.table]).give(expr)).cloned());
+        }
+        FileSource::Scan(scan)
+    }
+
+    fn project(
+        &mut self,
+        input: &LogicalPlan,
+        predicates: &[Expr],
+        wanted: &Projection,
+        output: Option<Role>,
+    ) -> Result<Vec<OpenStage>> {
+        let LoweredProject { mut project, input: needed, checks } = lower_project(input, predicates, wanted, output)?;
+        self.computed_later.extend(checks);
+        let mut open = self.lower(input, &needed, None)?;
+        project.counted_as =
+            (!predicates.is_empty() || input.as_scan().is_some()).then(|| self.builder.count_rows_of(input));
+        let operator = Operator::Project(Arc::new(project));
+        open.iter_mut().for_each(|stage| stage.operators.push(operator.clone()));
+        Ok(open)
+    }
+
+    fn union(
+        &mut self,
+        table: usize,
+        branches: &[(LogicalPlan, Vec<Expr>)],
+        wanted: &Projection,
+        output: Option<Role>,
+    ) -> Result<Vec<OpenStage>> {
+        let mut all = Vec::new();
+        for (input, columns) in branches {
+            let (mut own, tables) = (wanted.clone(), input.tables());
+            own.expressions_mut().for_each(|expr| *expr = substitute(expr, table, columns));
+            // What orders the rows of another branch is missing here, so the branches follow each other.
+            for fragment in
+                own.fields.iter_mut().flatten().filter(|own| own.table().is_some_and(|own| !tables.0.contains(&own)))
+            {
+                let is_sort_key = matches!(fragment, Fragment::Value(_, Encoding::SortKey { .. }));
+                *fragment = Fragment::Literal(if is_sort_key {
+                    vec![NULL_SORT_KEY]
+                } else {
+                    Position::NONE.0.to_be_bytes().into()
+                });
+            }
+            let mut open = self.lower(input, &own, output)?;
+            if branches.len() > 1 && output.is_none() {
+                self.count_if_table(input, &mut open[0]);
+            }
+            all.extend(open);
+        }
+        Ok(all)
+    }
+
+    /// For a consumer that does not count a table's rows itself.
+    fn count_if_table(&mut self, input: &LogicalPlan, stage: &mut OpenStage) {
+        if input.as_scan().is_some() {
+            stage.operators.push(Operator::CountRows { id: self.builder.count_rows_of(input), enough: None });
+        }
+    }
+
     /// A source that can be measured, sampled and read twice: a table, or a result that is first written out.
-    fn as_files(&mut self, plan: &LogicalPlan, wanted: &Projection) -> Result<StageSource> {
-        if let LogicalPlan::Scan(table) = plan {
-            return Ok(StageSource::Scan(Scan { projection: wanted.clone(), ..table.scan.clone() }));
+    fn as_files(&mut self, plan: &LogicalPlan, wanted: &Projection) -> Result<FileSource> {
+        if plan.as_scan().is_some() {
+            let open = self.lower(plan, wanted, None)?;
+            return Ok(open[0].source.files().expect("a table is read from its files").clone());
         }
         let number = self.builder.new_intermediate();
         let open = self.lower(plan, wanted, Some(Role::Intermediate(number)))?;
         self.builder.close(open, StageSink::Write(Role::Intermediate(number)));
-        Ok(StageSource::Intermediate { number, fields: wanted.fields.len() })
+        Ok(FileSource::Intermediate { number, fields: wanted.fields.len() })
     }
 
     fn join(&mut self, join: &Join, wanted: &Projection, output: Option<Role>) -> Result<Vec<OpenStage>> {
         let (hash_join, projections) = lower_join(join, wanted, output)?;
         let JoinStrategy { distribution, build_side, sizes } = join.strategy;
         let probe_side = build_side.other();
+        let shows_incoming = join.inputs.left.as_scan().is_none();
+        if !shows_incoming {
+            self.builder.add_account(&join.inputs.left, join.id, Side::Left, false);
+        }
+        self.builder.add_account(&join.inputs.right, join.id, Side::Right, shows_incoming);
         let build = self.as_files(&join.inputs[build_side], &projections[build_side])?;
 
         let open = if distribution == Strategy::Shuffle || join.checks.unique[probe_side] {
             let probe = self.as_files(&join.inputs[probe_side], &projections[probe_side])?;
             if join.checks.unique[probe_side] {
-                self.builder.check_probe_side_unique(&hash_join, &probe, self.spare_id);
+                self.builder.check_probe_side_unique(&hash_join, &probe);
             }
             if distribution == Strategy::Shuffle {
                 return Ok(vec![self.builder.shuffle_join(hash_join, build, Some(probe))]);
@@ -91,11 +172,11 @@ impl Lowering {
         } else {
             self.lower(&join.inputs[probe_side], &projections[probe_side], None)?
         };
-        let StageSource::Scan(build_scan) = build else { unreachable!("only a table is broadcast") };
+
         let probe_row_bytes = sizes[probe_side].stored_bytes / sizes[probe_side].rows.max(1);
         Ok(broadcast_join(
             open,
-            BroadcastJoin { join: hash_join, build_scan, build_size: sizes[build_side], probe_row_bytes },
+            BroadcastJoin { join: hash_join, build, build_size: sizes[build_side], probe_row_bytes },
         ))
     }
 
@@ -109,32 +190,35 @@ impl Lowering {
         let sample = self.order_sample(input, keys);
         let is_fed_directly = sample.is_some();
         let SortedShuffle { projections, sort, .. } = lower_sort(input, keys, sample, wanted, output)?;
-        let open = if is_fed_directly {
+        let mut open = if is_fed_directly {
             self.lower(input, &projections[0], None)?
         } else {
             vec![self.as_files(input, &projections[0])?.into()]
         };
+        self.count_if_table(input, &mut open[0]);
         Ok(self.shuffle_to(sort, open))
     }
 
     /// If broadcast joins can feed a sort's shuffle directly, the scan to sample its ranges from. They can if the sort
     /// keys all come from the table that probes them, and their hash tables leave memory for the shuffle.
     fn order_sample(&self, input: &LogicalPlan, keys: &[SortKey]) -> Option<Scan> {
-        let first = &input.scans().next()?.scan;
+        let first = input.scans().next()?;
         let hash_table_bytes: u64 = input.joins().map(|join| join.strategy.sizes.right.table_bytes).sum();
         let is_one_pipeline = input.keeps_left_order() && !input.joins().any(|join| join.checks.unique.left);
         let reads_first = keys.iter().flat_map(|key| key.expr.columns()).all(|column| column.table == first.table);
         (is_one_pipeline && reads_first && hash_table_bytes <= self.budget.bytes / 2).then(|| {
             let order = [sort_fragments(keys), vec![Fragment::Position(first.table)]].concat();
-            Scan { projection: Projection::of(vec![Vec::new(), order]), ..first.clone() }
+            Scan { projection: Projection::of(vec![Vec::new(), order]), ..first.scan.clone() }
         })
     }
 
     fn group(&mut self, groupings: &[&Grouping], shuffle: SortedShuffle) -> Result<Vec<OpenStage>> {
         let mut open = Vec::new();
         for (grouping, projection) in groupings.iter().zip(&shuffle.projections) {
-            for mut stage in self.lower(&grouping.input, projection, None)? {
-                stage.operators.push(Operator::CountRows(grouping.input.first_table()));
+            let stages = self.lower(&grouping.input, projection, None)?;
+            let id = self.builder.count_rows_of(&grouping.input);
+            for (index, mut stage) in stages.into_iter().enumerate() {
+                stage.operators.push(Operator::CountRows { id, enough: shuffle.enough.filter(|_| index == 0) });
                 stage.operators.extend(shuffle.combiner.clone());
                 open.push(stage);
             }
@@ -146,4 +230,9 @@ impl Lowering {
         let inputs = self.builder.close(open, StageSink::Shuffle(None));
         vec![StageSource::Sort { sort: Arc::new(sort), inputs }.into()]
     }
+}
+
+/// Whether a plan's first rows are those that the front of its first table gives, and nothing needs the rest of it.
+fn can_stop_early(plan: &LogicalPlan) -> bool {
+    plan.keeps_left_order() && plan.joins().all(|join| !join.watches_rows() && !join.kind.keeps_unmatched(Side::Right))
 }

@@ -25,7 +25,7 @@ impl RequiredFields {
     /// Without an `input`, neighbouring fragments always become one field.
     pub fn new(key: Field, input: Option<&LogicalPlan>) -> Self {
         let copies_spans =
-            matches!(input, Some(LogicalPlan::Scan(TableScan { format: TableFormat::Delimited(_), .. })));
+            matches!(input.and_then(LogicalPlan::as_scan), Some(TableScan { format: TableFormat::Delimited(_), .. }));
         RequiredFields { fields: vec![key], numbers: HashMap::new(), copies_spans }
     }
 
@@ -56,6 +56,8 @@ impl RequiredFields {
 /// Where an operator gets a fragment.
 pub enum Origin {
     Fixed(Vec<u8>),
+    /// A stored value of a side that is missing.
+    Null,
     Input(Side, Fragment),
     /// From an input, but as a field of its own, so that its neighbours keep the fields that other rows use.
     Separate(Side, Fragment),
@@ -75,16 +77,19 @@ pub fn template(
     Ok(Template { output, patterns, nullable_key: wanted.nullable_key })
 }
 
-/// The same for an operator with a single input. Returns that input's projection too.
+/// The same for an operator with a single input. Returns that input's projection too. The column of `rank_table` comes
+/// from the operator itself, as field 1 of a right record.
 pub fn single_input_template(
     wanted: &Projection,
     output: Option<Role>,
     required: RequiredFields,
+    rank_table: Option<usize>,
 ) -> Result<(Template, Projection)> {
     let mut required = Sides { left: required, right: RequiredFields::new(Vec::new(), None) };
     let template = template(wanted, output, &mut required, |fragment| {
         Ok(match fragment {
             Fragment::Literal(bytes) => Origin::Fixed(bytes.clone()),
+            _ if rank_table.is_some() && fragment.table() == rank_table => Origin::Input(Side::Right, fragment.clone()),
             _ => Origin::Input(Side::Left, fragment.clone()),
         })
     })?;
@@ -104,6 +109,7 @@ fn pattern(origins: Vec<Origin>, required: &mut Sides<RequiredFields>) -> Patter
     let mut runs = Vec::<Run>::new();
     for origin in origins {
         match (origin, runs.last_mut()) {
+            (Origin::Null, _) => return Pattern { is_null: true, ..Pattern::default() },
             (Origin::Fixed(bytes), last) => last.map_or(&mut prefix, |run| &mut run.suffix).extend(bytes),
             (Origin::Input(side, fragment), Some(run))
                 if run.may_grow
@@ -125,5 +131,5 @@ fn pattern(origins: Vec<Origin>, required: &mut Sides<RequiredFields>) -> Patter
     }
     let placeholder =
         |Run { side, fragments, suffix, .. }| Placeholder { side, field: required[side].require(fragments), suffix };
-    Pattern { prefix, placeholders: runs.into_iter().map(placeholder).collect() }
+    Pattern { is_null: false, prefix, placeholders: runs.into_iter().map(placeholder).collect() }
 }

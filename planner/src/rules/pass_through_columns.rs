@@ -2,18 +2,22 @@
 //! *pass through*: the pipeline only tells the sink which rows it wants, and the sink takes them from the input's pages.
 //! A shuffle carries them as columns beside its records.
 
-use tenon_model::{Expr, OutputColumn, OutputFile, SinkFormat, Strategy, TableFormat};
+use tenon_model::{Encoding, Expr, Fragment, OutputColumn, OutputFile, SinkFormat, Strategy, TableFormat};
 
 use crate::logical::{Join, LogicalPlan, TableScan};
+use crate::lower::project::can_give;
 
 pub fn pass_through_columns(plan: &mut LogicalPlan) {
     let LogicalPlan::Write { input, output } = plan else { return };
     let OutputFile { format: SinkFormat::Parquet { passed_through, .. }, columns, .. } = output else { return };
-    if let Some(TableScan { format: TableFormat::Parquet { copyable_columns }, scan }) = probing_table(input, true) {
+    // A shuffle join writes an intermediate result if anything is computed from its rows.
+    let writes_result =
+        columns.iter().all(|column| can_give(input, &Fragment::Value(column.expr.clone(), Encoding::Stored)));
+    if let Some(TableScan { format: TableFormat::Parquet { copyable_columns }, table, scan, .. }) =
+        probing_table(input, writes_result)
+    {
         let source = |column: &OutputColumn| match &column.expr {
-            Expr::Column(column) if column.table == scan.table && column.index < *copyable_columns => {
-                Some(column.index)
-            }
+            Expr::Column(column) if column.table == *table && column.index < *copyable_columns => Some(column.index),
             _ => None,
         };
         *passed_through = columns.iter().map(source).collect();

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use tenon_model::{
     Allowance, AsOfOptions, Checks, ColumnOptions, CopiedFile, Failure, GroupOptions, Input, JobSpec, JoinOptions,
-    JoinSpec, KeyOptions, Mode, Operation, Output, ReadOptions, Result, Role, Side, Sides, TableSpec, Tuning,
-    WriteOptions,
+    JoinSpec, KeyOptions, Mode, Operation, Output, ReadOptions, Result, Role, Side, Sides, SqlOptions, TableSpec,
+    Tuning, WriteOptions,
 };
 
 use super::enums::WireEnum;
@@ -15,6 +16,7 @@ impl v1::SubmitJobRequest {
         let job = match &spec.operation {
             Operation::Join(options) => Job::Join(wire_join(spec, options)),
             Operation::Group(options) => Job::Group(wire_group(spec, options)),
+            Operation::Sql(options) => Job::Sql(wire_sql(spec, options)),
         };
         v1::SubmitJobRequest { request_id, job: Some(job) }
     }
@@ -64,7 +66,12 @@ fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
         ..
     } = joins.next().unwrap_or_default();
     let ColumnOptions { select, replace, fill, indicator } = options.columns.clone();
+    let grouping = options.grouping.clone().unwrap_or_default();
     v1::JoinSpec {
+        limit: spec.limit,
+        by: Some(grouping.keys.on).filter(|by| !by.is_empty()),
+        agg: grouping.aggregates,
+        having: grouping.having,
         left: side(0, Side::Left),
         right: table,
         on,
@@ -74,7 +81,7 @@ fn wire_join(spec: &JobSpec, options: &JoinOptions) -> v1::JoinSpec {
         trim,
         numeric,
         nulls_equal,
-        select,
+        select: select.or(grouping.select),
         replace,
         fill,
         indicator,
@@ -100,6 +107,7 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
         sort_by,
         head,
         aggregates: agg,
+        having,
         reducer,
         select,
     } = options.clone();
@@ -110,6 +118,8 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
         .flat_map(|(index, table)| table.inputs.iter().map(move |input| wire_input(spec, index, input)));
     v1::GroupSpec {
         inputs: inputs.collect(),
+        limit: spec.limit,
+        having,
         by,
         ignore_case,
         trim,
@@ -130,8 +140,46 @@ fn wire_group(spec: &JobSpec, options: &GroupOptions) -> v1::GroupSpec {
     }
 }
 
+fn wire_sql(spec: &JobSpec, options: &SqlOptions) -> v1::SqlSpec {
+    v1::SqlSpec {
+        query: options.query.clone(),
+        tables: (0..).zip(&spec.tables).map(|(index, table)| wire_input(spec, index, &table.inputs[0])).collect(),
+        reading: Some(wire_reading(&options.reading)),
+        output: wire_output(spec, Role::Rows),
+        rejects: wire_output(spec, Role::Rejects(None)),
+        max_rejected: options.max_rejected.map(|allowance| allowance.to_string()),
+        writing: wire_writing(spec),
+        order_by: spec.order_by.clone(),
+        limit: spec.limit,
+        strategy: spec.tuning.strategy.to_wire(),
+        partitions: wire_partitions(spec),
+        split_size: spec.tuning.split_size,
+        mode: spec.mode.to_wire(),
+    }
+}
+
 fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
     let TableSpec { label, reading, filters, .. } = &spec.tables[table];
+    let (path, copies) = match input.clone() {
+        Input::Path(path) => (path, Vec::new()),
+        Input::Copies(copies) => (String::new(), copies),
+    };
+    let upload = |copy: CopiedFile| v1::UploadedFile {
+        name: copy.name,
+        digest: copy.id,
+        folders_below_root: copy.folders_below_root.try_into().ok(),
+    };
+    v1::Input {
+        path,
+        uploads: copies.into_iter().map(upload).collect(),
+        rejects: wire_output(spec, Role::Rejects(Some(table))),
+        label: label.clone(),
+        filters: filters.clone(),
+        ..wire_reading(reading)
+    }
+}
+
+fn wire_reading(reading: &ReadOptions) -> v1::Input {
     let ReadOptions {
         format,
         delimiter,
@@ -147,20 +195,7 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
         trailing_delimiters,
         types,
     } = reading.clone();
-    let (path, uploads) = match input.clone() {
-        Input::Path(path) => (path, Vec::new()),
-        Input::Copies(copies) => (String::new(), copies),
-    };
     v1::Input {
-        path,
-        uploads: uploads
-            .into_iter()
-            .map(|copy| v1::UploadedFile {
-                name: copy.name,
-                digest: copy.id,
-                folders_below_root: copy.folders_below_root.try_into().ok(),
-            })
-            .collect(),
         format: format.to_wire(),
         delimiter,
         header,
@@ -174,9 +209,6 @@ fn wire_input(spec: &JobSpec, table: usize, input: &Input) -> v1::Input {
         escape_sequences,
         trailing_delimiters,
         types,
-        rejects: wire_output(spec, Role::Rejects(Some(table))),
-        label: label.clone(),
-        filters: filters.clone(),
         ..v1::Input::default()
     }
 }
@@ -211,6 +243,7 @@ impl TryFrom<v1::SubmitJobRequest> for JobSpec {
         let mut spec = match request.job.ok_or_else(|| Failure::usage("the request holds no job"))? {
             Job::Join(join) => plain_join(join)?,
             Job::Group(group) => plain_group(group)?,
+            Job::Sql(sql) => plain_sql(sql)?,
         };
         if spec.mode != Mode::Run {
             spec.outputs.entry(Role::Rows).or_insert(Output::Client("-".to_owned()));
@@ -285,11 +318,13 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
     }
     Ok(JobSpec {
         tables,
-        operation: Operation::Join(JoinOptions {
+        operation: Operation::Join(JoinOptions::new(
             joins,
-            columns: ColumnOptions { select, replace, fill, indicator },
-            keep_order: wire.keep_order,
-        }),
+            ColumnOptions { select, replace, fill, indicator },
+            wire.keep_order,
+            GroupOptions { aggregates: wire.agg, having: wire.having, ..GroupOptions::by(wire.by.unwrap_or_default()) },
+        )),
+        limit: wire.limit,
         order_by: wire.order_by,
         outputs: plain_outputs(outputs)?,
         writing: plain_writing(wire.writing)?,
@@ -329,9 +364,11 @@ fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
             sort_by,
             head,
             aggregates,
+            having: wire.having,
             reducer,
             select,
         }),
+        limit: wire.limit,
         order_by: wire.order_by,
         outputs: plain_outputs(vec![(Role::Rows, wire.output), (Role::Rejects(None), wire.rejects)])?,
         writing: plain_writing(wire.writing)?,
@@ -344,25 +381,26 @@ fn plain_group(wire: v1::GroupSpec) -> Result<JobSpec> {
     })
 }
 
-fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpec> {
-    let v1::Input {
-        path,
-        uploads,
-        delimiter,
-        header,
-        columns,
-        quote,
-        escape,
-        nulls,
-        encoding,
-        skip_lines,
-        escape_sequences,
-        trailing_delimiters,
-        types,
-        label,
-        filters,
-        ..
-    } = wire;
+fn plain_sql(wire: v1::SqlSpec) -> Result<JobSpec> {
+    let (reading, max_rejected) = (plain_reading(wire.reading.unwrap_or_default())?, allowance(wire.max_rejected)?);
+    Ok(JobSpec {
+        tables: wire.tables.into_iter().map(|input| plain_table(input, None)).collect::<Result<_>>()?,
+        operation: Operation::Sql(SqlOptions { query: wire.query, reading, max_rejected }),
+        order_by: wire.order_by,
+        limit: wire.limit,
+        outputs: plain_outputs(vec![(Role::Rows, wire.output), (Role::Rejects(None), wire.rejects)])?,
+        writing: plain_writing(wire.writing)?,
+        tuning: Tuning {
+            strategy: WireEnum::from_wire(wire.strategy)?,
+            partitions: wire.partitions.map(|count| count as usize),
+            split_size: wire.split_size,
+        },
+        mode: Mode::from_wire(wire.mode)?,
+    })
+}
+
+fn plain_table(mut wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpec> {
+    let (path, uploads) = (take(&mut wire.path), take(&mut wire.uploads));
     let input = match (path.is_empty(), uploads.is_empty()) {
         (false, true) => Input::Path(path),
         (true, false) => Input::Copies(
@@ -377,23 +415,32 @@ fn plain_table(wire: v1::Input, max_rejected: Option<String>) -> Result<TableSpe
         ),
         _ => return Err(Failure::usage("each table needs either a path or uploads")),
     };
-    let (format, bad_rows) = (WireEnum::from_wire(wire.format)?, WireEnum::from_wire(wire.bad_rows)?);
-    let reading = ReadOptions {
-        format,
-        delimiter,
-        header,
-        columns,
-        quote,
-        escape,
-        nulls,
-        encoding,
-        skip_lines,
-        bad_rows,
-        escape_sequences,
-        trailing_delimiters,
-        types,
-    };
-    Ok(TableSpec { inputs: vec![input], label, reading, filters, max_rejected: allowance(max_rejected)? })
+    let (label, filters) = (wire.label.take(), take(&mut wire.filters));
+    Ok(TableSpec {
+        inputs: vec![input],
+        label,
+        reading: plain_reading(wire)?,
+        filters,
+        max_rejected: allowance(max_rejected)?,
+    })
+}
+
+fn plain_reading(wire: v1::Input) -> Result<ReadOptions> {
+    Ok(ReadOptions {
+        format: WireEnum::from_wire(wire.format)?,
+        delimiter: wire.delimiter,
+        header: wire.header,
+        columns: wire.columns,
+        quote: wire.quote,
+        escape: wire.escape,
+        nulls: wire.nulls,
+        encoding: wire.encoding,
+        skip_lines: wire.skip_lines,
+        bad_rows: WireEnum::from_wire(wire.bad_rows)?,
+        escape_sequences: wire.escape_sequences,
+        trailing_delimiters: wire.trailing_delimiters,
+        types: wire.types,
+    })
 }
 
 fn plain_outputs(outputs: Vec<(Role, Option<v1::Output>)>) -> Result<BTreeMap<Role, Output>> {

@@ -1,4 +1,4 @@
-//! `tenon join` and `tenon group`, from their arguments to their report.
+//! The commands that run a job, from their arguments to their report.
 
 use std::io::Read;
 

@@ -35,6 +35,8 @@ fn run(command: Command) -> Result<()> {
         match command {
             Command::Join(args) => job_command::run(args.spec(), &args.job).await,
             Command::Group(args) => job_command::run(args.spec(), &args.job).await,
+            Command::Select(args) => job_command::run(args.spec(), &args.job).await,
+            Command::Sql(args) => job_command::run(args.spec()?, &args.job).await,
             Command::Coordinator(args) => servers::coordinator(args).await,
             Command::Worker(args) => servers::worker(args).await,
             Command::Jobs(args) => admin::jobs(args).await,

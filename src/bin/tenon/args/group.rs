@@ -1,7 +1,7 @@
 use clap::Args;
 use tenon_model::{Allowance, GroupOptions, JobSpec, Operation, Role, TableSpec};
 
-use super::job::{JobArgs, Loosening, listed};
+use super::job::{AggregateArgs, JobArgs, Loosening, listed};
 use super::reading::ReadingArgs;
 
 const EXAMPLES: &str = "\
@@ -21,7 +21,7 @@ pub struct GroupArgs {
     inputs: Vec<String>,
 
     /// Key columns by name or position, with rules if needed; a=b gives each input of a reducer its own
-    #[arg(long, value_name = "KEYS", required_unless_present = "order_by", help_heading = "Keys")]
+    #[arg(long, value_name = "KEYS", required_unless_present_any = ["order_by", "agg"], help_heading = "Keys")]
     by: Vec<String>,
     #[command(flatten)]
     loosening: Loosening,
@@ -32,13 +32,12 @@ pub struct GroupArgs {
     /// Keep the first N rows of each group
     #[arg(long, value_name = "N", help_heading = "Groups")]
     head: Option<u64>,
-    /// One row for each group, with count, sum, mean, min, max, first, last, count_distinct or collect
-    #[arg(long, value_name = "CALLS", help_heading = "Groups")]
-    agg: Vec<String>,
+    #[command(flatten)]
+    aggregates: AggregateArgs,
     /// Pipe each partition through a shell command, as tab-separated lines: key, input number, fields
     #[arg(long, value_name = "CMD", help_heading = "Groups")]
     reducer: Option<String>,
-    /// The columns to write, by name or position, each with :NAME to rename it [default: all]
+    /// Choose, rename and compute among the columns that would be written [default: all]
     #[arg(long, value_name = "COLUMNS", help_heading = "Output")]
     select: Vec<String>,
 
@@ -57,14 +56,9 @@ impl GroupArgs {
         let mut tables: Vec<TableSpec> = each.map(|inputs| self.reading.table("", inputs)).collect();
         tables[0].max_rejected = self.max_rejected;
         let (keys, reducer) = (self.loosening.of(&self.by, true), self.reducer.clone());
-        let options = GroupOptions {
-            keys,
-            sort_by: listed(&self.sort_by),
-            head: self.head,
-            aggregates: listed(&self.agg),
-            reducer,
-            select: listed(&self.select),
-        };
+        let (sort_by, select) = (listed(&self.sort_by), listed(&self.select));
+        let options =
+            self.aggregates.of(GroupOptions { keys, sort_by, head: self.head, reducer, select, ..Default::default() });
         self.job.spec(tables, Operation::Group(options), None, vec![(Role::Rejects(None), self.reading.rejects(""))])
     }
 }

@@ -1,7 +1,9 @@
-//! The options that `join` and `group` share.
+//! The options that all jobs share.
 
 use clap::Args;
-use tenon_model::{Codec, Format, JobSpec, Mode, Operation, Output, Role, Strategy, TableSpec, Tuning, WriteOptions};
+use tenon_model::{
+    Codec, Format, GroupOptions, JobSpec, Mode, Operation, Output, Role, Strategy, TableSpec, Tuning, WriteOptions,
+};
 
 use super::cluster::ClientArgs;
 use super::machine::MachineArgs;
@@ -29,6 +31,9 @@ pub struct JobArgs {
     /// Sort the whole output: 'price:desc,date(day)'
     #[arg(long, value_name = "KEYS", help_heading = "Output")]
     order_by: Vec<String>,
+    /// Write only the first N rows
+    #[arg(long, value_name = "N", help_heading = "Output")]
+    limit: Option<u64>,
     /// [default: by extension, or else the first table's]
     #[arg(long, value_name = "FORMAT", value_parser = one_of(FORMATS), help_heading = "Output")]
     output_format: Option<Format>,
@@ -97,6 +102,7 @@ impl JobArgs {
             tables,
             operation,
             order_by: listed(&self.order_by),
+            limit: self.limit,
             outputs: side_files
                 .into_iter()
                 .chain([rows])
@@ -124,6 +130,33 @@ impl JobArgs {
 /// An option that is repeated is one list.
 pub fn listed(items: &[String]) -> Option<String> {
     (!items.is_empty()).then(|| items.join(","))
+}
+
+/// What is made of each group.
+#[derive(Args)]
+pub struct AggregateArgs {
+    /// One row for each group, or without --by for all rows: 'count(*), sum(price * qty) as total'
+    #[arg(long, value_name = "CALLS", help_heading = "Groups")]
+    agg: Vec<String>,
+    /// Keep only the groups that meet it: 'total > 100'; may be repeated
+    #[arg(long, value_name = "CONDITION", help_heading = "Groups")]
+    having: Vec<String>,
+}
+
+impl AggregateArgs {
+    pub fn of(&self, grouping: GroupOptions) -> GroupOptions {
+        GroupOptions { aggregates: listed(&self.agg), having: self.having.clone(), ..grouping }
+    }
+}
+
+const STRATEGIES: &[(&str, Option<Strategy>)] =
+    &[("auto", None), ("broadcast", Some(Strategy::Broadcast)), ("shuffle", Some(Strategy::Shuffle))];
+
+#[derive(Args)]
+pub struct StrategyArgs {
+    /// A map-side (broadcast) or reduce-side (shuffle) join; the rows are the same
+    #[arg(long, default_value = "auto", value_parser = one_of(STRATEGIES), help_heading = "Plan")]
+    pub strategy: std::option::Option<Strategy>,
 }
 
 /// How keys are compared.

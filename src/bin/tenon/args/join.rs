@@ -2,11 +2,11 @@ use std::ffi::OsString;
 
 use clap::{Arg, Args, Command, CommandFactory, Parser};
 use tenon_model::{
-    Allowance, AsOfOptions, Checks, ColumnOptions, Direction, How, JobSpec, JoinOptions, JoinSpec, Multiple, Operation,
-    Role, Side, Sides, Strategy, TableSpec,
+    Allowance, AsOfOptions, Checks, ColumnOptions, Direction, GroupOptions, How, JobSpec, JoinOptions, JoinSpec,
+    Multiple, Operation, Role, Side, Sides, TableSpec,
 };
 
-use super::job::{JobArgs, Loosening, listed};
+use super::job::{AggregateArgs, JobArgs, Loosening, StrategyArgs, listed};
 use super::reading::ReadingArgs;
 use super::values::one_of;
 
@@ -31,8 +31,7 @@ const HOWS: &[(&str, How)] = &[
 const MULTIPLES: &[(&str, Multiple)] = &[("all", Multiple::All), ("first", Multiple::First), ("last", Multiple::Last)];
 const DIRECTIONS: &[(&str, Direction)] =
     &[("backward", Direction::Backward), ("forward", Direction::Forward), ("nearest", Direction::Nearest)];
-const STRATEGIES: &[(&str, Option<Strategy>)] =
-    &[("auto", None), ("broadcast", Some(Strategy::Broadcast)), ("shuffle", Some(Strategy::Shuffle))];
+
 const LEFT: Sides<bool> = Sides { left: true, right: false };
 const RIGHT: Sides<bool> = Sides { left: false, right: true };
 const BOTH: Sides<bool> = Sides { left: true, right: true };
@@ -56,7 +55,7 @@ pub struct JoinArgs {
     #[arg(skip)]
     pub further: Vec<FurtherTable>,
 
-    /// Choose, order and rename columns: 'left.*,right.2,price:cost'
+    /// Choose, rename and compute columns: 'left.*, right.2, price:cost, price * qty as total'
     #[arg(long, value_name = "COLUMNS", help_heading = "Output")]
     select: Vec<String>,
     /// Put right column R in the place of left column L, and add no other
@@ -71,12 +70,16 @@ pub struct JoinArgs {
     /// Keep the left table's order under any strategy
     #[arg(long, conflicts_with = "order_by", help_heading = "Output")]
     keep_order: bool,
+    /// Group the joined rows by these keys
+    #[arg(long, value_name = "KEYS", help_heading = "Groups")]
+    by: Vec<String>,
+    #[command(flatten)]
+    aggregates: AggregateArgs,
 
     #[command(flatten)]
     reading: ReadingArgs<true>,
-    /// A map-side (broadcast) or reduce-side (shuffle) join; the rows are the same
-    #[arg(long, default_value = "auto", value_parser = one_of(STRATEGIES), help_heading = "Plan")]
-    strategy: std::option::Option<Strategy>,
+    #[command(flatten)]
+    plan: StrategyArgs,
     #[command(flatten)]
     pub job: JobArgs,
 }
@@ -223,8 +226,13 @@ impl JoinArgs {
         };
         self.job.spec(
             tables,
-            Operation::Join(JoinOptions { joins: steps, columns, keep_order: self.keep_order }),
-            self.strategy,
+            Operation::Join(JoinOptions::new(
+                steps,
+                columns,
+                self.keep_order,
+                self.aggregates.of(GroupOptions::by(self.by.join(","))),
+            )),
+            self.plan.strategy,
             side_files,
         )
     }

@@ -6,6 +6,8 @@ pub mod job;
 pub mod join;
 pub mod machine;
 pub mod reading;
+pub mod select;
+pub mod sql;
 pub mod values;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -63,6 +65,10 @@ pub enum Command {
     Join(Box<JoinArgs>),
     /// Group, aggregate or sort rows
     Group(Box<GroupArgs>),
+    /// Look at, filter or convert one table
+    Select(Box<select::SelectArgs>),
+    /// Run a SQL query
+    Sql(Box<sql::SqlArgs>),
     /// Run the coordinator of a cluster
     Coordinator(CoordinatorArgs),
     /// Run a worker of a cluster
