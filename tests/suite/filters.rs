@@ -25,13 +25,11 @@ fn a_word_that_names_a_column_is_that_column() {
     }
     let by_date = folder.run("tenon group a.csv --where 'id<3' --where 'date(due)>ship' --by id --agg 'count()'");
     assert_eq!(by_date.ok(), "id,count\n1,1\n");
-    for (condition, cause) in [
-        ("id=1 or id=2", "OR is not"),
-        ("id=1 || id=2", "OR is not"),
-        ("id=1 && id=2", "AND"),
-        ("ship<due+1", "arithmetic"),
-    ] {
-        folder.run(&format!("tenon group a.csv --where '{condition}' --by id")).fails(2, &[cause]);
+    for (condition, ids) in [("id=1 or id=3", "id\n1\n3\n"), ("id<3 and ship<date(due)", "id\n1\n")] {
+        assert_eq!(folder.run(&format!("tenon select a.csv --where '{condition}' --select id")).ok(), ids);
+    }
+    for condition in ["id=1 || id=2", "id=1 && id=2"] {
+        folder.run(&format!("tenon group a.csv --where '{condition}' --by id")).fails(2, &["--where"]);
     }
 }
 
@@ -41,9 +39,8 @@ fn a_condition_with_a_tables_name_filters_that_table_alone() {
     folder.joins("a.csv b.csv --on k --where 'left.qty>5' --select k", "k\n1\n2\n");
     folder.joins("a.csv b.csv --on k --where 'right.qty>most' --select k", "k\n1\n3\n");
     folder.joins("a.csv b.csv --on k --where 'qty>5' --select k", "k\n1\n");
-    for condition in ["qty>most", "left.qty>right.qty"] {
-        folder.refuses(&format!("a.csv b.csv --on k --where '{condition}'"), 2, &["another table"]);
-    }
+    folder.joins("a.csv b.csv --on k --where 'left.qty>right.qty' --select k", "k\n2\n");
+    folder.refuses("a.csv b.csv --on k --where 'qty>most'", 2, &["left.qty or right.qty"]);
 }
 
 #[test]

@@ -18,9 +18,8 @@ fn filtered_rows_are_counted_apart() {
     folder.joins(join, "k,qty,active\n1,10,Y\n");
     let left = &folder.report(join)["left"];
     assert_eq!([&left["filtered"], &left["read"], &left["unmatched"]], [1, 2, 1]);
-    for slip in ["qty=>5", "k=1 AND qty=9"] {
-        folder.refuses(&format!("a.csv b.csv --on k --left-where '{slip}'"), 2, &["one comparison"]);
-    }
+    folder.joins("a.csv b.csv --on k --left-where 'k=1 AND qty=9'", "k,qty,active\n1,9,Y\n");
+    folder.refuses("a.csv b.csv --on k --left-where 'qty=>5'", 2, &["--left-where", "=>"]);
 }
 
 #[test]

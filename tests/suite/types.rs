@@ -78,7 +78,7 @@ fn types_that_cannot_be_compared_are_refused() {
     write_keys(&folder, "b", Arc::new(Int64Array::from(vec![7])));
     folder.refuses("a.parquet b.parquet --on k", 2, &["which is date", "which is int64"]);
     folder.run("tenon group a.parquet --order-by k --where 'k>soon'").fails(2, &["\"soon\" is not a date"]);
-    folder.run("tenon group a.parquet --by a --agg 'sum(k)'").fails(2, &["sum() takes numbers"]);
+    folder.run("tenon group a.parquet --by a --agg 'sum(k)'").fails(2, &["sum(k) takes numbers"]);
 }
 
 #[test]
