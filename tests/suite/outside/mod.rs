@@ -22,6 +22,12 @@ fn typed_values_compare_sort_and_aggregate_as_in_duckdb() {
 }
 
 #[test]
+#[ignore = "needs DuckDB; .ci/run runs it"]
+fn random_queries_give_duckdbs_rows() {
+    Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/random_queries.py""#).ok();
+}
+
+#[test]
 #[ignore = "needs pandas, Spark and an older Polars; .ci/run runs it"]
 fn parquet_outputs_mean_to_each_reader_what_their_inputs_did() {
     Folder::with_examples(".").run(r#"python3 "$PROJECT/tests/suite/outside/parquet_readers.py""#).ok();
