@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from . import chart
+from . import chart, tpch
 from .cluster import PROJECT
 from .costs import COSTS
 from .data import WORK
@@ -16,6 +16,7 @@ from .peers import PEERS
 from .workloads import SUITES, WORKLOADS
 
 MEMORY_FOLDER = Path("/dev/shm")
+TPCH = ("tpch-csv", "tpch-parquet")
 
 
 def cell(timing: Timing | None) -> str:
@@ -76,7 +77,9 @@ def every_way_in(names: list[str], bench: Callable[..., Bench]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("names", nargs="*", default=["core"], help=f"workloads, or: {', '.join([*SUITES, *COSTS])}")
+    parser.add_argument(
+        "names", nargs="*", default=["core"], help=f"workloads, or: {', '.join([*SUITES, *TPCH, *COSTS])}"
+    )
     parser.add_argument("--peers", default=",".join(PEERS[:4]), help=f"of {', '.join(PEERS)}; empty for none")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
     parser.add_argument("--disk", action="store_true", help="write to disk and count the sync, instead of to memory")
@@ -84,24 +87,28 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="also draw the times as SVG, at this path from the project's folder")
     options = parser.parse_args()
     names = [name for given in options.names for name in SUITES.get(given, [given])]
-    if unknown := set(names) - {*WORKLOADS, *COSTS}:
+    if unknown := set(names) - {*WORKLOADS, *TPCH, *COSTS}:
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
     on_disk = options.disk or not MEMORY_FOLDER.is_dir()
     out = (WORK if on_disk else MEMORY_FOLDER) / "tenon-bench-output"
     bench = functools.partial(Bench, out=out, runs=options.runs, sync=on_disk)
 
+    peers = [peer for peer in options.peers.split(",") if peer]
     workloads = [name for name in names if name in WORKLOADS]
     try:
         if options.ways:
             every_way_in(workloads, bench)
         elif workloads:
-            seconds = against_peers(map(bench, workloads), [peer for peer in options.peers.split(",") if peer])
+            seconds = against_peers(map(bench, workloads), peers)
             if options.chart:
                 (PROJECT / options.chart).write_text(chart.draw(seconds))
-        for name in (name for name in names if name in COSTS):
+        for name in (name for name in names if name not in WORKLOADS):
             for folder in out, TEMP:
                 folder.mkdir(parents=True, exist_ok=True)
-            print(COSTS[name](out, options.runs), flush=True)
+            if name in TPCH:
+                print(tpch.against_peers(name.removeprefix("tpch-"), out, options.runs, peers), flush=True)
+            else:
+                print(COSTS[name](out, options.runs), flush=True)
     finally:
         shutil.rmtree(out, ignore_errors=True)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import cluster, data
+from . import cluster, data, tpch
 from .delay import proxy
 from .measure import TEMP, Bench
 
@@ -125,3 +125,4 @@ def s3(out: Path, runs: int) -> str:
 
 
 COSTS = {"tiny-tasks": tiny_tasks, "failures": failures, "delay": delay, "s3": s3}
+COSTS |= {"tpch-cluster": tpch.on_cluster, "tpch-256MiB": tpch.in_little_memory}

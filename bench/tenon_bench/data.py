@@ -17,7 +17,7 @@ from . import db_benchmark
 WORK = Path(__file__).resolve().parent.parent / ".work"
 DATA = WORK / "data"
 HEAD_LINES = 1000
-TPCH_TABLES = {"lineitem", "orders", "supplier", "part", "partsupp", "customer", "nation"}
+TPCH_TABLES = {"lineitem", "orders", "supplier", "part", "partsupp", "customer", "nation", "region"}
 
 
 def text(name: str) -> str:

@@ -181,7 +181,7 @@ def datafusion_job(work: Workload, typed: bool, output: Path) -> Callable[[], ob
     return run
 
 
-def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
+def spark_session() -> Any:
     from pyspark.sql import SparkSession
 
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -199,7 +199,11 @@ def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]
         "sql.ansi.doubleQuotedIdentifiers": "true",
     }
     builder = SparkSession.builder.master("local[*]")
-    spark = builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
+    return builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
+
+
+def spark_job(work: Workload, typed: bool, output: Path) -> Callable[[], object]:
+    spark = spark_session()
 
     def run() -> None:
         for table, name in zip("ab", work.inputs, strict=True):

@@ -148,6 +148,25 @@ TOP_TWO = Query(
 )
 
 
+SPREAD = Query(
+    "group {0} --by id4,id5 --agg median(v3):middle,stddev(v3):spread",
+    "SELECT id4, id5, median(v3) AS middle, stddev(v3) AS spread FROM {0} t GROUP BY id4, id5",
+    lambda rows: rows.group_by("id4", "id5").agg(middle=pl.median("v3"), spread=pl.std("v3")),
+    inexact=("middle", "spread"),
+)
+RANGE = Query(
+    "group {0} --by id3 --agg max(v1)-min(v2):width",
+    "SELECT id3, max(v1) - min(v2) AS width FROM {0} t GROUP BY id3",
+    lambda rows: rows.group_by("id3").agg(width=pl.max("v1") - pl.min("v2")),
+)
+CORRELATION = Query(
+    "group {0} --by id2,id4 --agg pow(corr(v1,v2),2):r2",
+    "SELECT id2, id4, pow(corr(v1, v2), 2) AS r2 FROM {0} t GROUP BY id2, id4",
+    lambda rows: rows.group_by("id2", "id4").agg(r2=pl.corr("v1", "v2") ** 2),
+    inexact=("r2",),
+)
+
+
 def aggregation(keys: str, **calls: str) -> Query:
     """Each call, such as `sum(v1)`, comes under the name of its result."""
     sql_names = {"mean(": "avg(", "count()": "count(*)", "count_distinct(": "count(DISTINCT "}
@@ -187,7 +206,10 @@ GROUP_QUESTIONS = {
     3: aggregation("id3", total="sum(v1)", average="mean(v3)"),
     4: aggregation("id4", a1="mean(v1)", a2="mean(v2)", a3="mean(v3)"),
     5: aggregation("id6", t1="sum(v1)", t2="sum(v2)", t3="sum(v3)"),
+    6: SPREAD,
+    7: RANGE,
     8: TOP_TWO,
+    9: CORRELATION,
     10: aggregation("id1,id2,id3,id4,id5,id6", total="sum(v3)", n="count()"),
 }
 
