@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::IsTerminal;
+
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_formats::merge_pieces;
-use tenon_model::{Cannot, CopiedFile, Failure, Format, Input, JobSpec, Mode, Output, Result, Role};
+use tenon_model::{Cannot, CopiedFile, Failure, Input, JobSpec, Mode, Output, Result, Role};
 use tenon_storage::{
-    CLUSTER_PREFIX, Delivery, Destination, S3_PREFIX, Store, Stream, TempFolder, commit, temp_failure, widen_pipe,
+    CLUSTER_PREFIX, Delivery, Destination, Replace, S3_PREFIX, Store, Stream, TempFolder, commit, temp_failure,
+    widen_pipe,
 };
 
 const STANDARD: &str = "-";
@@ -89,10 +90,10 @@ pub enum ClientOutput {
 }
 
 impl ClientOutput {
-    pub fn open(name: &str, overwrite: bool, spec: &JobSpec) -> Result<ClientOutput> {
+    pub fn open(name: &str, replace: Replace, spec: &JobSpec) -> Result<ClientOutput> {
         if !is_stream(name) {
             let inputs = if Path::new(name).exists() { local_inputs(spec) } else { Vec::new() };
-            return Destination::prepare(name, Path::new(name), overwrite, &inputs, None).map(ClientOutput::File);
+            return Destination::prepare(name, Path::new(name), replace, &inputs, None).map(ClientOutput::File);
         }
         let (name, file) = match name {
             STANDARD | "/dev/stdout" => {
@@ -108,7 +109,7 @@ impl ClientOutput {
         let mut taken = BTreeMap::new();
         for (role, name) in hand_to_client(spec, on_cluster) {
             if spec.mode == Mode::Run {
-                taken.insert(role, ClientOutput::open(&name, spec.writing.overwrite, spec)?);
+                taken.insert(role, ClientOutput::open(&name, Replace::of(&spec.writing, role), spec)?);
             }
         }
         Ok(taken)
@@ -157,13 +158,4 @@ fn local_inputs(spec: &JobSpec) -> Vec<PathBuf> {
         .flat_map(|path| Store::unconfined().list(&path).unwrap_or_default())
         .map(|file| file.path.into())
         .collect()
-}
-
-/// The output would be Parquet like the first table, which nobody wants to see on a terminal.
-pub fn spare_the_terminal(spec: &mut JobSpec) {
-    let is_parquet =
-        spec.inputs().next().is_some_and(|input| Format::of_file(&input.to_string()) == Some(Format::Parquet));
-    if is_parquet && spec.outputs[&Role::Rows].name() == STANDARD && std::io::stdout().is_terminal() {
-        spec.writing.format.get_or_insert(Format::Csv);
-    }
 }

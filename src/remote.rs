@@ -163,7 +163,7 @@ async fn download_file(client: &Client, id: JobId, role: Role, destination: &Des
         if delivery.pieces.len() <= chunk.part as usize {
             let path = destination.staging().path().join(format!("piece-{}", delivery.pieces.len()));
             current = Some(File::create(&path).cannot("write", destination.name())?);
-            delivery.pieces.push(StagedPiece { path, bytes: 0, upload: None });
+            delivery.pieces.push(StagedPiece { path, bytes: 0, upload: None, folder: chunk.folder });
         }
         delivery.extension = chunk.extension.replace('/', "");
         let (Some(file), Some(piece)) = (&mut current, delivery.pieces.last_mut()) else { return Ok(()) };

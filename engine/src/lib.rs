@@ -34,7 +34,7 @@ pub use hash_table::table::JoinHashTable;
 pub use join::bloom::filter_excludes;
 pub use key_table::KeyTable;
 pub use output::selection::Selection;
-pub use output::sink::{RowEncoder, RowSink, RowSinks};
+pub use output::sink::{FolderSink, RowEncoder, RowSink, RowSinks};
 pub use projection::field::RecordBuffer;
 pub use projection::projector::Projector;
 pub use projection::pruning::Pruner;

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use tenon_engine::ThreadPool;
-use tenon_model::{ColumnName, Failure, InputFile, ReadOptions, StoredFile, TableInfo, counted, printable};
+use tenon_model::{
+    ColumnName, ColumnSchema, DataType, Failure, InputFile, ReadOptions, Schema, StoredFile, TableFormat, TableInfo,
+    TableSchema, counted, printable,
+};
 use tenon_storage::Store;
 
 use crate::parquet::types::ColumnType;
@@ -19,6 +22,30 @@ pub struct Inspected {
     pub certainty: Certainty,
     /// What was found, for the report.
     pub summary: String,
+}
+
+impl Inspected {
+    /// `files` are all of the table's, also those with nothing in them.
+    pub fn describe(&self, files: &[StoredFile]) -> TableSchema {
+        let Schema { names, types } = &self.info.schema;
+        let (format, dialect) = match &self.info.format {
+            TableFormat::Delimited(dialect) if dialect.hive_nulls => ("hive", Some(dialect)),
+            TableFormat::Delimited(dialect) => (if dialect.delimiter == "\t" { "tsv" } else { "csv" }, Some(dialect)),
+            TableFormat::JsonLines => ("jsonl", None),
+            TableFormat::Parquet { .. } => ("parquet", None),
+        };
+        let name = |index: usize| names.as_ref().map_or_else(|| (index + 1).to_string(), |names| names[index].clone());
+        let column = |(index, own): (usize, &DataType)| ColumnSchema { name: name(index), data_type: own.to_string() };
+        TableSchema {
+            format: format.to_owned(),
+            delimiter: dialect.map(|dialect| dialect.delimiter.clone()),
+            quote: dialect.and_then(|dialect| dialect.quoting.quote()).map(|quote| char::from(quote).to_string()),
+            has_names: names.is_some(),
+            columns: types.iter().enumerate().map(column).collect(),
+            files: files.len() as u64,
+            bytes: files.iter().map(|file| file.size).sum(),
+        }
+    }
 }
 
 /// Whether reading all of a table may show a different schema than its first rows suggest.

@@ -3,6 +3,7 @@
 //! A reader offers its rows to the engine through the trait `Rows`, and a writer takes them through `RowSink`.
 
 mod delimited;
+mod folders;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod inspect;

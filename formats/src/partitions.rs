@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use tenon_model::{DataType, StoredFile, columns_named, counted, loosely};
+use tenon_model::{DataType, NULL_FOLDER, StoredFile, columns_named, counted, loosely};
 use tenon_storage::CLUSTER_PREFIX;
 
 use crate::inspection::Inspected;
-
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The names and values of the folders between the table's root and the file, outermost first.
 pub fn of_file(file: &StoredFile) -> Vec<(String, Option<String>)> {

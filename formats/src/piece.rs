@@ -10,8 +10,10 @@ use tenon_storage::{PieceWriter, Store, Stream};
 #[derive(Clone, Copy)]
 pub struct PieceTarget<'a> {
     pub plan: &'a Sink,
-    /// Its place among the task's outputs.
+    /// No two pieces of an attempt have the same.
     pub index: usize,
+    /// The `key=value` folders that it belongs in, if the output is partitioned.
+    pub folder: Option<&'a str>,
     pub task: &'a Task,
     pub store: &'a Store,
     pub control: &'a Control,
@@ -21,7 +23,7 @@ pub struct PieceTarget<'a> {
 
 impl PieceTarget<'_> {
     pub fn create(&self) -> Result<PieceWriter> {
-        self.store.create_piece(self.plan, self.task, self.index, self.control)
+        self.store.create_piece(self.plan, self.task, self.index, self.folder, self.control)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Chooses the writer for each output of a task.
 
 use tenon_engine::{RowSink, RowSinks};
-use tenon_model::{Control, OutputColumn, OutputFile, Result, Sink, SinkFormat, Target, Task};
+use tenon_model::{Control, OutputColumn, OutputFile, Result, Role, Sink, SinkFormat, Target, Task};
 use tenon_storage::{Store, Stream};
 
+use crate::folders::Folders;
 use crate::inspection::Inspected;
 use crate::intermediate::IntermediateSink;
 use crate::parquet::piece::ParquetPiece;
@@ -17,7 +18,7 @@ const STANDARD_OUTPUT: &str = "-";
 
 /// What tasks need in order to write `output`. Without one, the sink is for rejected rows.
 pub fn plan_sink(output: Option<&OutputFile>, tables: &[Inspected], target: Target) -> Result<Sink> {
-    let Some(OutputFile { name, format, header, columns }) = output else {
+    let Some(OutputFile { name, format, header, columns, .. }) = output else {
         return Ok(Sink {
             name: "the rejected rows".to_owned(),
             format: SinkFormat::Rejects,
@@ -54,17 +55,25 @@ pub fn open_sinks<'a>(
 ) -> Result<RowSinks<'a>> {
     let mut sinks = RowSinks::new();
     for (index, (&role, plan)) in task.work.sinks.iter().enumerate() {
-        let target = PieceTarget { plan, index, task, store, control, stream };
-        let sink: Box<dyn RowSink> = match &plan.format {
-            SinkFormat::Parquet { codec, passed_through } => {
-                Box::new(ParquetPiece::new(target, *codec, passed_through, group_bytes)?)
-            }
-            SinkFormat::Records => Box::new(IntermediateSink::new(target)),
-            SinkFormat::Delimited { .. } | SinkFormat::Lines { .. } | SinkFormat::Rejects => {
-                Box::new(TextSink::new(target))
-            }
+        let target = PieceTarget { plan, index, folder: None, task, store, control, stream };
+        let sink = if role == Role::Rows && task.work.stage.writes_folders() {
+            Box::new(Folders::new(target, group_bytes)?)
+        } else {
+            open_sink(target, group_bytes)?
         };
         sinks.insert(role, sink);
     }
     Ok(sinks)
+}
+
+pub(crate) fn open_sink(target: PieceTarget, group_bytes: usize) -> Result<Box<dyn RowSink + '_>> {
+    Ok(match &target.plan.format {
+        SinkFormat::Parquet { codec, passed_through } => {
+            Box::new(ParquetPiece::new(target, *codec, passed_through, group_bytes)?)
+        }
+        SinkFormat::Records => Box::new(IntermediateSink::new(target)),
+        SinkFormat::Delimited { .. } | SinkFormat::Lines { .. } | SinkFormat::Rejects => {
+            Box::new(TextSink::new(target))
+        }
+    })
 }

@@ -98,6 +98,8 @@ pub struct OutputFile {
     /// What a file of text starts with.
     pub header: Vec<u8>,
     pub columns: Vec<OutputColumn>,
+    /// Its rows come in groups, and each group's key is the path of the folder that it goes to.
+    pub is_partitioned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

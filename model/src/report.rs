@@ -177,6 +177,32 @@ pub struct Report {
     pub stages: Vec<StageSummary>,
     pub hottest_keys: Vec<HotKey>,
     pub counters: BTreeMap<String, i64>,
+    /// Each table, if the job is only explained.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub schemas: Vec<TableSchema>,
+}
+
+/// What a table is, as far as its files show without being read to their end.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TableSchema {
+    /// As `--format` names it.
+    pub format: String,
+    /// Only delimited text has these two.
+    pub delimiter: Option<String>,
+    pub quote: Option<String>,
+    pub has_names: bool,
+    pub columns: Vec<ColumnSchema>,
+    pub files: u64,
+    /// As stored, so after compression.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ColumnSchema {
+    /// Its position, from 1, if the table has no names.
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: String,
 }
 
 /// A readable description of one stage.

@@ -89,6 +89,8 @@ pub enum TextFunction {
     Lower,
     Upper,
     Reverse,
+    /// As a value in the name of a `key=value` folder.
+    EscapeForFolder,
     Length,
     /// Of a text and a part to look for. Zero if the part is missing.
     Position,

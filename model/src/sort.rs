@@ -27,6 +27,8 @@ pub enum Reduction {
     Aggregate(FinalAggregate),
     /// The key and field 2 go to this shell command as a line.
     Pipe(String),
+    /// Each group becomes a file of the result, in the folder that its key names.
+    WriteFolders,
 }
 
 /// Skips some rows, and then keeps a number of them, or all.

@@ -284,6 +284,8 @@ pub struct WriteOptions {
     pub no_header: bool,
     pub bom: bool,
     pub overwrite: bool,
+    /// The output's columns that name its `key=value` folders, as a list.
+    pub partition_by: Option<String>,
 }
 
 /// Choices that never change a result. The planner makes those left open.

@@ -219,6 +219,10 @@ impl Stage {
     pub fn runs_program(&self) -> bool {
         matches!(&self.source, StageSource::Sort { sort, .. } if matches!(sort.reduction, Reduction::Pipe(_)))
     }
+
+    pub fn writes_folders(&self) -> bool {
+        matches!(&self.source, StageSource::Sort { sort, .. } if sort.reduction == Reduction::WriteFolders)
+    }
 }
 
 impl StageGraph {

@@ -80,7 +80,7 @@ pub struct Bounds {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub metrics: TaskMetrics,
-    pub pieces: BTreeMap<Role, Piece>,
+    pub pieces: Vec<(Role, Piece)>,
     /// The build rows that have matched, for each broadcast join.
     pub matches: BTreeMap<OperatorId, MatchBitmap>,
     /// The bytes that were shuffled to each partition.
@@ -93,13 +93,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Adds what another thread or task has counted. Pieces are not merged, since each is a file.
+    /// Adds what another thread or task has counted and written.
     pub fn merge(&mut self, other: Outcome) {
         fn combine(ours: &mut Vec<u64>, theirs: Vec<u64>, operation: impl Fn(u64, u64) -> u64) {
             ours.resize(ours.len().max(theirs.len()), 0);
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = operation(*ours, theirs));
         }
         self.metrics.merge(other.metrics);
+        self.pieces.extend(other.pieces);
         for (join, matches) in other.matches {
             self.matches.entry(join).or_default().merge(matches);
         }
@@ -118,6 +119,8 @@ pub struct Piece {
     /// In a piece of records, where some of its frames start.
     pub frame_starts: Vec<u64>,
     pub upload: Option<Upload>,
+    /// The `key=value` folders that it belongs in, if the output is partitioned.
+    pub folder: Option<String>,
 }
 
 /// A multipart upload to S3. Until it is completed, it is invisible and cannot even be listed.

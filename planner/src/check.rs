@@ -29,6 +29,12 @@ pub fn check(spec: &JobSpec) -> Result<()> {
             "each table needs an input".to_owned()
         }
         _ if !spec.outputs.contains_key(&Role::Rows) => "the job needs an output".to_owned(),
+        _ if spec.writing.partition_by.is_some() && !spec.outputs[&Role::Rows].name().ends_with('/') => {
+            "--partition-by writes folders, so the output must be one, such as -o out/".to_owned()
+        }
+        Operation::Group(GroupOptions { reducer: Some(_), .. }) if spec.writing.partition_by.is_some() => {
+            "--partition-by needs columns, and what a --reducer prints has none".to_owned()
+        }
         _ if let Some(label) = (0..tables)
             .map(|table| spec.label(table))
             .find(|label| label.is_empty() || !labels.insert(label.clone())) =>

@@ -64,6 +64,7 @@ impl Explainer<'_> {
                         conditions(&plan.results)
                     )
                 }
+                Reduction::WriteFolders => "Sort, one file for each folder".to_owned(),
                 Reduction::Pipe(command) => format!("Sort, Pipe: {}", quoted(command)),
             },
         }

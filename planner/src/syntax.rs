@@ -204,6 +204,10 @@ impl OptionParser {
         })
     }
 
+    pub fn column_names(&self, option: &'static str, text: &str) -> Result<Vec<ColumnName>> {
+        self.parser(option, text).list(|parser| parser.column(&[',']))
+    }
+
     /// `qty=int64,rate=decimal(9,2)`.
     pub fn declarations(&self, text: &str) -> Result<Vec<(ColumnName, DataType)>> {
         self.parser("--types", text).list(|parser| {

@@ -1,6 +1,6 @@
 //! SQL's functions of text.
 
-use tenon_model::{MAX_RECORD_BYTES, TextFunction};
+use tenon_model::{MAX_RECORD_BYTES, TextFunction, escape_for_folder};
 
 use crate::arithmetic::ArithmeticError;
 use crate::buffer::Buffer;
@@ -50,6 +50,7 @@ pub fn apply_to_text(
         TextFunction::Lower => write(&text.to_lowercase()),
         TextFunction::Upper => write(&text.to_uppercase()),
         TextFunction::Reverse => write(&String::from_iter(text.chars().rev())),
+        TextFunction::EscapeForFolder => write(&escape_for_folder(text)),
         TextFunction::Substring => {
             let start = if integers[0] < 0 { length(text) + integers[0] } else { integers[0] - 1 };
             let end = integers.get(1).map_or(i128::MAX, |&count| start.saturating_add(count));

@@ -105,7 +105,7 @@ impl PieceWriter {
             }
             Backend::Remote(writer) => Some(writer.finish()?).filter(|upload| !upload.id.is_empty()),
         };
-        Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload })
+        Ok(Piece { name: self.name, bytes: self.written, frame_starts: Vec::new(), upload, folder: None })
     }
 }
 

@@ -28,6 +28,7 @@ pub use content::ContentCache;
 pub use direct::{Appender, read_ahead};
 pub use file::{OpenFile, PieceWriter};
 pub use pages::reserve;
+pub use parts::Replace;
 pub use paths::{CLUSTER_PREFIX, PRIVATE_FOLDER};
 pub use remote::{RemoteStore, Reply};
 pub use s3::S3_PREFIX;

@@ -9,7 +9,7 @@ use tenon_model::{Cannot, Control, Failure, Result, Sink, Split, StoredFile, Tar
 
 use crate::direct::Appender;
 use crate::file::{Backend, OpenFile, PieceWriter};
-use crate::parts::part_name;
+use crate::parts::part_path;
 use crate::paths::{CLUSTER_PREFIX, PIECE_PREFIX, PRIVATE_FOLDER, outside_root, real_path};
 use crate::remote::{RemoteFile, RemoteStore, RemoteWriter, abort_briefly};
 use crate::s3::{self, S3, S3_PREFIX};
@@ -124,13 +124,20 @@ impl Store {
         Ok(given.into())
     }
 
-    /// Starts an attempt's piece for its sink number `index`.
-    pub fn create_piece(&self, sink: &Sink, task: &Task, index: usize, control: &Control) -> Result<PieceWriter> {
+    /// Starts an attempt's piece number `index`. In a partitioned output, it is the only one of its `folder`.
+    pub fn create_piece(
+        &self,
+        sink: &Sink,
+        task: &Task,
+        index: usize,
+        folder: Option<&str>,
+        control: &Control,
+    ) -> Result<PieceWriter> {
         let name = format!("{PIECE_PREFIX}{}-{index}", task.attempt);
         let (path, is_final) = match &sink.target {
             Target::Pieces { folder, is_final } => (format!("{folder}/{name}"), *is_final),
             Target::Parts(prefix) => {
-                let url = format!("{prefix}{}", part_name(task.number, &sink.format.extension()));
+                let url = format!("{prefix}{}", part_path(folder, task.number, &sink.format.extension()));
                 let input_bytes: u64 = task.work.splits().iter().map(Split::stored_bytes).sum();
                 return self.create_object(url, EXPECTED_GROWTH * input_bytes, control);
             }

@@ -120,8 +120,8 @@ impl TaskAttempt<'_> {
             if self.control.check().is_err() {
                 outcome
                     .pieces
-                    .values()
-                    .flat_map(|piece| &piece.upload)
+                    .iter()
+                    .flat_map(|(_, piece)| &piece.upload)
                     .for_each(|upload| self.worker.resources.store.abort(upload));
             }
         }

@@ -80,6 +80,10 @@ impl JobRunner {
                 tables.iter().any(|table| table.certainty == Certainty::MayHaveMoreColumns)
             });
             let result = tables.and_then(|tables| {
+                if spec.mode == Mode::Explain {
+                    let schemas = tables.iter().zip(files).map(|(table, files)| table.describe(files));
+                    handle.report(|report| report.schemas = schemas.collect());
+                }
                 self.plan_and_run(spec, &tables, placement, handle)
                     .map_err(|failure| checks::with_line_numbers(failure, &self.store, &tables))
             });

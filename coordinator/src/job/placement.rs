@@ -10,9 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use tenon_formats::{Inspected, merge_pieces, write_rejects};
 use tenon_model::{
     Cannot, Compression, Failure, JobSpec, Mode, Output, Piece, Result, Role, SinkFormat, Sinks, StoredFile, Target,
+    check_folder_count,
 };
 use tenon_storage::{
-    Delivery, Destination, ObjectDestination, S3_PREFIX, Scratch, StagedPiece, Store, Stream, fault_point, temp_failure,
+    Delivery, Destination, ObjectDestination, Replace, S3_PREFIX, Scratch, StagedPiece, Store, Stream, fault_point,
+    temp_failure,
 };
 
 use super::handle::JobHandle;
@@ -46,21 +48,15 @@ impl Placement {
         Destination::check_distinct(&paths)?;
         let inputs: Vec<PathBuf> = files.iter().flatten().map(|file| runner.store.path(&file.path)).collect();
         for (role, (name, path)) in roles.into_iter().zip(paths) {
+            let replace = Replace::of(&spec.writing, role);
             if name.starts_with(S3_PREFIX) {
                 let inputs: Vec<&StoredFile> = files.iter().flatten().collect();
-                placement
-                    .objects
-                    .insert(role, ObjectDestination::prepare(&runner.store, name, spec.writing.overwrite, &inputs)?);
+                placement.objects.insert(role, ObjectDestination::prepare(&runner.store, name, replace, &inputs)?);
                 continue;
             }
             let purpose = format!("{role:?}");
-            let destination = Destination::prepare(
-                name,
-                &path,
-                spec.writing.overwrite,
-                &inputs,
-                handle.adopted.lock().remove(&purpose),
-            )?;
+            let destination =
+                Destination::prepare(name, &path, replace, &inputs, handle.adopted.lock().remove(&purpose))?;
             runner.note_folder(handle, &purpose, destination.staging())?;
             placement.destinations.insert(role, destination);
         }
@@ -201,6 +197,7 @@ impl Placement {
                         path: folder.join(&piece.name),
                         bytes: piece.bytes,
                         upload: piece.upload.clone(),
+                        folder: piece.folder.clone(),
                     })
                     .collect()
             };
@@ -212,7 +209,7 @@ impl Placement {
                 write_rejects(store, tables, Compression::of_file(name), &mut out)?;
                 let bytes = out.flush().and_then(|()| path.metadata()).cannot("write", name)?.len();
                 Delivery {
-                    pieces: vec![StagedPiece { path, bytes, upload: None }],
+                    pieces: vec![StagedPiece { path, bytes, upload: None, folder: None }],
                     extension: "csv".to_owned(),
                     ..Delivery::default()
                 }
@@ -226,6 +223,7 @@ impl Placement {
                     extension: sink.format.extension(),
                 }
             };
+            check_folder_count(delivery.pieces.iter().filter(|piece| piece.folder.is_some()).count())?;
             deliveries.insert(role, delivery);
         }
         Ok(deliveries)

@@ -1,6 +1,5 @@
 //! Runs one stage: hands its tasks to the dispatcher, and journals and adds up their outcomes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::RecvTimeoutError;
@@ -49,7 +48,7 @@ impl StageRun<'_> {
         let mut fresh: Vec<Accepted> =
             journal.map_or(Ok(Vec::new()), |journal| journal.open_stage(job, number, &tasks))?;
         let done = fresh.iter().map(|accepted| accepted.winner).collect();
-        let mut pieces = vec![BTreeMap::new(); tasks.len()];
+        let mut pieces = vec![Vec::new(); tasks.len()];
         let updates = self.runner.dispatcher.start(job, StageTasks { tasks, reads }, done);
         let (mut ended, mut stalled) = (None, false);
         loop {

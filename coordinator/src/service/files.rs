@@ -72,7 +72,10 @@ impl Files for Service {
 }
 
 fn send_delivery(delivery: &Delivery, as_parts: bool, send: &mut Sender<v1::DownloadResponse>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks { part: 0, send });
+    if !as_parts && delivery.pieces.iter().any(|piece| piece.folder.is_some()) {
+        return Err(Failure::usage("a partitioned output cannot be downloaded as one file; set as_parts"));
+    }
+    let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks { part: 0, folder: None, send });
     let mut write = || {
         if !as_parts || delivery.pieces.is_empty() {
             delivery.write_whole(merge_pieces, &mut out)?;
@@ -80,25 +83,27 @@ fn send_delivery(delivery: &Delivery, as_parts: bool, send: &mut Sender<v1::Down
         for (part, piece) in (0..).zip(delivery.pieces.iter().filter(|_| as_parts)) {
             out.flush()?;
             out.get_mut().part = part;
+            out.get_mut().folder.clone_from(&piece.folder);
             io::copy(&mut piece.open()?, &mut out)?;
         }
         out.flush()
     };
     write().cannot("send", "the output")?;
-    let Chunks { part, send } = out.get_mut();
+    let Chunks { part, send, .. } = out.get_mut();
     send(v1::DownloadResponse { part: *part, extension: delivery.extension.clone(), last: true, ..Default::default() })
 }
 
 struct Chunks<'a, 'b> {
     part: u32,
+    folder: Option<String>,
     send: &'a mut Sender<'b, v1::DownloadResponse>,
 }
 
 impl Write for Chunks<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let data = bytes[..bytes.len().min(CHUNK_BYTES)].to_vec();
-        let count = data.len();
-        (self.send)(v1::DownloadResponse { part: self.part, data: data.into(), ..Default::default() })
+        let (count, folder) = (data.len(), self.folder.clone());
+        (self.send)(v1::DownloadResponse { part: self.part, folder, data: data.into(), ..Default::default() })
             .map(|()| count)
             .map_err(io::Error::other)
     }

@@ -1,6 +1,7 @@
 //! Grouping and ordering.
 
 pub mod count;
+mod folders;
 pub mod limit;
 pub mod pipe;
 pub mod sort;

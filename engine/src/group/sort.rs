@@ -2,8 +2,9 @@
 //!
 //! A total order is the case in which all records have one key, and partitions are ranges of their order.
 
-use tenon_model::{Aggregate, Budget, ORDER_FIELD, Outcome, Reduction, Result, Sort};
+use tenon_model::{Aggregate, Budget, ORDER_FIELD, Outcome, Reduction, Result, Role, Sort};
 
+use super::folders::write_folders;
 use super::limit::emit_limited;
 use super::pipe;
 use super::sorter::Sorter;
@@ -50,7 +51,7 @@ impl<'a> SortPartitions<'a, '_> {
         let budget = budget.divide(threads).less(waiting);
         let needs_order = match &self.sort.reduction {
             Reduction::Aggregate(plan) => plan.aggregates.iter().any(Aggregate::needs_order),
-            Reduction::Limit(_) | Reduction::Pipe(_) => true,
+            Reduction::Limit(_) | Reduction::Pipe(_) | Reduction::WriteFolders => true,
         };
         let new_thread = || {
             let mut thread = self.pipeline.for_thread(&sequencer);
@@ -90,6 +91,13 @@ impl<'a> SortPartitions<'a, '_> {
             Reduction::Pipe(command) => {
                 sorted(downstream)?;
                 pipe::through(command, sorter, downstream.writer, &mut downstream.outcome.metrics, downstream.number)
+            }
+            Reduction::WriteFolders => {
+                let Some(folders) = self.pipeline.sinks[&Role::Rows].folders() else {
+                    unreachable!("the stage's output is partitioned")
+                };
+                sorted(downstream)?;
+                write_folders(sorter, &self.sort.template, folders, downstream.outcome, downstream.number)
             }
             Reduction::Aggregate(plan) => {
                 let new_merger = || GroupMerger::new(plan, TaskContext { budget: budget.divide(4), ..self.context });

@@ -31,8 +31,19 @@ pub trait RowSink: Sync {
         None
     }
 
+    /// It has these if the output is partitioned.
+    fn folders(&self) -> Option<&dyn FolderSink> {
+        None
+    }
+
     /// `None` if it has had no rows.
     fn finish(&self) -> Result<Option<Piece>>;
+}
+
+/// A partitioned output.
+pub trait FolderSink {
+    /// The sink for all rows of one `key=value` folder.
+    fn open<'a>(&'a self, folder: &'a str) -> Result<Box<dyn RowSink + 'a>>;
 }
 
 /// One thread's handle for writing to a [`RowSink`].

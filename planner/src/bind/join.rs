@@ -14,7 +14,7 @@ use super::keys::{BoundKeys, bind_pair, loosened, parse_as_of, parse_pairs};
 use super::options::{OptionBinder, in_option, is_simple};
 use super::output::{choose_format, output_column, output_file};
 use super::predicates::{Placement, bind_condition, place_conditions};
-use super::result::{ResultColumn, order_and_limit, result_format};
+use super::result::{ResultColumn, has_names, result_format, write_in_order};
 use super::select::{Chooser, Selected, Source};
 use super::sql::expr::ExprBinder;
 use super::sql::operators::as_condition;
@@ -46,13 +46,13 @@ pub fn bind_join(catalog: &Catalog, options: &JoinOptions, statistics: &dyn Stat
     }
     binder.outputs.push(named_values.collect());
     let keys = binder.sort_keys("--order-by", catalog.spec.order_by.as_deref())?;
-    let has_names = (0..catalog.tables.len()).any(|table| catalog.has_names(table));
-    let mut output =
-        scope.output(catalog.spec.outputs[&Role::Rows].name(), format, &catalog.spec.writing, &selected, has_names)?;
-    if catalog.spec.mode == Mode::DryRun {
+    let name = catalog.spec.outputs[&Role::Rows].name();
+    let output = scope.output(name, format, &catalog.spec.writing, &selected, has_names(catalog))?;
+    let mut plan = write_in_order(catalog, plan, keys, options.keep_order, output)?;
+    if let (Mode::DryRun, LogicalPlan::Write { output, .. }) = (catalog.spec.mode, &mut plan) {
         output.columns.clear();
     }
-    Ok(LogicalPlan::Write { input: Box::new(order_and_limit(catalog, plan, keys, options.keep_order)), output })
+    Ok(plan)
 }
 
 /// What columns mean above the joins that have been bound so far.

@@ -78,7 +78,7 @@ pub fn output_file(
     } else {
         check_distinct(&columns)?;
     }
-    Ok(OutputFile { name: name.to_owned(), format, header, columns })
+    Ok(OutputFile { name: name.to_owned(), format, header, columns, is_partitioned: false })
 }
 
 pub fn output_column(name: String, expr: Expr) -> OutputColumn {

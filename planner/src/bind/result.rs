@@ -1,13 +1,14 @@
 //! The top of every plan: its order, its limit, and the file that it writes.
 
 use tenon_model::{
-    ColumnName, DataType, Expr, Failure, Format, How, Mode, Operation, Result, Role, RowRange, SinkFormat, TableFormat,
-    WriteOptions,
+    ColumnName, DataType, Expr, Failure, Format, How, Mode, Operation, OutputFile, Result, Role, RowRange, SinkFormat,
+    TableFormat, WriteOptions,
 };
 
 use super::catalog::{Catalog, in_table};
 use super::options::OptionBinder;
 use super::output::{STANDARD_OUTPUT, choose_format, output_column, output_file};
+use super::partition_by::take_folder_path;
 use crate::logical::{LogicalPlan, SortKey};
 
 #[derive(Clone)]
@@ -58,13 +59,34 @@ pub fn result_format(catalog: &Catalog) -> Result<SinkFormat> {
     )
 }
 
-/// Sorts a plan and applies `--limit`. Ties keep the order of the inputs.
-pub fn order_and_limit(catalog: &Catalog, plan: LogicalPlan, keys: Vec<SortKey>, restores_order: bool) -> LogicalPlan {
-    match catalog.spec.limit {
-        Some(count) => plan.group(Vec::new(), keys, RowRange::first(Some(count)), None),
-        None if catalog.spec.mode == Mode::DryRun || keys.is_empty() && !restores_order => plan,
-        None => LogicalPlan::Sort { input: Box::new(plan), keys },
+/// Sorts a plan, applies `--limit` and `--partition-by`, and writes it. Ties keep the order of the inputs.
+pub fn write_in_order(
+    catalog: &Catalog,
+    plan: LogicalPlan,
+    keys: Vec<SortKey>,
+    restores_order: bool,
+    mut output: OutputFile,
+) -> Result<LogicalPlan> {
+    let spec = catalog.spec;
+    let mut folder = None;
+    if let Some(list) = &spec.writing.partition_by {
+        folder = Some(take_folder_path(catalog, list, &mut output.columns)?).filter(|_| spec.mode != Mode::DryRun);
+        output = output_file(&output.name, output.format, output.columns, &spec.writing, has_names(catalog))?;
+        output.is_partitioned = folder.is_some();
     }
+    let mut plan = match spec.limit {
+        Some(count) => plan.group(Vec::new(), keys.clone(), RowRange::first(Some(count)), None),
+        None if spec.mode == Mode::DryRun || folder.is_some() || keys.is_empty() && !restores_order => plan,
+        None => LogicalPlan::Sort { input: Box::new(plan), keys: keys.clone() },
+    };
+    if let Some(path) = folder {
+        plan = plan.group(vec![path], keys, RowRange::default(), None);
+    }
+    Ok(LogicalPlan::Write { input: Box::new(plan), output })
+}
+
+pub fn has_names(catalog: &Catalog) -> bool {
+    (0..catalog.tables.len()).any(|table| catalog.has_names(table))
 }
 
 pub fn write_result(
@@ -78,9 +100,9 @@ pub fn write_result(
         && !plan.nodes().iter().any(|node| matches!(node, LogicalPlan::Aggregate { .. }));
     let mut columns = Vec::from_iter(columns.into_iter().map(|column| output_column(column.name, column.shown)));
     columns.iter_mut().for_each(|column| column.adds_nulls |= !keeps_nulls_out);
-    let (spec, has_names) = (catalog.spec, (0..catalog.tables.len()).any(|table| catalog.has_names(table)));
-    let output = output_file(spec.outputs[&Role::Rows].name(), format, columns, &spec.writing, has_names)?;
-    Ok(LogicalPlan::Write { input: Box::new(order_and_limit(catalog, plan, keys, false)), output })
+    let spec = catalog.spec;
+    let output = output_file(spec.outputs[&Role::Rows].name(), format, columns, &spec.writing, has_names(catalog))?;
+    write_in_order(catalog, plan, keys, false, output)
 }
 
 /// `--order-by` takes the place of the query's own order.

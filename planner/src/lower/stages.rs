@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use tenon_model::{
-    BadRows, BroadcastJoin, Budget, Encoding, Expr, FileSource, Fragment, Operator, Position, Projection, Result, Role,
-    Scan, Side, Sort, StageGraph, StageSink, StageSource, Strategy,
+    BadRows, BroadcastJoin, Budget, Encoding, Expr, FileSource, Fragment, Operator, Position, Projection, Reduction,
+    Result, Role, RowRange, Scan, Side, Sort, StageGraph, StageSink, StageSource, Strategy,
 };
 use tenon_scalar::NULL_SORT_KEY;
 
@@ -40,7 +40,16 @@ impl Lowering {
     fn lower(&mut self, plan: &LogicalPlan, wanted: &Projection, output: Option<Role>) -> Result<Vec<OpenStage>> {
         match plan {
             LogicalPlan::Write { input, output } => {
-                let open = self.lower(input, &Projection::of(vec![row_fragments(output)]), Some(Role::Rows))?;
+                let rows = Projection::of(vec![row_fragments(output)]);
+                let open = match &**input {
+                    LogicalPlan::Group { grouping, .. } if output.is_partitioned => {
+                        let mut shuffle =
+                            lower_group(grouping, RowRange::default(), &[], None, &rows, Some(Role::Rows))?;
+                        shuffle.sort.reduction = Reduction::WriteFolders;
+                        self.group(&[grouping], shuffle)?
+                    }
+                    _ => self.lower(input, &rows, Some(Role::Rows))?,
+                };
                 self.builder.close(open, StageSink::Write(Role::Rows));
                 Ok(Vec::new())
             }

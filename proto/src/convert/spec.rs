@@ -220,7 +220,8 @@ fn wire_output(spec: &JobSpec, role: Role) -> Option<v1::Output> {
 }
 
 fn wire_writing(spec: &JobSpec) -> Option<v1::WriteOptions> {
-    let WriteOptions { codec, format, delimiter, quote, no_header, bom, overwrite } = spec.writing.clone();
+    let WriteOptions { codec, format, delimiter, quote, no_header, bom, overwrite, partition_by } =
+        spec.writing.clone();
     Some(v1::WriteOptions {
         format: format.to_wire(),
         delimiter,
@@ -229,6 +230,7 @@ fn wire_writing(spec: &JobSpec) -> Option<v1::WriteOptions> {
         bom,
         overwrite,
         compression: codec.to_wire(),
+        partition_by,
     })
 }
 
@@ -454,7 +456,7 @@ fn plain_outputs(outputs: Vec<(Role, Option<v1::Output>)>) -> Result<BTreeMap<Ro
 }
 
 fn plain_writing(wire: Option<v1::WriteOptions>) -> Result<WriteOptions> {
-    let v1::WriteOptions { format, delimiter, quote, no_header, bom, overwrite, compression } =
+    let v1::WriteOptions { format, delimiter, quote, no_header, bom, overwrite, compression, partition_by } =
         wire.unwrap_or_default();
     Ok(WriteOptions {
         codec: WireEnum::from_wire(compression)?,
@@ -464,6 +466,7 @@ fn plain_writing(wire: Option<v1::WriteOptions>) -> Result<WriteOptions> {
         no_header,
         bom,
         overwrite,
+        partition_by,
     })
 }
 

@@ -1,6 +1,6 @@
 use tenon_model::{
-    Counts, Failure, FailureKind, HotKey, IoMetrics, JobId, JobStatus, Place, Progress, Report, Result, Sides,
-    StageSummary, TableCounts, WorkerStatus,
+    ColumnSchema, Counts, Failure, FailureKind, HotKey, IoMetrics, JobId, JobStatus, Place, Progress, Report, Result,
+    Sides, StageSummary, TableCounts, TableSchema, WorkerStatus,
 };
 
 use super::enums::WireEnum;
@@ -83,6 +83,7 @@ impl From<Report> for v1::Report {
                 .into_iter()
                 .map(|HotKey { key, rows }| v1::HotKey { key, rows })
                 .collect(),
+            schemas: report.schemas.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -145,6 +146,7 @@ impl TryFrom<v1::Report> for Report {
                 .into_iter()
                 .map(|v1::HotKey { key, rows }| HotKey { key, rows })
                 .collect(),
+            schemas: report.schemas.into_iter().map(Into::into).collect(),
         })
     }
 }
@@ -199,5 +201,21 @@ impl From<WorkerStatus> for v1::Worker {
             memory_limit: profile.memory_limit,
             busy,
         }
+    }
+}
+
+impl From<TableSchema> for v1::TableSchema {
+    fn from(TableSchema { format, delimiter, quote, has_names, columns, files, bytes }: TableSchema) -> Self {
+        let column = |ColumnSchema { name, data_type }| v1::ColumnSchema { name, r#type: data_type };
+        let columns = columns.into_iter().map(column).collect();
+        v1::TableSchema { format, delimiter, quote, has_names, columns, files, bytes }
+    }
+}
+
+impl From<v1::TableSchema> for TableSchema {
+    fn from(v1::TableSchema { format, delimiter, quote, has_names, columns, files, bytes }: v1::TableSchema) -> Self {
+        let column = |v1::ColumnSchema { name, r#type }| ColumnSchema { name, data_type: r#type };
+        let columns = columns.into_iter().map(column).collect();
+        TableSchema { format, delimiter, quote, has_names, columns, files, bytes }
     }
 }

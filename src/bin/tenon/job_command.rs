@@ -5,8 +5,9 @@ use std::io::Read;
 use tenon::files::{self, ClientOutput};
 use tenon::{Session, Submission, Target};
 use tenon_model::{Failure, JobSpec, Mode, Operation, Result, Role};
-use tenon_storage::{Delivery, Store};
+use tenon_storage::{Delivery, Replace, Store};
 
+use crate::aligned::AlignedRows;
 use crate::args::job::JobArgs;
 use crate::signals::catch_interrupts;
 use crate::terminal::{self, ProgressLine};
@@ -15,7 +16,6 @@ use crate::terminal::{self, ProgressLine};
 const REPORT_ROOM: usize = 64 << 10;
 
 pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
-    files::spare_the_terminal(&mut spec);
     files::check_paths(&spec, args.client.names_a_coordinator() || args.print_request)?;
     if args.print_request {
         return terminal::print(&(tenon::request_json(spec, args.request_id.clone())? + "\n"));
@@ -24,7 +24,7 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
     let report = args
         .report
         .as_deref()
-        .map(|name| ClientOutput::open(name, args.overwrite || is_report(name), &spec))
+        .map(|name| ClientOutput::open(name, Replace::files_if(args.overwrite || is_report(name)), &spec))
         .transpose()?;
     let interrupts = catch_interrupts()?;
     if let Some(ClientOutput::File(destination)) = &report {
@@ -33,9 +33,14 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
 
     let mut session = Session::new(args.machine.temp_folder(), ProgressLine::new(!args.quiet), interrupts);
     let started = std::time::Instant::now();
-    let result = execute(args, &mut spec, &mut session).await;
-
+    let aligned = AlignedRows::take_from(&mut spec)?;
+    let mut result = execute(args, &mut spec, &mut session).await;
     session.temp.remove();
+    // After a failure, a task may still hold the pipe open.
+    if let Some(aligned) = aligned.filter(|_| result.is_ok()) {
+        session.outputs.remove(&Role::Rows).as_ref().and_then(ClientOutput::stream).inspect(|stream| stream.close());
+        result = aligned.finish();
+    }
 
     let reported = report.map_or(Ok(()), |output| {
         let mut json = terminal::report_json(&session.status.report, result.as_ref().err());

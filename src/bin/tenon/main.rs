@@ -1,9 +1,11 @@
 //! The `tenon` command: its arguments, and what appears on the terminal.
 
 mod admin;
+mod aligned;
 mod allocator;
 mod args;
 mod job_command;
+mod schema_command;
 mod servers;
 mod signals;
 mod terminal;
@@ -37,6 +39,7 @@ fn run(command: Command) -> Result<()> {
             Command::Group(args) => job_command::run(args.spec(), &args.job).await,
             Command::Select(args) => job_command::run(args.spec(), &args.job).await,
             Command::Sql(args) => job_command::run(args.spec()?, &args.job).await,
+            Command::Schema(args) => schema_command::run(&args).await,
             Command::Coordinator(args) => servers::coordinator(args).await,
             Command::Worker(args) => servers::worker(args).await,
             Command::Jobs(args) => admin::jobs(args).await,

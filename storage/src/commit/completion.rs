@@ -25,6 +25,9 @@ pub struct Completion {
     /// `--overwrite` was not given, so no object may be replaced or deleted.
     #[serde(default)]
     pub(super) must_be_new: bool,
+    /// The parts in `key=value` folders are replaced too.
+    #[serde(default)]
+    pub(super) replaces_partitions: bool,
 }
 
 /// What this process has done to an output. An object is never deleted for merely looking like ours.
@@ -53,6 +56,10 @@ impl Completion {
         self.folder.as_ref().map(|folder| format!("{folder}{MARKER}"))
     }
 
+    fn is_stranger(&self, file: &StoredFile) -> bool {
+        is_stranger(self.url(), file, self.replaces_partitions)
+    }
+
     fn objects(&self, store: &Store) -> Result<HashMap<String, StoredFile>> {
         Ok(objects_at(store, self.url())?.into_iter().map(|file| (file.name.clone(), file)).collect())
     }
@@ -70,7 +77,7 @@ impl Completion {
             }
             self.marker().filter(|_| is_complete).and_then(|marker| objects.remove(&marker));
         }
-        let obstacles = objects.values().filter(|file| self.must_be_new || is_stranger(self.url(), file));
+        let obstacles = objects.values().filter(|file| self.must_be_new || self.is_stranger(file));
         obstacles.map(|file| &file.name).min().map_or(Ok(()), |name| {
             Err(Failure::io(format!("cannot publish {}: {name} has appeared while the job ran", self.url())))
         })
@@ -86,7 +93,7 @@ impl Completion {
         }
         self.complete_uploads(store, &old, changes)?;
         self.uploads.iter().for_each(|(upload, _)| drop(old.remove(&upload.path)));
-        old.retain(|_, file| !is_stranger(self.url(), file));
+        old.retain(|_, file| !self.is_stranger(file));
         changes.irreversible |= !old.is_empty();
         all(old.keys().map(|stale| s3.delete(stale)))?;
         changes.new_marker_written = true;
@@ -142,6 +149,6 @@ pub(super) fn objects_at(store: &Store, url: &str) -> Result<Vec<StoredFile>> {
     store.s3().below(url, move |file| file.name.len() > length)
 }
 
-pub(super) fn is_stranger(url: &str, file: &StoredFile) -> bool {
-    url.ends_with('/') && !is_written_by_a_job(&file.name[url.len()..])
+pub(super) fn is_stranger(url: &str, file: &StoredFile, may_be_partitioned: bool) -> bool {
+    url.ends_with('/') && !is_written_by_a_job(&file.name[url.len()..], may_be_partitioned)
 }

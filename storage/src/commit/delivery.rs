@@ -28,6 +28,9 @@ pub struct StagedPiece {
     pub bytes: u64,
     /// It is in S3, and not at `path`.
     pub upload: Option<Upload>,
+    /// The `key=value` folders that it belongs in, if the output is partitioned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
 }
 
 impl StagedPiece {

@@ -3,17 +3,18 @@
 //! Tasks write pieces in a scratch folder beside the output. Once a job has succeeded, every output is put together
 //! and synced there, so that a single rename can publish it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use tenon_model::{Cannot, Failure, Result};
+use tenon_model::{Cannot, Failure, Result, is_partition_path};
 
 use super::delivery::{Delivery, MergePieces};
 use super::publication::{Move, Publication};
 use crate::direct::Appender;
-use crate::parts::{first_foreign_file, part_name};
+use crate::parts::{Replace, first_foreign_file, part_path};
 use crate::paths::real_path;
 use crate::s3::S3_PREFIX;
 use crate::scratch::Scratch;
@@ -23,7 +24,7 @@ pub struct Destination {
     name: String,
     path: PathBuf,
     is_folder: bool,
-    overwrite: bool,
+    replace: Replace,
     staging: Scratch,
 }
 
@@ -33,7 +34,7 @@ impl Destination {
     pub fn prepare(
         name: &str,
         path: &Path,
-        overwrite: bool,
+        replace: Replace,
         inputs: &[PathBuf],
         earlier: Option<Scratch>,
     ) -> Result<Destination> {
@@ -51,12 +52,16 @@ impl Destination {
             } else if is_mount_point(&path) {
                 let remedy = "write to a file or folder inside a mounted folder, such as /out/result/";
                 Some(format!("is a mount point, which no rename can replace; {remedy}"))
-            } else if !overwrite {
+            } else if replace == Replace::Nothing {
                 Some("exists; add --overwrite to replace it".to_owned())
             } else if is_folder != existing.is_dir() || !is_folder && !existing.is_file() {
                 Some("exists and is another kind of file; choose another output".to_owned())
             } else {
-                let foreign = if is_folder { first_foreign_file(&path).cannot("list", name)? } else { None };
+                let foreign = if is_folder {
+                    first_foreign_file(&path, replace == Replace::Partitions).cannot("list", name)?
+                } else {
+                    None
+                };
                 foreign.map(|file| format!("holds {file}, which is not a part file, so it is not replaced"))
             };
             refusal.map_or(Ok(()), |cause| Err(Failure::usage(format!("{name} {cause}"))))?;
@@ -65,7 +70,7 @@ impl Destination {
         fs::create_dir_all(parent).cannot("write", name)?;
         Scratch::sweep(parent);
         let staging = earlier.map_or_else(|| Scratch::create_in(parent), Ok).cannot("write", name)?;
-        Ok(Destination { name: name.to_owned(), path, is_folder, overwrite, staging })
+        Ok(Destination { name: name.to_owned(), path, is_folder, replace, staging })
     }
 
     /// Refuses outputs of which one is, or lies inside, another. Each is a name and the path that it leads to.
@@ -120,7 +125,8 @@ impl Destination {
             from: self.ready_path(),
             to: self.path.clone(),
             inode,
-            overwrite: self.overwrite,
+            overwrite: self.replace != Replace::Nothing,
+            replaces_partitions: self.replace == Replace::Partitions,
             is_new: !self.path.exists(),
         }))
     }
@@ -148,30 +154,47 @@ impl Destination {
 
     fn gather_parts(&self, delivery: &Delivery) -> io::Result<()> {
         let ready = self.ready_path();
+        if !delivery.pieces.iter().flat_map(|piece| &piece.folder).all(|folder| is_partition_path(folder)) {
+            return Err(io::Error::other("a piece of it names a folder that is not a partition"));
+        }
+        let folder_of = |number: usize| delivery.pieces.get(number)?.folder.as_deref();
+        let path_of = |number| ready.join(part_path(folder_of(number), number, &delivery.extension));
+        let parts = Vec::from_iter((0..delivery.pieces.len().max(1)).map(path_of));
+        let contents =
+            BTreeSet::from_iter(parts.iter().flat_map(|part| part.ancestors().take_while(|path| *path != ready)));
         fs::create_dir_all(&ready)?;
-        let names: Vec<String> =
-            (0..delivery.pieces.len().max(1)).map(|number| part_name(number, &delivery.extension)).collect();
-        // A run before a crash may have gathered more parts.
+        // A run before a crash may have gathered more parts. Its folders were the same, since the rows choose them.
         for entry in fs::read_dir(&ready)? {
-            let entry = entry?;
-            if names.binary_search(&entry.file_name().to_string_lossy().into_owned()).is_err() {
-                fs::remove_file(entry.path())?;
+            let path = entry?.path();
+            if !contents.contains(path.as_path()) {
+                if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
             }
         }
-        for (number, name) in names.iter().enumerate() {
-            let part = ready.join(name);
+        for (number, part) in parts.iter().enumerate() {
+            part.parent().map_or(Ok(()), fs::create_dir_all)?;
             match delivery.pieces.get(number) {
-                Some(piece) => drop(piece.move_to(&part)?),
-                None => fs::write(&part, &delivery.empty)?,
+                Some(piece) => drop(piece.move_to(part)?),
+                None => fs::write(part, &delivery.empty)?,
             }
-            File::open(part)?.sync_all()?;
         }
+        sync_all(&Vec::from_iter(contents))?;
         File::create(ready.join("_SUCCESS"))?;
         if let Ok(replaced) = fs::metadata(&self.path) {
             fs::set_permissions(&ready, replaced.permissions())?;
         }
         File::open(ready)?.sync_all()
     }
+}
+
+/// A disk serves many syncs at once in little more time than one, which counts when there are thousands of folders.
+fn sync_all(paths: &[&Path]) -> io::Result<()> {
+    const THREADS: usize = 16;
+    let sync = |paths: &[&Path]| paths.iter().try_for_each(|path| File::open(path)?.sync_all());
+    std::thread::scope(|scope| {
+        let shares = paths.chunks(paths.len().div_ceil(THREADS).max(1));
+        let threads = Vec::from_iter(shares.map(|share| scope.spawn(move || sync(share))));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("syncing does not panic"))
+    })
 }
 
 /// Whether `path` is the root of a mounted file system, or a file or folder that is bound there, as

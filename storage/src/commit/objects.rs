@@ -6,35 +6,37 @@ use tenon_model::{Cannot, Control, Failure, Result, StoredFile};
 use super::completion::{Completion, is_stranger, objects_at};
 use super::delivery::{Delivery, MergePieces, StagedPiece};
 use super::publication::Publication;
-use crate::parts::part_name;
+use crate::parts::{Replace, part_name};
 use crate::remote::wait;
 use crate::store::Store;
 
 /// An object, or if its URL ends in `/` a prefix of part files, that a job will publish.
 pub struct ObjectDestination {
     pub url: String,
-    overwrite: bool,
+    replace: Replace,
 }
 
 impl ObjectDestination {
-    pub fn prepare(store: &Store, url: &str, overwrite: bool, inputs: &[&StoredFile]) -> Result<Self> {
+    pub fn prepare(store: &Store, url: &str, replace: Replace, inputs: &[&StoredFile]) -> Result<Self> {
         store.claim(url)?;
-        let destination = ObjectDestination { url: url.to_owned(), overwrite };
+        let destination = ObjectDestination { url: url.to_owned(), replace };
         let existing = objects_at(store, url)?;
-        let refusal =
-            if inputs.iter().any(|input| input.path == url || destination.is_folder() && input.path.starts_with(url)) {
-                "is or holds an input of this job; choose another output".to_owned()
-            } else if !existing.is_empty() && !overwrite {
-                "exists; add --overwrite to replace it".to_owned()
-            } else if let Some(file) = existing.iter().find(|file| is_stranger(url, file)) {
-                format!("holds {}, which is not a part file, so it is not replaced", file.name)
-            } else {
-                if destination.is_folder() && !existing.is_empty() {
-                    // The commit will delete old parts. Deleting a key that does not exist shows whether it may.
-                    wait(store.s3().delete(&format!("{url}_tenon-permission-check")))?;
-                }
-                return Ok(destination);
-            };
+        let refusal = if inputs
+            .iter()
+            .any(|input| input.path == url || destination.is_folder() && input.path.starts_with(url))
+        {
+            "is or holds an input of this job; choose another output".to_owned()
+        } else if !existing.is_empty() && replace == Replace::Nothing {
+            "exists; add --overwrite to replace it".to_owned()
+        } else if let Some(file) = existing.iter().find(|file| is_stranger(url, file, replace == Replace::Partitions)) {
+            format!("holds {}, which is not a part file, so it is not replaced", file.name)
+        } else {
+            if destination.is_folder() && !existing.is_empty() {
+                // The commit will delete old parts. Deleting a key that does not exist shows whether it may.
+                wait(store.s3().delete(&format!("{url}_tenon-permission-check")))?;
+            }
+            return Ok(destination);
+        };
         Err(Failure::usage(format!("{url} {refusal}")))
     }
 
@@ -67,6 +69,8 @@ impl ObjectDestination {
             }
         };
         let folder = self.is_folder().then(|| self.url.clone());
-        Ok(Publication::Objects(Completion { folder, uploads, must_be_new: !self.overwrite }))
+        let (must_be_new, replaces_partitions) =
+            (self.replace == Replace::Nothing, self.replace == Replace::Partitions);
+        Ok(Publication::Objects(Completion { folder, uploads, must_be_new, replaces_partitions }))
     }
 }

@@ -83,6 +83,9 @@ pub struct Move {
     /// Nothing was at `to` when the commit was planned.
     #[serde(default)]
     pub(super) is_new: bool,
+    /// The parts in `key=value` folders are replaced too.
+    #[serde(default)]
+    pub(super) replaces_partitions: bool,
 }
 
 impl Move {
@@ -106,7 +109,7 @@ impl Move {
             Ok(existing) if existing.is_dir() != is_folder => {
                 "another kind of file has taken its place while the job ran"
             }
-            Ok(_) if is_folder && first_foreign_file(&self.to)?.is_some() => {
+            Ok(_) if is_folder && first_foreign_file(&self.to, self.replaces_partitions)?.is_some() => {
                 "other files have been put in it while the job ran"
             }
             Ok(_) => return Ok(()),

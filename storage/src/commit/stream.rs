@@ -13,28 +13,33 @@ use super::delivery::{Delivery, MergePieces};
 /// The standard output, a pipe or a device: written to, never replaced.
 pub struct Stream {
     name: String,
-    /// The file, and whether it has had its header.
-    out: Mutex<(File, bool)>,
+    /// The file until it is closed, and whether it has had its header.
+    out: Mutex<(Option<File>, bool)>,
     closed: AtomicBool,
 }
 
 impl Stream {
     pub fn new(name: &str, file: File) -> Self {
         widen_pipe(&file);
-        Stream { name: name.to_owned(), out: Mutex::new((file, false)), closed: AtomicBool::new(false) }
+        Stream { name: name.to_owned(), out: Mutex::new((Some(file), false)), closed: AtomicBool::new(false) }
     }
 
     /// Writes `rows`, after `header` if they are the first.
     pub fn write(&self, header: &[u8], rows: &[u8]) -> Result<()> {
-        let (file, started) = &mut *self.out.lock();
+        let (Some(file), started) = &mut *self.out.lock() else { return Ok(()) };
         let header = if std::mem::replace(started, true) { &[] } else { header };
         self.judge(file.write_all(header).and_then(|()| file.write_all(rows)))
     }
 
     /// Writes an output that has waited in pieces, or completes one that has come straight here.
     pub fn deliver(&self, delivery: &Delivery, merge: MergePieces) -> Result<()> {
-        let (file, started) = &mut *self.out.lock();
+        let (Some(file), started) = &mut *self.out.lock() else { return Ok(()) };
         if std::mem::replace(started, true) { Ok(()) } else { self.judge(delivery.write_whole(merge, file)) }
+    }
+
+    /// Lets the reader of a pipe see its end, even while the job's threads still refer to the stream.
+    pub fn close(&self) {
+        self.out.lock().0 = None;
     }
 
     /// Whether the reader has gone, as `head` does once it has seen enough.

@@ -28,6 +28,9 @@ pub struct JobArgs {
     /// Replace outputs that exist, once the new ones are complete
     #[arg(long, help_heading = "Output")]
     pub overwrite: bool,
+    /// Write a key=value folder for each value of these columns, as Hive and Spark do
+    #[arg(long, value_name = "COLUMNS", requires = "output", help_heading = "Output")]
+    partition_by: Vec<String>,
     /// Sort the whole output: 'price:desc,date(day)'
     #[arg(long, value_name = "KEYS", help_heading = "Output")]
     order_by: Vec<String>,
@@ -97,7 +100,11 @@ impl JobArgs {
         strategy: Option<Strategy>,
         side_files: Vec<(Role, Option<String>)>,
     ) -> JobSpec {
-        let rows = (Role::Rows, Some(self.output.clone().unwrap_or_else(|| "-".to_owned())));
+        let mut output = self.output.clone().unwrap_or_else(|| "-".to_owned());
+        if !self.partition_by.is_empty() && !["", "-"].contains(&output.as_str()) && !output.ends_with('/') {
+            output.push('/');
+        }
+        let rows = (Role::Rows, Some(output));
         JobSpec {
             tables,
             operation,
@@ -116,6 +123,7 @@ impl JobArgs {
                 no_header: self.no_output_header,
                 bom: self.output_bom,
                 overwrite: self.overwrite,
+                partition_by: listed(&self.partition_by),
             },
             tuning: Tuning { strategy, partitions: self.partitions, split_size: self.split_size },
             mode: match (self.explain, self.dry_run) {

@@ -6,6 +6,7 @@ pub mod job;
 pub mod join;
 pub mod machine;
 pub mod reading;
+pub mod schema;
 pub mod select;
 pub mod sql;
 pub mod values;
@@ -25,6 +26,7 @@ Joins large tables fast, changes no value, and accounts for every row.
 Examples:
   tenon join orders.csv products.csv --on product=id -o out.csv
   tenon group items.csv --by order --sort-by price:desc --head 1
+  tenon sql \"select customer, sum(qty) from 'orders.csv' group by customer\"
   tenon coordinator --data-root /data
   tenon worker --coordinator http://127.0.0.1:7070 --data-root /data";
 
@@ -69,6 +71,8 @@ pub enum Command {
     Select(Box<select::SelectArgs>),
     /// Run a SQL query
     Sql(Box<sql::SqlArgs>),
+    /// Show a table's format, columns, types and size
+    Schema(Box<schema::SchemaArgs>),
     /// Run the coordinator of a cluster
     Coordinator(CoordinatorArgs),
     /// Run a worker of a cluster
