@@ -1,5 +1,6 @@
 //! SQL: its expressions, which options take too, and the front end of `tenon sql`.
 
+mod clauses;
 pub mod expr;
 pub mod from;
 pub mod functions;
