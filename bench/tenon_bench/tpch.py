@@ -193,7 +193,8 @@ def on_cluster(out: Path, runs: int) -> str:
         spark = time_peer("spark", kind, out, list(NUMBERS))
         ours, theirs = statistics.median(totals), sum(spark.values())
         lines.append(
-            f"TPC-H from {kind} on two workers: {ours:.1f} s; Spark {theirs:.1f} s for {len(spark)} right answers, {theirs / ours:.1f}x"
+            f"TPC-H from {kind} on two workers: {ours:.1f} s; "
+            f"Spark {theirs:.1f} s for {len(spark)} right answers, {theirs / ours:.1f}x"
         )
     return "\n".join(lines)
 

@@ -18,7 +18,15 @@ fn follow(page: &str, folder: &Folder, place: &str) -> usize {
 
 #[test]
 fn local_commands_print_what_the_manual_says() {
-    let manual = ["docs/joining.md", "docs/grouping.md", "docs/formats.md", "docs/types.md", "docs/hadoop.md"];
+    let manual = [
+        "docs/joining.md",
+        "docs/grouping.md",
+        "docs/formats.md",
+        "docs/types.md",
+        "docs/hadoop.md",
+        "docs/expressions.md",
+        "docs/sql.md",
+    ];
     for page in ["README.md", "ARCHITECTURE.md", "examples/README.md"].into_iter().chain(manual) {
         assert!(follow(page, &Folder::with_examples("."), "examples") > 0, "{page}");
     }

@@ -11,6 +11,7 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
@@ -92,3 +93,11 @@ for calendar in ("CORRECTED", "LEGACY"):
         assert ours.dtypes == theirs.dtypes, (calendar, way, ours.dtypes)
         assert ours.toJSON().collect() == theirs.toJSON().collect(), (calendar, way, ours.toJSON().collect())
         assert pq.read_table("out.parquet")["d"].to_pylist() == [dt.date(1000, 1, 1)]
+
+Path("days.csv").write_text("n,k\n1,a/b\n2,x=1%\n3,\n4,é ö\n5,12:30\n6,a/b\n")
+subprocess.run("tenon select days.csv --types n=int32 --partition-by k -o days.parquet/ -q".split(), check=True)
+partitioned = list(enumerate(["a/b", "x=1%", None, "é ö", "12:30", "a/b"], 1))
+by_arrow = pyarrow.dataset.dataset("days.parquet", partitioning="hive").to_table().to_pylist()
+assert sorted((row["n"], row["k"]) for row in by_arrow) == partitioned
+assert duckdb.sql("SELECT n, k FROM 'days.parquet/*/*.parquet' ORDER BY n").fetchall() == partitioned
+assert sorted(map(tuple, spark.read.parquet("days.parquet").collect())) == partitioned

@@ -263,3 +263,17 @@ fn a_stalled_part_is_sent_again_and_only_replacing_a_folder_needs_to_delete() {
         folder.run(&format!("{COPY} -o s3://bucket/out/ --overwrite")).fails(1, &["cannot delete", "AccessDenied"]);
     assert!(!ran.stderr.contains("plan:") && server.keys("out").len() == 2, "{}", ran.stderr);
 }
+
+#[test]
+#[ignore = "needs SeaweedFS; .ci/run runs it"]
+fn partitions_are_written_and_replaced() {
+    let server = Server::start();
+    let folder = server.folder_with_access();
+    folder.write("a.csv", "n,k\n1,a/b\n2,c\n");
+    let write = "tenon select a.csv -o s3://bucket/days/ --overwrite";
+    folder.run(&format!("{write} --partition-by k")).ok();
+    assert_eq!(folder.run("tenon select s3://bucket/days/ --order-by n").ok(), "n,k\n1,a/b\n2,c\n");
+    folder.run(write).fails(2, &["not a part file"]);
+    folder.run(&format!("{write} --partition-by k --where n=2")).ok();
+    assert_eq!(folder.run("tenon select s3://bucket/days/").ok(), "n,k\n2,c\n");
+}
