@@ -7,8 +7,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, UInt8Type};
 use arrow_array::{Array, ArrayRef, Decimal128Array, Float64Array, Int64Array, StructArray, UInt8Array};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
-use tenon_model::{DataType, Domain};
-use tenon_scalar::{Addend, write_scaled};
+use tenon_model::{DataType, Domain, ExactFunction};
+use tenon_scalar::{Addend, MAX_DECIMALS, write_scaled};
 
 use super::arrow_types::arrow_type;
 use super::column::{Column, Quotes, Spans};
@@ -98,11 +98,47 @@ pub fn from_addends(
     })
 }
 
+/// Adds, subtracts or multiplies all rows in one plain loop, if each operand has no null, the same few decimals in every row, and
+/// units of at most 64 bits. No result can then overflow.
+pub fn apply_to_uniform(function: ExactFunction, operands: [&ArrayRef; 2]) -> Option<ArrayRef> {
+    let uniform = |column| {
+        let (units, decimals) = parts(column);
+        let first = *decimals.first().filter(|&&first| first <= MAX_DECIMALS / 2)?;
+        (decimals.iter().fold(0, |differences, own| differences | own ^ first) == 0).then_some((units, first))
+    };
+    let ((ours, our_decimals), (theirs, their_decimals)) = (uniform(operands[0])?, uniform(operands[1])?);
+
+    #[inline(always)]
+    fn combine(ours: &[i128], theirs: &[i128], apply: impl Fn(i128, i128) -> i128) -> Option<Vec<i128>> {
+        let (mut results, mut excess) = (Vec::with_capacity(ours.len()), 0);
+        results.extend(ours.iter().zip(theirs).map(|(&one, &other)| {
+            let [narrow_one, narrow_other] = [one, other].map(|units| i128::from(units as i64));
+            excess |= ((one ^ narrow_one | other ^ narrow_other) >> 64) as u64;
+            apply(narrow_one, narrow_other)
+        }));
+        (excess == 0).then_some(results)
+    }
+    let decimals = our_decimals.max(their_decimals);
+    let [our_step, their_step] = [our_decimals, their_decimals].map(|own| 10i64.pow((decimals - own).into()));
+    let add = |step: i64| combine(ours, theirs, |one, other| one * i128::from(our_step) + other * i128::from(step));
+    let (units, decimals) = match function {
+        ExactFunction::Add => (add(their_step)?, decimals),
+        ExactFunction::Subtract => (add(-their_step)?, decimals),
+        ExactFunction::Multiply => (combine(ours, theirs, |one, other| one * other)?, our_decimals + their_decimals),
+        _ => return None,
+    };
+    Some(of_parts(units.into(), vec![decimals; ours.len()]))
+}
+
+#[inline(always)]
+fn parts(column: &ArrayRef) -> (&[i128], &[u8]) {
+    let [units, decimals] = column.as_struct().columns() else { unreachable!("a column of addends has two parts") };
+    (units.as_primitive::<Decimal128Type>().values(), decimals.as_primitive::<UInt8Type>().values())
+}
+
 /// Gives the addend of each row.
 #[inline(always)]
 pub fn addends(column: &ArrayRef) -> impl Fn(usize) -> Option<Addend> {
-    let [units, decimals] = column.as_struct().columns() else { unreachable!("a column of addends has two parts") };
-    let units = &units.as_primitive::<Decimal128Type>().values()[..];
-    let decimals = &decimals.as_primitive::<UInt8Type>().values()[..];
+    let (units, decimals) = parts(column);
     move |row| (decimals[row] != NULL).then(|| Addend { units: units[row], decimals: decimals[row] })
 }

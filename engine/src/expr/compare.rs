@@ -10,9 +10,11 @@ use tenon_model::{Collation, Comparison};
 use tenon_scalar::{Padded, compare_text, is_null_word, is_quantity, retain_without_branching};
 
 use super::addends::addends;
+use super::column::Column;
 use super::node::Leaf;
 use super::operands::{Operand, TextOperands};
 use super::ordinals::native_values;
+use super::rows::Rows;
 use crate::record::hash_padded;
 
 /// A row that would pass only because a word such as `NA` sorts after a quantity.
@@ -63,6 +65,25 @@ pub fn retain_passing(leaf: &Leaf, operands: &[Operand], selected: &mut Vec<u32>
         }
     }
     Vec::new()
+}
+
+/// Tests each entry of a column's dictionary once, in place of each row. Returns false, and drops nothing, unless the leaf
+/// and the column allow that.
+pub fn retain_by_dictionary(leaf: &Leaf, column: &Column, rows: &impl Rows, selected: &mut Vec<u32>) -> bool {
+    let (Leaf::AmongTexts { .. } | Leaf::Matches { .. }, Some(index)) = (leaf, column.whole_input()) else {
+        return false;
+    };
+    let dictionary = rows.text_dictionary(index).filter(|(_, entries)| 2 * entries.len() <= selected.len());
+    let Some((dictionary, codes)) = dictionary.and_then(|dictionary| Some((dictionary, rows.codes(index)?))) else {
+        return false;
+    };
+    let mut entries = Vec::from_iter(0..codes.dictionary_len as u32);
+    retain_passing(leaf, &[Operand::Text(TextOperands::of_dictionary(dictionary))], &mut entries);
+    // The last place is that of null, which passes neither kind of leaf.
+    let mut passes = vec![false; codes.dictionary_len + 1];
+    entries.into_iter().for_each(|entry| passes[entry as usize] = true);
+    retain(selected, |_, row| passes[(codes.of_rows[row] as usize).min(codes.dictionary_len)]);
+    true
 }
 
 /// `keep` is given the place of a row in the selection, and the row.

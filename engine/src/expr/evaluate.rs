@@ -14,7 +14,7 @@ use tenon_scalar::{Buffer, FunctionChain};
 
 use super::arrow_types::arrow_type;
 use super::column::{Column, Quotes, Spans};
-use super::compare::{MisplacedWord, retain_by_addends, retain_passing};
+use super::compare::{MisplacedWord, retain_by_addends, retain_by_dictionary, retain_passing};
 use super::convert::Converter;
 use super::display::{text_of_value, to_text};
 use super::kernels::{Computation, constant_column};
@@ -150,7 +150,11 @@ impl Evaluator {
             Condition::Leaf(leaf, nodes) => {
                 self.evaluate_all(nodes, rows)?;
                 let mut selected = std::mem::take(&mut self.selected);
-                let misplaced = retain_passing(leaf, &self.operands(nodes, rows, &selected), &mut selected);
+                let misplaced = if retain_by_dictionary(leaf, self.column(nodes[0]), rows, &mut selected) {
+                    Vec::new()
+                } else {
+                    retain_passing(leaf, &self.operands(nodes, rows, &selected), &mut selected)
+                };
                 self.selected = selected;
                 let program = self.program.clone();
                 for MisplacedWord { row, operand, word } in misplaced {

@@ -12,7 +12,7 @@ use tenon_scalar::{
     measure_text, period_of, truncate_instant,
 };
 
-use super::addends::{AddendsBuilder, addends};
+use super::addends::{AddendsBuilder, addends, apply_to_uniform};
 use super::arrow_types::arrow_type;
 use super::column::{Column, Quotes, Spans};
 use super::node::{Constant, Kernel, Misfit, Misfits};
@@ -51,6 +51,12 @@ impl Computation<'_> {
         // A function of one argument gets it twice.
         let ends = [0, self.operands.len() - 1].map(|index| &self.operands[index]);
         match kernel {
+            Kernel::Exact(function)
+                if 2 * self.selected.len() > self.count
+                    && let Some(results) = apply_to_uniform(*function, ends.map(Operand::array)) =>
+            {
+                Column::Arrow(results)
+            }
             // Naming the commonest functions gives each a loop without a match in it.
             Kernel::Exact(ExactFunction::Add) => self.exact(ends, ExactFunction::Add),
             Kernel::Exact(ExactFunction::Subtract) => self.exact(ends, ExactFunction::Subtract),

@@ -35,6 +35,10 @@ impl<'a> TextOperands<'a> {
         TextOperands { found, made, spans }
     }
 
+    pub fn of_dictionary((found, spans): (&'a [u8], &[Span])) -> Self {
+        TextOperands { found, made: Buffer::default(), spans: spans.to_vec() }
+    }
+
     /// The text of the `nth` selected row.
     #[inline(always)]
     pub fn get(&self, nth: usize) -> Option<Padded<'_>> {

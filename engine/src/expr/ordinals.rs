@@ -1,14 +1,14 @@
 //! Between typed arrays and their ordinals, which are held in arrays of 128-bit decimals.
 
+use std::convert::identity;
 use std::sync::Arc;
-use tenon_scalar::float_of_ordinal;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Decimal128Array, Float64Array, make_array};
 use arrow_buffer::{ArrowNativeType, MutableBuffer, ScalarBuffer};
 use arrow_data::ArrayData;
 use tenon_model::{DataType, Domain};
-use tenon_scalar::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, float_ordinal};
+use tenon_scalar::{INFINITE_INSTANT, NANOSECONDS_PER_DAY, float_of_ordinal, float_ordinal};
 
 use super::arrow_types::arrow_type;
 
@@ -48,6 +48,8 @@ pub fn to_ordinals(array: &ArrayRef, data_type: &DataType, domain: Domain) -> De
         (DataType::Integer { signed: false, .. }, Some(2)) => map::<u16>(array, scale),
         (DataType::Integer { signed: false, .. }, Some(4)) => map::<u32>(array, scale),
         (DataType::Integer { signed: false, .. }, _) => map::<u64>(array, scale),
+        (_, Some(4)) if step == 1 => map::<i32>(array, identity),
+        (_, Some(8)) if step == 1 => map::<i64>(array, identity),
         (_, Some(1)) => map::<i8>(array, scale),
         (_, Some(2)) => map::<i16>(array, scale),
         (_, Some(4)) => map::<i32>(array, scale),

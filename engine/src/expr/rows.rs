@@ -46,6 +46,19 @@ pub trait Rows {
         None
     }
 
+    /// Only these rows, if that spares converting the others.
+    fn pick(&self, _rows: &[u32]) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Some bytes, and where they hold each entry that a text column's codes stand for.
+    fn text_dictionary(&self, _column: usize) -> Option<(&[u8], &[Span])> {
+        None
+    }
+
     /// The entries that a typed column's codes stand for, if they are few enough that each is worth converting.
     fn dictionary(&self, _column: usize) -> Option<&ArrayRef> {
         None

@@ -22,7 +22,8 @@ use crate::record::Span;
 pub struct Projector<'a> {
     scan: &'a Scan,
     evaluator: Evaluator,
-    filter: Condition,
+    /// A row must pass them all.
+    conditions: Vec<Condition>,
     /// The nodes that are evaluated for every row that passes.
     needed: Vec<NodeId>,
     fields: Vec<FieldMaker<'a>>,
@@ -41,8 +42,7 @@ pub struct Projector<'a> {
 impl<'a> Projector<'a> {
     pub fn new(scan: &'a Scan) -> Result<Self> {
         let (projection, mut program) = (&scan.projection, Program::default());
-        let filter =
-            Condition::All(scan.predicates.iter().map(|predicate| program.condition(predicate, true)).collect());
+        let conditions = scan.predicates.iter().map(|predicate| program.condition(predicate, true)).collect();
         let mut needed: Vec<NodeId> = scan.checks.iter().map(|check| program.compile(check)).collect();
         let fields = projection.fields.iter().enumerate();
         let fields: Vec<FieldMaker> = fields
@@ -58,7 +58,7 @@ impl<'a> Projector<'a> {
         needed.extend(columns.iter().map(|(node, _)| node).chain(maximized.iter().map(|(node, _)| node)));
         Ok(Projector {
             scan,
-            filter,
+            conditions,
             needed,
             fields,
             keys_are_made: projection.fields.iter().flatten().any(|fragment| *fragment == Fragment::GroupKey),
@@ -88,34 +88,59 @@ impl<'a> Projector<'a> {
     /// have been counted, and if not, nothing has changed.
     pub fn filters_out_all(&mut self, rows: &impl Rows) -> Result<bool> {
         let rejects = self.evaluator.rejects.len();
-        let filtered = self.filter(rows)?;
+        self.evaluator.begin_batch(rows);
+        let dropped = self.conditions.iter().map(|condition| self.evaluator.filter(condition, rows));
+        let filtered = dropped.sum::<Result<usize>>()? as u64;
         self.evaluator.rejects.truncate(rejects);
         let drops_all = filtered == rows.count() as u64;
         self.filtered += if drops_all { filtered } else { 0 };
         Ok(drops_all)
     }
 
-    /// Selects the rows that pass the predicates, and returns how many have failed them.
-    fn filter(&mut self, rows: &impl Rows) -> Result<u64> {
-        self.evaluator.begin_batch(rows);
-        Ok(self.evaluator.filter(&self.filter, rows)? as u64)
+    /// Adds the records of `rows` to a batch, and returns how many of the rows it has kept.
+    pub fn project(&mut self, rows: &impl Rows, out: RecordBuffer) -> Result<usize> {
+        self.narrow(0, rows, out)
     }
 
-    /// Adds the records of `rows` to a batch, and returns how many of the rows it has kept.
+    /// Applies the conditions from number `first` on, and then the key screen. Once few rows are left, it goes on with
+    /// only those, so that the other columns are converted for no others.
     #[inline(never)]
-    pub fn project(&mut self, rows: &impl Rows, mut out: RecordBuffer) -> Result<usize> {
-        self.filtered += self.filter(rows)?;
+    fn narrow(&mut self, first: usize, rows: &impl Rows, out: RecordBuffer) -> Result<usize> {
+        self.evaluator.begin_batch(rows);
+        for step in first..=self.conditions.len() {
+            match self.conditions.get(step) {
+                Some(condition) => self.filtered += self.evaluator.filter(condition, rows)? as u64,
+                None => self.screen_keys(rows)?,
+            }
+            let selected = &self.evaluator.selected;
+            if selected.is_empty() {
+                return Ok(0);
+            }
+            let are_few = 3 * selected.len() < rows.count() && !self.scan.passes_columns_through;
+            if let Some(picked) = are_few.then(|| rows.pick(selected)).flatten() {
+                return self.narrow(step + 1, &picked, out);
+            }
+        }
+        self.project_selected(rows, out)
+    }
+
+    fn screen_keys(&mut self, rows: &impl Rows) -> Result<()> {
+        if let Some((screen, key)) = self.screen.as_mut().zip(self.fields[0].nodes().next())
+            && self.sharing.as_ref().is_none_or(|sharing| sharing.codes(rows).is_none())
+            && screen.is_due()
+        {
+            self.evaluator.evaluate(key, rows)?;
+            let keys = self.evaluator.column(key).array().clone();
+            screen.apply(&keys, &mut self.evaluator.selected);
+        }
+        Ok(())
+    }
+
+    fn project_selected(&mut self, rows: &impl Rows, mut out: RecordBuffer) -> Result<usize> {
         let codes = self.sharing.as_ref().and_then(|sharing| sharing.codes(rows));
         if codes.is_some() {
             self.columns.iter().try_for_each(|&(node, _)| self.evaluator.evaluate(node, rows))?;
         } else {
-            if let Some((screen, key)) = self.screen.as_mut().zip(self.fields[0].nodes().next())
-                && screen.is_due()
-            {
-                self.evaluator.evaluate(key, rows)?;
-                let keys = self.evaluator.column(key).array().clone();
-                screen.apply(&keys, &mut self.evaluator.selected);
-            }
             self.evaluator.evaluate_all(&self.needed, rows)?;
         }
         self.note_rows(rows)?;

@@ -17,8 +17,8 @@ use crate::reading::Reading;
 
 /// This many rows are made into records together, while they are in the processor's cache.
 const STEP_ROWS: usize = 2048;
-/// The same where most rows need no record of their own.
-const SHARED_STEP_ROWS: usize = 8192;
+/// The same where most rows need no record of their own, because they share one or are dropped.
+const LONG_STEP_ROWS: usize = 8192;
 /// What a row costs a batch besides its values: spans, a hash, a probe's candidate.
 const ROW_OVERHEAD: u64 = 40;
 /// The size of the records of a small batch.
@@ -117,7 +117,7 @@ impl<'a> ParquetSource<'a> {
 impl Source for ParquetSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
         let projector = Projector::new(self.reading.request.scan)?.with_key_filter(self.reading.request.key_filter);
-        Ok(Box::new(ParquetReader { source: self, projector, slice: None, columns: Vec::new(), kept_any: false }))
+        Ok(Box::new(ParquetReader { source: self, projector, slice: None, columns: Vec::new(), last_kept: 0 }))
     }
 }
 
@@ -128,8 +128,8 @@ struct ParquetReader<'a, 'b> {
     slice: Option<Slice>,
     /// Each of the source's columns, with its reader if the file stores it. Empty until the slice is begun.
     columns: Vec<(usize, Option<ColumnReader>)>,
-    /// Whether the last step kept any row.
-    kept_any: bool,
+    /// The rows that the last step kept, scaled to a long step.
+    last_kept: usize,
 }
 
 impl Reader for ParquetReader<'_, '_> {
@@ -178,12 +178,12 @@ impl ParquetReader<'_, '_> {
                 self.columns.push((column, group.field_of(column).map(open).transpose()?));
             }
         }
-        let step_rows = if scan.shares_records { SHARED_STEP_ROWS } else { STEP_ROWS };
+        let step_rows = if scan.shares_records || self.last_kept < STEP_ROWS { LONG_STEP_ROWS } else { STEP_ROWS };
         let wanted = slice.rows.start..slice.rows.end.min(slice.rows.start + step_rows);
 
         // Rows that fail a filter tend to follow each other, and the other columns' pages for them need not be decoded.
         let filtered = &mut self.columns[..self.source.filtered_columns];
-        if !self.kept_any && !filtered.is_empty() {
+        if self.last_kept == 0 && !filtered.is_empty() {
             let rows = seek(group, filtered, wanted.clone())?;
             if self.projector.filters_out_all(&ParquetRows::new(group, rows.clone(), scan.width, filtered))? {
                 slice.rows.start = rows.end;
@@ -192,9 +192,10 @@ impl ParquetReader<'_, '_> {
         }
         let rows = seek(group, &mut self.columns, wanted)?;
         slice.rows.start = rows.end;
+        let count = rows.len();
         let out = RecordBuffer { spans: &mut batch.spans, made: &mut batch.bytes, base: 0 };
         let kept = self.projector.project(&ParquetRows::new(group, rows, scan.width, &self.columns), out)?;
-        self.kept_any = kept > 0;
+        self.last_kept = kept * LONG_STEP_ROWS / count;
         Ok(kept)
     }
 }

@@ -10,12 +10,14 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
 use tenon_engine::Span;
-use tenon_scalar::{Padded, vectorized};
+use tenon_scalar::{Padded, SHORT, vectorized};
 
 use super::physical::{Physical, read_decimal, strings};
 
 /// The index of a row that has no value.
 pub const NULL: u32 = u32::MAX;
+
+const SMALL_DICTIONARY_BYTES: usize = 4 << 10;
 
 pub struct Values {
     physical: Physical,
@@ -86,6 +88,10 @@ impl Values {
         ) as usize;
         if physical == Physical::Text && !is_utf8(&bytes, &spans, longest) {
             return Err(ParquetError::General("a string is not UTF-8".into()));
+        }
+        // A value is quickest to copy and compare if some bytes follow it, and a small dictionary is mostly end.
+        if !spans.is_empty() && bytes.len() < SMALL_DICTIONARY_BYTES {
+            bytes = [&bytes[..], &[0; 2 * SHORT]].concat().into();
         }
         Ok(Values { physical, bytes, spans, count, longest, array: OnceLock::new() })
     }
