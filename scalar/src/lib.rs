@@ -19,6 +19,7 @@ mod order;
 mod ordinal;
 mod padded_slice;
 mod retain;
+mod short_dates;
 mod short_numbers;
 mod temporal;
 #[cfg(test)]
@@ -52,6 +53,7 @@ pub use ordinal::{
 };
 pub use padded_slice::{Literal, Padded, SHORT};
 pub use retain::retain_without_branching;
+pub use short_dates::ShortDates;
 pub use short_numbers::ShortNumbers;
 pub use temporal::{write_interval, write_time_of_day, write_timestamp};
 pub use text_function::{apply_to_text, measure_text};

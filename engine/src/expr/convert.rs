@@ -12,8 +12,9 @@ use arrow_schema::ArrowError;
 use serde_json::value::RawValue;
 use tenon_model::{DataType, Domain, Remedy};
 use tenon_scalar::{
-    Addend, BARE_MARK, Buffer, Expected, FunctionChain, Padded, ShortNumbers, canonical, float_ordinal, instant,
-    instant_bytes, instant_of_nanoseconds, is_number, parse_ordinal, parse_storable_ordinal, trim, write_instant,
+    Addend, BARE_MARK, Buffer, Expected, FunctionChain, NANOSECONDS_PER_DAY, Padded, ShortDates, ShortNumbers,
+    canonical, float_ordinal, instant, instant_bytes, instant_of_nanoseconds, is_number, parse_ordinal,
+    parse_storable_ordinal, trim, write_instant,
 };
 
 use super::addends::{AddendsBuilder, from_addends, typed_to_addends};
@@ -106,11 +107,11 @@ impl<R: Rows> Converter<'_, R> {
                 Column::Arrow(Arc::new(to_ordinals(input.array(), input_type, *domain)))
             }
             (Conversion::ParseOrdinals { domain, expected }, _) => {
-                texts.parse(|text| parse_ordinal(text, *domain), expected.as_deref())
+                texts.parse(*domain, parse_ordinal, expected.as_deref())
             }
             (Conversion::ParseForCast(target), _) => {
                 let domain = Domain::of(target).expect("other casts need no parsing");
-                texts.parse(|text| parse_storable_ordinal(text, domain), Some(&expected_of_cast(target)))
+                texts.parse(domain, parse_storable_ordinal, Some(&expected_of_cast(target)))
             }
             (Conversion::FromOrdinals, _) => {
                 Column::Arrow(from_ordinals(input.array().as_primitive(), data_type, |row| {
@@ -120,7 +121,11 @@ impl<R: Rows> Converter<'_, R> {
                 }))
             }
             (&Conversion::ParseAddends { is_lenient }, _) => texts.parse_addends(is_lenient),
-            (Conversion::ParseFloats, _) => texts.parse(|text| parse_float(text).map(float_ordinal), Some("a number")),
+            (Conversion::ParseFloats, _) => texts.parse(
+                Domain::Float { bits: 64 },
+                |text, _| parse_float(text).map(float_ordinal),
+                Some("a number"),
+            ),
             (Conversion::TypedToAddends, _) => Column::Arrow(typed_to_addends(input.array(), input_type)),
             (Conversion::FromAddends, _) => from_addends(input.array(), data_type, self.selected, |row| {
                 texts.misfits.push((row, Misfit::Fails(format!("overflows {data_type}"), Remedy::CastResult)));
@@ -251,22 +256,37 @@ impl<R: Rows> Texts<'_, R> {
     }
 
     #[inline(never)]
-    fn parse(&mut self, parse: impl Fn(&[u8]) -> Option<i128>, expected: Option<&str>) -> Column {
-        let count = self.rows.count();
-        let (mut values, mut validity) = (vec![0; count], NullBufferBuilder::new(count));
-        for row in self.selected.iter().map(|&row| row as usize) {
-            let Some(text) = self.input.operand(self.rows, row, self.scratch) else { continue };
-            if let Some(ordinal) = parse(&text) {
-                values[row] = ordinal;
-                if validity.len() < row {
-                    validity.append_n_nulls(row - validity.len());
+    fn parse(&mut self, domain: Domain, parse: fn(&[u8], Domain) -> Option<i128>, expected: Option<&str>) -> Column {
+        let (count, selected) = (self.rows.count(), self.selected);
+        let (mut values, mut validity, mut unread) = (vec![0; count], NullBufferBuilder::new(count), Vec::new());
+        validity.append_n_non_nulls(count);
+        let input = self.input.whole_input().filter(|_| domain == Domain::Instant);
+        let others = match input.and_then(|index| self.rows.plain_values(index)) {
+            Some((bytes, find)) => {
+                let dates = ShortDates::new(
+                    selected.len(),
+                    #[inline(always)]
+                    |nth| find(selected[nth] as usize).map(|span| span.of(bytes)),
+                );
+                for (days, &row) in dates.read().zip(selected) {
+                    match days {
+                        Some(days) => values[row as usize] = i128::from(days) * NANOSECONDS_PER_DAY,
+                        None => unread.push(row),
+                    }
                 }
-                validity.append_non_null();
-            } else if let Some(expected) = expected {
-                self.misfits.push((row, Misfit::IsNot(expected.to_owned().into())));
+                &unread
             }
+            None => selected,
+        };
+        for row in others.iter().map(|&row| row as usize) {
+            let text = self.input.operand(self.rows, row, self.scratch);
+            if let Some(ordinal) = text.and_then(|text| parse(&text, domain)) {
+                values[row] = ordinal;
+                continue;
+            }
+            validity.set_bit(row, false);
+            self.misfits.extend(text.and(expected).map(|expected| (row, Misfit::IsNot(expected.to_owned().into()))));
         }
-        validity.append_n_nulls(count - validity.len());
         Column::Arrow(Arc::new(Decimal128Array::new(values.into(), validity.finish())))
     }
 }
