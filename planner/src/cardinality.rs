@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tenon_model::{Encoding, Estimate, Expr, FileSource, Fragment, How, Projection, SampleSize, Scan, Sides};
 
+use crate::bind::catalog::in_table;
 use crate::bind::collation::own_key;
 use crate::join_keys::Equality;
 use crate::logical::{Join, KeyExpr, LogicalPlan, TableScan, substitute};
@@ -97,7 +98,7 @@ impl<'a> Cardinality<'a> {
     pub fn distinct_values(&self, plan: &LogicalPlan, expr: &Expr) -> f64 {
         let Some((table, expr)) = source_of(plan, expr) else { return self.rows(plan) };
         let count = || self.sample_distinct(table, &expr);
-        *self.distinct.borrow_mut().entry((table.table, expr.clone())).or_insert_with(count)
+        *self.distinct.borrow_mut().entry((table.scan.table, in_table(&expr, table.scan.table))).or_insert_with(count)
     }
 
     fn sample_distinct(&self, table: &TableScan, expr: &Expr) -> f64 {

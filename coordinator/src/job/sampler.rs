@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenon_engine::JoinHashTable;
 use tenon_formats::{Inspected, sample};
-use tenon_model::{Estimate, FileFormat, FileSource, InputFile, Sample, SampleSize, Split};
+use tenon_model::{Estimate, FileFormat, FileSource, Fragment, InputFile, Projection, Sample, SampleSize, Scan, Split};
 use tenon_planner::Statistics;
 use tenon_storage::Store;
 
@@ -18,11 +19,30 @@ pub struct Sampler<'a> {
     pub tables: &'a [Inspected],
     /// The files of the intermediate results that have been written, by their number.
     pub intermediates: BTreeMap<usize, Vec<Arc<InputFile>>>,
+    /// The samples that have been taken of tables for their size. The planner asks about one scan many times.
+    sizes: Mutex<Vec<(Scan, Sample)>>,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(store: &'a Store, tables: &'a [Inspected]) -> Self {
-        Sampler { store, tables, intermediates: BTreeMap::new() }
+        Sampler { store, tables, intermediates: BTreeMap::new(), sizes: Mutex::default() }
+    }
+
+    fn size_sample(&self, source: &FileSource) -> Sample {
+        let FileSource::Scan(scan) = source else { return self.sample(source, SIZE_SAMPLE, 0, &mut |_| {}) };
+        let is_parquet = self.files(source).first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
+        let ((scan, known_bytes), size) = if is_parquet {
+            (without_known_sizes(scan), PARQUET_SIZE_SAMPLE)
+        } else {
+            ((scan.clone(), 0), SIZE_SAMPLE)
+        };
+        let mut sizes = self.sizes.lock();
+        let sample = sizes.iter().find(|(other, _)| *other == scan).map(|(_, sample)| *sample).unwrap_or_else(|| {
+            let sample = self.sample(&FileSource::Scan(scan.clone()), size, 0, &mut |_| {});
+            sizes.push((scan, sample));
+            sample
+        });
+        Sample { record_bytes: sample.record_bytes + sample.rows * known_bytes, ..sample }
     }
 
     pub fn stored_bytes(&self, source: &FileSource) -> u64 {
@@ -39,9 +59,7 @@ impl<'a> Sampler<'a> {
 
 impl Statistics for Sampler<'_> {
     fn estimate(&self, source: &FileSource) -> Estimate {
-        let (files, scan) = (self.files(source), source.scan());
-        let is_parquet = files.first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
-        let sample = self.sample(source, if is_parquet { PARQUET_SIZE_SAMPLE } else { SIZE_SAMPLE }, 0, &mut |_| {});
+        let (scan, sample) = (source.scan(), self.size_sample(source));
         let stored_bytes = self.stored_bytes(source);
         // A sample without a row means very long ones, or a narrow filter.
         let has_filter = !scan.predicates.is_empty();
@@ -68,4 +86,25 @@ impl Statistics for Sampler<'_> {
     ) -> Sample {
         sample(self.store, &source.scan(), self.files(source), size, field, visit)
     }
+}
+
+/// Leaves out the values whose type says about how long they are, since sampling one takes decompressing a whole page.
+/// Also returns what they add to each record.
+fn without_known_sizes(scan: &Scan) -> (Scan, u64) {
+    const VALUE_BYTES: u64 = 9;
+    let (mut unknown, mut known_bytes) = (Vec::new(), scan.fields() as u64);
+    for fragment in scan.projection.fields.iter().flatten() {
+        match fragment {
+            Fragment::Literal(bytes) => known_bytes += bytes.len() as u64,
+            Fragment::Value(expr, _) if !expr.data_type().is_numeric() && !expr.data_type().is_instant() => {
+                unknown.push(vec![fragment.clone()])
+            }
+            // It repeats the key.
+            Fragment::GroupKey => unknown.extend(unknown.first().cloned()),
+            _ => known_bytes += VALUE_BYTES,
+        }
+    }
+    let Scan { table, width, bad_rows, predicates, .. } = scan.clone();
+    let projection = Projection::of([vec![Vec::new()], unknown].concat());
+    (Scan { table, width, bad_rows, predicates, projection, ..Scan::default() }, known_bytes)
 }
