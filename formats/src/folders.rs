@@ -7,7 +7,7 @@ use tenon_engine::{FolderSink, RowEncoder, RowSink};
 use tenon_model::{Failure, Piece, Result, check_folder_count, quoted};
 
 use crate::piece::PieceTarget;
-use crate::write::open_sink;
+use crate::sink::open_sink;
 
 /// What common file systems allow.
 const MAX_NAME_BYTES: usize = 255;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tenon_engine::ThreadPool;
 use tenon_model::{
-    ColumnName, ColumnSchema, DataType, Failure, InputFile, ReadOptions, Schema, StoredFile, TableFormat, TableInfo,
+    ColumnName, ColumnSchema, DataType, Failure, InputFile, ReadOptions, StoredFile, TableFormat, TableInfo,
     TableSchema, counted, printable,
 };
 use tenon_storage::Store;
@@ -25,9 +25,9 @@ pub struct Inspected {
 }
 
 impl Inspected {
-    /// `files` are all of the table's, also those with nothing in them.
-    pub fn describe(&self, files: &[StoredFile]) -> TableSchema {
-        let Schema { names, types } = &self.info.schema;
+    /// `files` are all of the table's, also those with nothing in them. `types` are those that its columns are read as.
+    pub fn describe(&self, files: &[StoredFile], types: &[DataType]) -> TableSchema {
+        let names = &self.info.schema.names;
         let (format, dialect) = match &self.info.format {
             TableFormat::Delimited(dialect) if dialect.hive_nulls => ("hive", Some(dialect)),
             TableFormat::Delimited(dialect) => (if dialect.delimiter == "\t" { "tsv" } else { "csv" }, Some(dialect)),

@@ -19,6 +19,7 @@ mod read;
 mod reading;
 mod rejects;
 mod sample;
+mod sink;
 mod text;
 mod write;
 

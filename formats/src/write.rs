@@ -1,18 +1,16 @@
-//! Chooses the writer for each output of a task.
+//! Plans the outputs of a job, and opens those of a task.
 
-use tenon_engine::{RowSink, RowSinks};
+use tenon_engine::RowSinks;
 use tenon_model::{Control, OutputColumn, OutputFile, Result, Role, Sink, SinkFormat, Target, Task};
 use tenon_storage::{Store, Stream};
 
 use crate::folders::Folders;
 use crate::inspection::Inspected;
-use crate::intermediate::IntermediateSink;
-use crate::parquet::piece::ParquetPiece;
 use crate::parquet::schema::{OutputField, empty_file};
 use crate::parquet::types::ColumnType;
 use crate::piece::PieceTarget;
+use crate::sink::open_sink;
 use crate::text::compress::compress;
-use crate::text::sink::TextSink;
 
 const STANDARD_OUTPUT: &str = "-";
 
@@ -64,16 +62,4 @@ pub fn open_sinks<'a>(
         sinks.insert(role, sink);
     }
     Ok(sinks)
-}
-
-pub(crate) fn open_sink(target: PieceTarget, group_bytes: usize) -> Result<Box<dyn RowSink + '_>> {
-    Ok(match &target.plan.format {
-        SinkFormat::Parquet { codec, passed_through } => {
-            Box::new(ParquetPiece::new(target, *codec, passed_through, group_bytes)?)
-        }
-        SinkFormat::Records => Box::new(IntermediateSink::new(target)),
-        SinkFormat::Delimited { .. } | SinkFormat::Lines { .. } | SinkFormat::Rejects => {
-            Box::new(TextSink::new(target))
-        }
-    })
 }

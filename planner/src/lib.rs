@@ -25,6 +25,6 @@ pub use bind::sql::tables::find_tables;
 pub use check::{HeaderClues, check, header_clues};
 pub use explain::Explainer;
 pub use partitioning::{KeyCounts, ShuffleDecision, ShufflePlanner, set_bloom_filter};
-pub use plan::{PhysicalPlan, bind, plan_stages};
+pub use plan::{PhysicalPlan, bind, declared_types, plan_stages};
 pub use rules::choose_strategies::StrategyContext;
 pub use statistics::Statistics;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tenon_model::{JobSpec, Operation, OutputFile, Result, Role, StageGraph, Strategy, TableInfo};
+use tenon_model::{DataType, JobSpec, Operation, OutputFile, Result, Role, StageGraph, Strategy, TableInfo};
 
 use crate::bind::catalog::Catalog;
 use crate::bind::group::bind_group;
@@ -30,6 +30,13 @@ pub fn bind(spec: &JobSpec, tables: &[TableInfo], statistics: &dyn Statistics) -
         Operation::Group(options) => bind_group(&catalog, options),
         Operation::Sql(options) => bind_sql(&catalog, options, statistics),
     }
+}
+
+/// The type of each column of each table, once `--types` has been applied.
+pub fn declared_types(spec: &JobSpec, tables: &[TableInfo]) -> Result<Vec<Vec<DataType>>> {
+    let catalog = Catalog::new(spec, tables)?;
+    let types_of = |table| catalog.columns_of(table).map(|column| catalog.value(column).data_type()).collect();
+    Ok((0..tables.len()).map(types_of).collect())
 }
 
 #[derive(Debug, PartialEq)]

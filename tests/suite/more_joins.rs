@@ -19,7 +19,7 @@ fn filtered_rows_are_counted_apart() {
     let left = &folder.report(join)["left"];
     assert_eq!([&left["filtered"], &left["read"], &left["unmatched"]], [1, 2, 1]);
     folder.joins("a.csv b.csv --on k --left-where 'k=1 AND qty=9'", "k,qty,active\n1,9,Y\n");
-    folder.refuses("a.csv b.csv --on k --left-where 'qty=>5'", 2, &["--left-where", "=>"]);
+    folder.refuses("a.csv b.csv --on k --left-where 'qty=>5'", 2, &["qty=>5", "cannot be read"]);
 }
 
 #[test]

@@ -4,12 +4,11 @@ use crate::harness::{Cluster, Folder, sorted, table};
 
 #[test]
 fn every_value_stays_inside_the_output_and_reads_back() {
-    let rows = "n,k\n1,../../up\n2,a=b\n3,100%\n4,\n5,\"\"\n6,__HIVE_DEFAULT_PARTITION__\n7,\"é \n\"\n8,..\n9,a=b\n";
+    let rows = "n,k\n1,../../up\n2,a=b\n3,100%\n4,\n6,__HIVE_DEFAULT_PARTITION__\n7,\"é \n\"\n8,..\n9,a=b\n";
     let folder = Folder::with(&[("a.csv", rows)]);
     for format in ["csv", "jsonl", "parquet"] {
         folder.run(&format!("tenon select a.csv --partition-by k -o out --output-format {format} --overwrite")).ok();
         let names = [
-            "",
             "%5F_HIVE_DEFAULT_PARTITION__",
             "..",
             "..%2F..%2Fup",

@@ -42,7 +42,7 @@ fn what_is_not_supported_is_named() {
         ("select k from a group by rollup (k)", "ROLLUP"),
         ("select md5(k) from a", "md5()"),
         ("delete from a", "DELETE"),
-        ("select k from c", "no table \"c\""),
+        ("select 1 from a, c", "no table \"c\""),
         ("select x from a group by k", "GROUP BY"),
     ] {
         query(&folder, sql, "").fails(2, &[construct]);
@@ -81,6 +81,7 @@ fn a_query_outlives_its_worker_and_its_coordinator() {
     cluster.held_worker().signal(rustix::process::Signal::KILL);
     cluster.restart_coordinator();
     cluster.release();
+    cluster.job(&job);
     cluster.run(&format!("tenon jobs watch {job}")).ok();
     assert_eq!(cluster.read("root/out.csv"), expected);
 }

@@ -9,7 +9,7 @@ use tenon_model::{
     Budget, Capacity, Control, CopiedFile, Failure, FailureKind, Input, JobSpec, MAX_FILES, Mode, Operation, Progress,
     Result, Role, Sinks, StoredFile, TableFormat, TableInfo,
 };
-use tenon_planner::{PhysicalPlan, StrategyContext, bind, check, header_clues, plan_stages};
+use tenon_planner::{PhysicalPlan, StrategyContext, bind, check, declared_types, header_clues, plan_stages};
 use tenon_storage::{Delivery, S3_PREFIX};
 
 use super::checks;
@@ -81,7 +81,8 @@ impl JobRunner {
             });
             let result = tables.and_then(|tables| {
                 if spec.mode == Mode::Explain {
-                    let schemas = tables.iter().zip(files).map(|(table, files)| table.describe(files));
+                    let types = declared_types(spec, &Vec::from_iter(tables.iter().map(|table| table.info.clone())))?;
+                    let schemas = (0..tables.len()).map(|table| tables[table].describe(&files[table], &types[table]));
                     handle.report(|report| report.schemas = schemas.collect());
                 }
                 self.plan_and_run(spec, &tables, placement, handle)

@@ -70,6 +70,14 @@ pub fn bind_condition(binder: &mut OptionBinder, option: &'static str, text: &st
         ExprBinder::new(binder).condition(written).map_err(|failure| in_option(option, text, failure))
     };
     match (short, long) {
+        // SQL reads `a=1 || a=2` as a chain of comparisons around a concatenation, which nobody means.
+        (_, Ok(ast::Expr::BinaryOp { left, op, .. }))
+            if text.contains("||")
+                && comparison_of(&op).is_some()
+                && matches!(&*left, ast::Expr::BinaryOp { op, .. } if comparison_of(op).is_some()) =>
+        {
+            Err(in_option(option, text, Failure::usage("|| puts text together; write OR to accept either condition")))
+        }
         (Ok((_, written)), Ok(long)) if !compares_with_word(binder, &long, &written) => as_sql(binder, &long),
         (Ok((_, written)), Err(failure)) if written.may_continue => Err(in_option(option, text, failure)),
         (Ok((_, written)), _) => bind_short_form(binder, written).map_err(|failure| in_option(option, text, failure)),
