@@ -10,6 +10,7 @@ mod bind;
 mod cardinality;
 mod check;
 mod explain;
+mod join_graph;
 mod join_keys;
 mod logical;
 mod lower;
