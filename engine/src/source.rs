@@ -39,8 +39,8 @@ pub struct ReadRequest<'a> {
     pub growth: u64,
     /// Nothing has to wait for its turn between two batches, so they can be small enough to stay in the cache.
     pub prefers_small_batches: bool,
-    /// The rows whose key this does not hold may be counted as unmatched, and left out.
-    pub key_filter: Option<&'a KeyFilter>,
+    /// One for each part of the key, or none. The rows that these rule out may be counted as unmatched, and left out.
+    pub key_filters: &'a [KeyFilter],
 }
 
 impl<'a> ReadRequest<'a> {
@@ -52,7 +52,7 @@ impl<'a> ReadRequest<'a> {
             batch_bytes,
             growth: 1,
             prefers_small_batches: false,
-            key_filter: None,
+            key_filters: &[],
         }
     }
 }

@@ -171,7 +171,7 @@ impl TaskRun<'_> {
                     proven_start: self.task.proven_start,
                     growth: growth(stage, joins),
                     prefers_small_batches: passes_columns_through || self.sinks.is_empty(),
-                    key_filter: key_filter(stage, scan, joins),
+                    key_filters: key_filters(stage, scan, joins),
                     ..ReadRequest::new(scan, self.task.work.splits(), self.context.budget.group_bytes)
                 });
                 let outcome = self.scan(scan, &*source, pipeline);
@@ -215,16 +215,17 @@ fn only_looks_up(stage: &Stage) -> bool {
     broadcast.join.unmatched[broadcast.join.probe_side()].iter().all(|template| template.output == Some(Role::Rows))
 }
 
-/// If the stage starts with a probe that only counts its unmatched rows, a filter of the keys that can match.
-fn key_filter<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> Option<&'a KeyFilter> {
+/// If the stage starts with a probe that only counts its unmatched rows, filters of the keys that can match.
+fn key_filters<'a>(stage: &Stage, scan: &Scan, joins: &'a Joins) -> &'a [KeyFilter] {
     /// Making the filter takes a pass over the table, which for a larger one costs more than it is likely to save.
     const MAX_ROWS: usize = 1 << 20;
-    let Some(Operator::Probe(broadcast)) = stage.operators.first() else { return None };
+    let Some(Operator::Probe(broadcast)) = stage.operators.first() else { return &[] };
     let (join, table) = (&broadcast.join, &joins.tables[&broadcast.join.id]);
     // A row whose position is carried may have to be named for having no partner.
     let only_counts =
         join.unmatched[join.probe_side()].is_empty() && join.inputs[join.probe_side()].position_field.is_none();
-    (only_counts && table.rows <= MAX_ROWS && Pruner::typed_key(scan).is_some()).then(|| table.key_filter())
+    let key = Pruner::typed_key(scan).filter(|_| only_counts && table.rows <= MAX_ROWS);
+    key.map_or(&[], |parts| table.key_filters(parts.len()))
 }
 
 /// About how many times its own size a scanned row gives, if it has partners in every join of the stage.

@@ -43,7 +43,7 @@ fn what_is_not_supported_is_named() {
         ("select md5(k) from a", "md5()"),
         ("delete from a", "DELETE"),
         ("select 1 from a, c", "no table \"c\""),
-        ("select x from a group by k", "GROUP BY"),
+        ("select x from a group by k", "group by it"),
     ] {
         query(&folder, sql, "").fails(2, &[construct]);
     }
@@ -66,7 +66,7 @@ fn a_query_past_the_limits_is_refused() {
 
 #[test]
 fn a_query_outlives_its_worker_and_its_coordinator() {
-    let mut cluster = Cluster::start(2);
+    let mut cluster = Cluster::with_token(Folder::new(), "--state-dir state", 2);
     cluster.write("a.csv", table("k,x", 3000, |row| format!("{},{row}", row % 50)));
     cluster.write("b.csv", table("k,y", 40, |row| format!("{row},{}", row % 7)));
     let sql =

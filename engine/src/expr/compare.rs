@@ -124,6 +124,11 @@ fn retain_integers<T: ArrowNativeType + Ord + TryFrom<i128>>(
 ) {
     let (ours, admits) = (&native_values::<T>(operands[0].array())[..], admitted_by(comparison));
     match literal.and_then(|literal| T::try_from(literal).ok()) {
+        // Naming the commonest comparisons gives each a loop of a single test.
+        Some(literal) if comparison == Comparison::Less => retain(selected, |_, row| ours[row] < literal),
+        Some(literal) if comparison == Comparison::LessOrEqual => retain(selected, |_, row| ours[row] <= literal),
+        Some(literal) if comparison == Comparison::Greater => retain(selected, |_, row| ours[row] > literal),
+        Some(literal) if comparison == Comparison::GreaterOrEqual => retain(selected, |_, row| ours[row] >= literal),
         Some(literal) => retain(selected, |_, row| admits(ours[row].cmp(&literal))),
         None => {
             let theirs = &native_values::<T>(operands[1].array())[..];

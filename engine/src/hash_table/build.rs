@@ -28,6 +28,8 @@ const BYTES_PER_INSTANT: u64 = 48;
 /// Address space for a first batch that is larger than the limit. Taking it lets any input make progress.
 const MAX_BATCH: u64 = 1 << 30;
 const INSERT_BATCH: usize = 64;
+const PAGE_SLOTS: usize = (4 << 10) / size_of::<Slot>();
+const HUGE_PAGE_SLOTS: usize = (2 << 20) / size_of::<Slot>();
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -110,6 +112,11 @@ impl JoinHashTable {
 
         let mut slots = reserve(8 * ((SLOTS_PER_ROW * rows).max((4 * rows).min(MAX_SPARSE_SLOTS)) + 8))?;
         let shared_slots = as_atomic(bytemuck::cast_slice_mut(&mut slots));
+        // Reading a fresh page before writing it faults twice, and interrupts the other processors the second time.
+        pool.map(&Vec::from_iter(shared_slots.chunks(HUGE_PAGE_SLOTS)), |pages| {
+            pages.iter().step_by(PAGE_SLOTS).for_each(|slot| slot.store(0, Relaxed));
+            Ok(())
+        })?;
         let bytes_per_repeat =
             BYTES_PER_REPEAT + if matches!(join.duplicates, DuplicateKeys::Nearest(_)) { BYTES_PER_INSTANT } else { 0 };
         let (null_keys, repeat_count) = (AtomicU64::new(0), AtomicU64::new(0));
@@ -141,7 +148,7 @@ impl JoinHashTable {
             counts,
             row_bytes: arena_bytes / rows.max(1),
             partners_per_key: if gives_all { 1.0 + repeats.len() as f64 / keys.max(1) as f64 } else { 1.0 },
-            key_filter: Default::default(),
+            key_filters: Default::default(),
         };
         table.resolve_repeats(&repeats, join.duplicates, input)?;
         Ok(Built::Table(Box::new(table)))

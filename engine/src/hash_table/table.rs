@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use memmap2::MmapMut;
 use tenon_model::{Counts, MatchBitmap, Result};
-use tenon_scalar::{Padded, read_instant, read_ordinal_key};
+use tenon_scalar::{Padded, key_parts, read_instant, read_ordinal_key};
 
 use super::key_filter::KeyFilter;
 use crate::memory::{CACHE_LINE, prefetch};
@@ -43,7 +43,7 @@ pub struct JoinHashTable {
     pub row_bytes: usize,
     /// The mean number of rows that a key gives.
     pub partners_per_key: f64,
-    pub(super) key_filter: OnceLock<KeyFilter>,
+    pub(super) key_filters: OnceLock<Vec<KeyFilter>>,
 }
 
 /// Some bits of a key's hash, and where its row or its run starts. Zero is an empty slot.
@@ -145,17 +145,19 @@ impl JoinHashTable {
         !self.runs.is_empty()
     }
 
-    /// A filter of the keys that are ordinals. It is made when it is first asked for.
-    pub fn key_filter(&self) -> &KeyFilter {
-        self.key_filter.get_or_init(|| {
-            let mut filter = KeyFilter::new(self.rows);
+    /// For each of the key's `parts`, a filter of its values that are ordinals. They are made when they are first asked for.
+    pub fn key_filters(&self, parts: usize) -> &[KeyFilter] {
+        self.key_filters.get_or_init(|| {
+            let mut filters = Vec::from_iter((0..parts).map(|_| KeyFilter::new(self.rows)));
             for chunk in &self.chunks {
                 let Ok(()) = self.visit::<Infallible>(chunk, |row| {
-                    row.record.key().and_then(read_ordinal_key).into_iter().for_each(|key| filter.insert(key));
+                    for (filter, part) in filters.iter_mut().zip(key_parts(row.record.key().unwrap_or_default())) {
+                        read_ordinal_key(part).inspect(|&ordinal| filter.insert(ordinal));
+                    }
                     Ok(())
                 });
             }
-            filter
+            filters
         })
     }
 

@@ -12,15 +12,16 @@ use crate::hash_table::key_filter::KeyFilter;
 const PAUSE: u32 = 32;
 
 pub struct KeyScreen<'a> {
-    filter: &'a KeyFilter,
+    /// One for each part of the key.
+    filters: &'a [KeyFilter],
     paused: u32,
     /// The rows that it has dropped, as the probe would have counted them.
     pub dropped: Counts,
 }
 
 impl<'a> KeyScreen<'a> {
-    pub fn new(filter: &'a KeyFilter) -> Self {
-        KeyScreen { filter, paused: 0, dropped: Counts::default() }
+    pub fn new(filters: &'a [KeyFilter]) -> Self {
+        KeyScreen { filters, paused: 0, dropped: Counts::default() }
     }
 
     /// Whether the next rows are worth testing.
@@ -29,15 +30,17 @@ impl<'a> KeyScreen<'a> {
         self.paused == 0
     }
 
-    /// `keys` are the ordinals of all rows.
-    pub fn apply(&mut self, keys: &ArrayRef, selected: &mut Vec<u32>) {
+    /// `parts` are the ordinals of each part of the key, for all rows.
+    pub fn apply(&mut self, parts: &[ArrayRef], selected: &mut Vec<u32>) {
         let all = selected.len();
-        if let Some(nulls) = keys.nulls() {
+        for nulls in parts.iter().filter_map(|part| part.nulls()) {
             retain_without_branching(selected, 0, |row| nulls.is_valid(row as usize));
         }
-        let (with_key, keys, filter) =
-            (selected.len(), &keys.as_primitive::<Decimal128Type>().values()[..], self.filter);
-        retain_without_branching(selected, 0, |row| filter.may_hold(keys[row as usize]));
+        let with_key = selected.len();
+        for (part, filter) in parts.iter().zip(self.filters) {
+            let ordinals = &part.as_primitive::<Decimal128Type>().values()[..];
+            retain_without_branching(selected, 0, |row| filter.may_hold(ordinals[row as usize]));
+        }
         self.dropped.read += (all - selected.len()) as u64;
         self.dropped.null_key += (all - with_key) as u64;
         self.dropped.unmatched += (with_key - selected.len()) as u64;

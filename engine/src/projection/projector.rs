@@ -74,9 +74,9 @@ impl<'a> Projector<'a> {
         })
     }
 
-    /// Has it count the rows that `filter` rules out as unmatched, and make no records of them.
-    pub fn with_key_filter(self, filter: Option<&'a KeyFilter>) -> Self {
-        Projector { screen: filter.map(KeyScreen::new), ..self }
+    /// Has it count the rows that `filters` rule out as unmatched, and make no records of them.
+    pub fn with_key_filters(self, filters: &'a [KeyFilter]) -> Self {
+        Projector { screen: (!filters.is_empty()).then(|| KeyScreen::new(filters)), ..self }
     }
 
     /// For a row that a reader itself finds malformed.
@@ -125,13 +125,13 @@ impl<'a> Projector<'a> {
     }
 
     fn screen_keys(&mut self, rows: &impl Rows) -> Result<()> {
-        if let Some((screen, key)) = self.screen.as_mut().zip(self.fields[0].nodes().next())
+        if let Some(screen) = &mut self.screen
             && self.sharing.as_ref().is_none_or(|sharing| sharing.codes(rows).is_none())
             && screen.is_due()
         {
-            self.evaluator.evaluate(key, rows)?;
-            let keys = self.evaluator.column(key).array().clone();
-            screen.apply(&keys, &mut self.evaluator.selected);
+            self.fields[0].nodes().try_for_each(|part| self.evaluator.evaluate(part, rows))?;
+            let parts = Vec::from_iter(self.fields[0].nodes().map(|part| self.evaluator.column(part).array().clone()));
+            screen.apply(&parts, &mut self.evaluator.selected);
         }
         Ok(())
     }

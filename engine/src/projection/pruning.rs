@@ -17,8 +17,9 @@ use crate::hash_table::key_filter::KeyFilter;
 /// The bounds of strings are bytes.
 pub struct Pruner<'a> {
     pub scan: &'a Scan,
-    /// Rows with a key that this does not hold have no partner, and are only counted.
-    pub key_filter: Option<&'a KeyFilter>,
+    /// One for each part of the key, or none. Rows with a part that its filter does not hold have no partner, and are only
+    /// counted.
+    pub key_filters: &'a [KeyFilter],
 }
 
 impl Pruner<'_> {
@@ -32,19 +33,21 @@ impl Pruner<'_> {
     /// If no row has a partner, the key's column.
     pub fn unmatched_key(&self, bounds: impl Fn(usize) -> Option<ArrayRef>) -> Option<usize> {
         // Each row counts as either filtered or unmatched, and only reading it tells which.
-        let (column, domain) = Self::typed_key(self.scan).filter(|_| self.scan.predicates.is_empty())?;
-        let range = &self.key_filter?.range;
+        let parts = Self::typed_key(self.scan).filter(|_| self.scan.predicates.is_empty())?;
+        let (&[(column, domain)], [KeyFilter { range, .. }]) = (&parts[..], self.key_filters) else { return None };
         let bounds = to_ordinals(&bounds(column.index)?, &column.data_type, domain);
         (bounds.value(1) < *range.start() || bounds.value(0) > *range.end()).then_some(column.index)
     }
 
-    /// The key of a scan whose rows can be skipped by it: one typed column, with nothing else that could find a bad row.
-    pub fn typed_key(scan: &Scan) -> Option<(&ColumnRef, Domain)> {
-        let [Fragment::Value(Expr::Column(column), Encoding::Key(Collation::Ordinal(domain)))] =
-            &scan.projection.fields[0][..]
-        else {
-            return None;
-        };
+    /// The key of a scan whose rows can be skipped by it: typed columns, with nothing else that could find a bad row.
+    pub fn typed_key(scan: &Scan) -> Option<Vec<(&ColumnRef, Domain)>> {
+        let parts = scan.projection.fields[0].iter().filter(|fragment| !matches!(fragment, Fragment::Literal(_)));
+        let parts = parts.map(|part| match part {
+            Fragment::Value(Expr::Column(column), Encoding::Key(Collation::Ordinal(domain))) => {
+                has_true_bounds(&column.data_type, *domain).then_some((column, *domain))
+            }
+            _ => None,
+        });
         let only_copies = |fragment: &Fragment| match fragment {
             Fragment::Value(Expr::Column(column), Encoding::SortKey { collation, .. }) => {
                 !column.data_type.is_held_as_text() || *collation == Collation::Bytes
@@ -57,7 +60,7 @@ impl Pruner<'_> {
         let needs_no_rows = scan.checks.is_empty()
             && scan.projection.nullable_key
             && scan.projection.fields[1..].iter().flatten().all(only_copies);
-        (needs_no_rows && has_true_bounds(&column.data_type, *domain)).then_some((column, *domain))
+        parts.collect::<Option<Vec<_>>>().filter(|parts| needs_no_rows && !parts.is_empty())
     }
 }
 

@@ -62,7 +62,7 @@ impl<'a> ParquetSource<'a> {
             FileFormat::Parquet(Some(schema)) => Some(Arc::new(read_schema(schema).map_err(Failure::io)?.1)),
             _ => None,
         };
-        let ReadRequest { scan, key_filter, .. } = self.reading.request;
+        let ReadRequest { scan, key_filters, .. } = self.reading.request;
         let (mut slices, mut first_row, mut offset) = (VecDeque::new(), 0, 0u64);
         for (index, about) in file.groups().iter().enumerate() {
             // Offsets are summed from sizes, so that every row group belongs to one split whatever the footer says.
@@ -75,7 +75,7 @@ impl<'a> ParquetSource<'a> {
             if rows == 0 || !(split.start..split.end.unwrap_or(u64::MAX)).contains(&start) {
                 continue;
             }
-            let skipped = skipped_counts(&group, &Pruner { scan, key_filter });
+            let skipped = skipped_counts(&group, &Pruner { scan, key_filters });
             let step = rows.div_ceil(if skipped.is_some() { 1 } else { self.slice_count(&group) });
             slices.extend((0..rows).step_by(step).map(|start| Slice {
                 group: group.clone(),
@@ -116,7 +116,7 @@ impl<'a> ParquetSource<'a> {
 
 impl Source for ParquetSource<'_> {
     fn reader(&self) -> Result<Box<dyn Reader + '_>> {
-        let projector = Projector::new(self.reading.request.scan)?.with_key_filter(self.reading.request.key_filter);
+        let projector = Projector::new(self.reading.request.scan)?.with_key_filters(self.reading.request.key_filters);
         Ok(Box::new(ParquetReader { source: self, projector, slice: None, columns: Vec::new(), last_kept: 0 }))
     }
 }
