@@ -146,7 +146,9 @@ def time_tenon(number: int, kind: str, out: Path, options: list[str], servers: c
     prefix, output = "cluster:" if servers else "", out / "tenon.csv"
     tables = [f"--table={table}={prefix}{path}" for table, path in paths(kind).items()]
     command = [str(cluster.TENON), "sql", "-f", str(query_file(number)), *tables, *options, "-q", "--overwrite"]
-    timing, _ = run([*command, "--temp-dir", str(TEMP), "-o", f"{prefix}{output}"], servers and servers.environment)
+    timing, _ = run(
+        [*command, "--temp-dir", str(TEMP), "-o", f"{prefix}{output}"], servers.environment if servers else None
+    )
     if not has_right_rows(number, output):
         raise SystemExit(f"Tenon gave other rows than DuckDB for query {number}")
     return timing.seconds

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Remedy {
     FixOrSkipRow,
+    /// Bad rows are being skipped, but this one was found too late for that.
+    FixOrFilterRow,
     ShuffleOrMoreMemory,
     MoreMemory,
     /// A group is too large to be collected in one value.
@@ -37,6 +39,10 @@ impl Remedy {
             Remedy::NarrowSubquery => "choose one of its values with min() or max(), or use IN",
             Remedy::GuardArgument => "filter out such rows, or make their result null, as in a / nullif(b, 0)",
             Remedy::FixOrSkipRow => "fix the row, or use --bad-rows skip (with --rejects FILE to keep such rows)",
+            Remedy::FixOrFilterRow => {
+                "the row has already been joined or grouped, so it cannot be skipped; fix it, or give the column a type \
+                 with --types, which skips it as it is read"
+            }
             Remedy::ShuffleOrMoreMemory => "use --strategy auto or raise --memory-limit",
             Remedy::MoreMemory => "raise --memory-limit",
             Remedy::LimitOrPipeGroup => "use --head or --reducer",

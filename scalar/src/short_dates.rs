@@ -48,7 +48,7 @@ fn read_one(year: u32, month: u32, day: u32) -> u32 {
     let are_digits = (year.wrapping_add(0x7676_7676) | year | rest.wrapping_add(0x7676_7676) | rest) & 0x8080_8080 == 0;
     let pair = |word: u32| (word & 0xF) * 10 + (word >> 8 & 0xF);
     let (year, month, day) = (100 * pair(year) + pair(year >> 16), pair(rest), pair(rest >> 16));
-    let last_day = 28 + (EXTRA_DAYS >> (2 * month & 31) & 3);
+    let last_day = 28 + (EXTRA_DAYS >> ((2 * month) & 31) & 3);
     let is_usual =
         has_dashes & are_digits & (year >= 1000) & (month.wrapping_sub(1) < 12) & (day.wrapping_sub(1) < last_day);
     let days = day_number(year as i32, month, day.max(1)) as u32;

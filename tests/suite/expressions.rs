@@ -19,6 +19,7 @@ fn text_takes_its_type_from_its_use() {
         ("n = '0.1'", "false"),
         ("s = 1", "false"),
         ("cast(d + interval '1' month as date)", "2024-02-29"),
+        ("strftime(d, '%S.%f %%f')", "00.000000 %f"),
         ("year(d) * 100 + month(d)", "202401"),
         ("upper(left(s, 2)) || length(s)", "ST6"),
         ("coalesce(none, s)", "Straße"),
@@ -43,6 +44,8 @@ fn what_cannot_be_computed_is_a_bad_row() {
     assert_eq!(folder.json("r.json")["tables"][0]["rejected"], 3);
     folder.refuses("a.csv b.csv --on k --where 'k<4' --select 'n * m'", 3, &["a.csv", "line 4", "many"]);
     folder.joins("a.csv b.csv --on k --where 'k<4' --select 'n * m as x' --bad-rows skip", "x\n10\n0\n");
+    let too_late = "a.csv b.csv --on k --where 'k<4' --select 'case when m > 1 then n + 1 end' --bad-rows skip";
+    folder.refuses(too_late, 3, &["line 4", "cannot be skipped"]);
 }
 
 #[test]
@@ -55,6 +58,32 @@ fn an_unquoted_date_is_a_word_alone_and_is_never_subtracted() {
         );
     }
     folder.run("tenon select a.csv --where 'id=7 and seen>2024-01-01'").fails(2, &["2024-01-01"]);
+}
+
+#[test]
+fn against_a_date_text_that_is_a_date_counts_as_one() {
+    let rows = "id,seen\n1,2024-01-31 10:00:00\n2,2024-01-31 00:00:00\n3,2024-01-30T23:00:00-05:00\n4,2023\n";
+    let folder = Folder::with(&[("a.csv", rows)]);
+    for (condition, ids) in [("seen>=2024-01-31T01:00:00", "1\n3\n"), ("seen <= '2024-01-31'", "2\n4\n")] {
+        assert_eq!(
+            folder.run(&format!("tenon select a.csv --where \"{condition}\" --select id")).ok(),
+            format!("id\n{ids}")
+        );
+    }
+}
+
+#[test]
+fn a_choice_among_json_values_keeps_their_kinds() {
+    let folder = Folder::with(&[("a.jsonl", "{\"a\":1,\"b\":\"x\"}\n{\"b\":\"2\"}\n{\"b\":{\"c\":true}}\n")]);
+    let chosen =
+        folder.run("tenon select a.jsonl --select 'coalesce(a, b) as c, a || b as d' --output-format jsonl").ok();
+    assert_eq!(chosen, "{\"c\":1,\"d\":\"1x\"}\n{\"c\":\"2\",\"d\":null}\n{\"c\":{\"c\":true},\"d\":null}\n");
+    let used = "tenon select a.jsonl --where \"coalesce(a, b) in ('1', '2')\" --select 'coalesce(a, b) + 1 as c'";
+    assert_eq!(folder.run(used).ok(), "c\n2\n3\n");
+    assert_eq!(
+        folder.run("tenon group a.jsonl --by 'coalesce(a, b) = 1 as c' --agg 'count()' --order-by c").ok(),
+        "c,count\nfalse,2\ntrue,1\n"
+    );
 }
 
 #[test]

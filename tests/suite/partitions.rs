@@ -23,6 +23,17 @@ fn every_value_stays_inside_the_output_and_reads_back() {
 }
 
 #[test]
+fn equal_computed_values_share_a_plainly_named_folder() {
+    let folder = Folder::with(&[("a.csv", "x,t\n1.50,2024-01-05 10:00:00\n1.5,2024-01-06 11:00:00\n")]);
+    for output in ["out.csv", "out.parquet"] {
+        let columns = "x, x * 2 as z, date_trunc('month', t) as month";
+        folder.run(&format!("tenon select a.csv --select \"{columns}\" --partition-by z,month -o {output}")).ok();
+        assert_eq!(folder.list(output), ["_SUCCESS", "z=3"]);
+        assert_eq!(folder.list(&format!("{output}/z=3")), ["month=2024-01-01"]);
+    }
+}
+
+#[test]
 fn a_thousand_folders_need_few_open_files() {
     let folder = Folder::with(&[("a.csv", &table("k,n", 3000, |row| format!("{},{row}", row % 1000)))]);
     folder.run("ulimit -n 100; tenon select a.csv --partition-by k --order-by n:desc -o out/ --partitions 3").ok();

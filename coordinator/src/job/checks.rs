@@ -2,8 +2,8 @@
 
 use tenon_formats::{Inspected, Locator, first_row};
 use tenon_model::{
-    Account, Allowance, Collation, Counts, Expr, Failure, FileSource, JobSpec, OperatorCounts, Place, Position, Remedy,
-    Result, Side, Stage, StageGraph, TaskMetrics, Test, counted, grouped, quoted,
+    Account, Allowance, BadRows, Collation, Counts, Expr, Failure, FileSource, JobSpec, OperatorCounts, Place,
+    Position, Remedy, Result, Side, Stage, StageGraph, TaskMetrics, Test, counted, grouped, quoted,
 };
 use tenon_scalar::show_key;
 use tenon_storage::Store;
@@ -83,6 +83,7 @@ fn guard(option: &str, allowance: Option<Allowance>, rows: u64, out_of: u64, fat
 
 /// Replaces each value by the first row that holds it, among those that its table's scan keeps.
 pub fn with_offsets(mut failure: Failure, graph: &StageGraph, store: &Store, tables: &[Inspected]) -> Failure {
+    let mut skips_bad_rows = false;
     let offset_of = |place: Place| {
         let Place::Value { column, value } = place else { return Some(place) };
         let mut scans = graph.stages.iter().flat_map(Stage::file_sources).map(FileSource::scan);
@@ -91,11 +92,15 @@ pub fn with_offsets(mut failure: Failure, graph: &StageGraph, store: &Store, tab
                 scan.writes_rejects && scan.table == column.table && scan.columns_read().contains(&column.index)
             })?
             .into_owned();
+        skips_bad_rows |= scan.bad_rows == BadRows::Skip;
         let stored = scan.expressions().flat_map(Expr::columns).find(|own| own.index == column.index)?.clone();
         scan.predicates.push(Expr::test(Test::In(vec![value], Collation::Bytes), vec![Expr::Column(stored)]));
         Some(Place::Offset { table: column.table, position: first_row(store, &scan, &tables[column.table].files)? })
     };
     failure.places = failure.places.into_iter().filter_map(offset_of).collect();
+    if skips_bad_rows && failure.remedy == Some(Remedy::FixOrSkipRow) {
+        return failure.with_remedy(Remedy::FixOrFilterRow);
+    }
     failure
 }
 

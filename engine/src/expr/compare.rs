@@ -161,11 +161,25 @@ fn retain_by_order(
     misplaced
 }
 
-/// Returns the rows that it has dropped because one of their addends is null.
-pub fn retain_by_addends([ours, theirs]: [&ArrayRef; 2], comparison: Comparison, selected: &mut Vec<u32>) -> Vec<u32> {
-    let (ours, theirs, admits, mut undecided) = (addends(ours), addends(theirs), admitted_by(comparison), Vec::new());
-    retain(selected, |_, row| match ours(row).zip(theirs(row)) {
-        Some((ours, theirs)) => admits(ours.compare(theirs)),
+/// Compares addends or ordinals. Returns the rows that it has dropped because one of theirs is null.
+pub fn retain_by_quantities(operands: [&ArrayRef; 2], comparison: Comparison, selected: &mut Vec<u32>) -> Vec<u32> {
+    if let [Some(ours), Some(theirs)] = operands.map(|operand| operand.as_primitive_opt::<Decimal128Type>()) {
+        let order = |row| (ours.is_valid(row) && theirs.is_valid(row)).then(|| ours.value(row).cmp(&theirs.value(row)));
+        return retain_decided(order, comparison, selected);
+    }
+    let (ours, theirs) = (addends(operands[0]), addends(operands[1]));
+    retain_decided(|row| Some(ours(row)?.compare(theirs(row)?)), comparison, selected)
+}
+
+#[inline(always)]
+fn retain_decided(
+    order: impl Fn(usize) -> Option<Ordering>,
+    comparison: Comparison,
+    selected: &mut Vec<u32>,
+) -> Vec<u32> {
+    let (admits, mut undecided) = (admitted_by(comparison), Vec::new());
+    retain(selected, |_, row| match order(row) {
+        Some(order) => admits(order),
         None => {
             undecided.push(row as u32);
             false

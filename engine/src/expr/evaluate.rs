@@ -9,12 +9,12 @@
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, new_null_array};
-use tenon_model::{Failure, Position, Remedy, Result, quoted};
-use tenon_scalar::{Buffer, FunctionChain};
+use tenon_model::{DataType, Failure, Position, Remedy, Result, quoted};
+use tenon_scalar::{BARE_MARK, Buffer, FunctionChain, Value};
 
 use super::arrow_types::arrow_type;
 use super::column::{Column, Quotes, Spans};
-use super::compare::{MisplacedWord, retain_by_addends, retain_by_dictionary, retain_passing};
+use super::compare::{MisplacedWord, retain_by_dictionary, retain_by_quantities, retain_passing};
 use super::convert::Converter;
 use super::display::{text_of_value, to_text};
 use super::kernels::{Computation, constant_column};
@@ -137,10 +137,10 @@ impl Evaluator {
                 }
                 self.selected.sort();
             }
-            Condition::Numbers { operands, comparison, otherwise } => {
+            Condition::Quantities { operands, comparison, otherwise } => {
                 self.evaluate_all(operands, rows)?;
                 let arrays = operands.map(|node| self.column(node).array().clone());
-                let mut undecided = retain_by_addends(arrays.each_ref(), *comparison, &mut self.selected);
+                let mut undecided = retain_by_quantities(arrays.each_ref(), *comparison, &mut self.selected);
                 if !undecided.is_empty() {
                     let (passed, ()) = self.branch(&mut undecided, |evaluator| evaluator.retain(otherwise, rows))?;
                     self.selected.extend(passed);
@@ -206,15 +206,22 @@ impl Evaluator {
             return arrow_select::interleave::interleave(&arrays, &sources).map(Column::Arrow).map_err(Failure::data);
         }
         let (mut bytes, mut spans, mut scratch) = (Buffer::default(), vec![Span::NULL; rows.count()], Vec::new());
+        let mut quotes = Quotes::of(&node.data_type);
         for (chosen, values) in &branches {
             for row in chosen.iter().map(|&row| row as usize) {
+                let start = bytes.len();
+                // A number, a boolean or an object of JSON stays one.
+                if node.data_type == DataType::Text && matches!(values.value(rows, row, &mut scratch), Value::Bare(_)) {
+                    bytes.push(BARE_MARK);
+                    quotes = Quotes::UnlessMarked;
+                }
                 if let Some(text) = values.operand(rows, row, &mut scratch) {
-                    spans[row] = Span::new(bytes.len(), bytes.len() + text.len());
                     bytes.append(text);
+                    spans[row] = Span::new(start, bytes.len());
                 }
             }
         }
-        Ok(Column::Spans(Spans { bytes: bytes.into_padded_vec().into(), spans, quotes: Quotes::Always }))
+        Ok(Column::Spans(Spans { bytes: bytes.into_padded_vec().into(), spans, quotes }))
     }
 
     fn operands<'a>(&'a self, nodes: &[NodeId], rows: &'a impl Rows, selected: &[u32]) -> Vec<Operand<'a>> {

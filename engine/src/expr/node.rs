@@ -109,8 +109,8 @@ pub enum Condition {
     All(Vec<Condition>),
     Any(Vec<Condition>),
     Leaf(Leaf, Vec<NodeId>),
-    /// Compares two columns of addends. The rows in which either is null must meet `otherwise` instead.
-    Numbers {
+    /// Compares two columns of addends, or two of ordinals. The rows in which either is null must meet `otherwise` instead.
+    Quantities {
         operands: [NodeId; 2],
         comparison: Comparison,
         otherwise: Box<Condition>,

@@ -357,6 +357,14 @@ impl Program {
                 Condition::Leaf(Leaf::Texts { comparison, collation }, texts.into())
             }
         };
+        // Against a date, text that is a date counts as one, however either is spelled.
+        if !comparison.is_equality()
+            && (collation, operands[0].data_type()) == (Collation::Text, DataType::Text)
+            && literal.is_some_and(|text| is_iso_date(text))
+        {
+            let operands = operands.map(|operand| self.operand_ordinals(operand, Domain::Instant, None));
+            return Condition::Quantities { operands, comparison, otherwise: Box::new(as_texts) };
+        }
         let orders_by_number = !comparison.is_equality() && literal.is_some_and(|text| is_number(text.as_bytes()));
         if !(collation == Collation::Number || collation == Collation::Text && orders_by_number) {
             return as_texts;
@@ -368,7 +376,7 @@ impl Program {
             let text = self.text(operand);
             self.convert(Conversion::ParseAddends { is_lenient: true }, text, ADDENDS)
         });
-        Condition::Numbers { operands, comparison, otherwise: Box::new(as_texts) }
+        Condition::Quantities { operands, comparison, otherwise: Box::new(as_texts) }
     }
 
     fn ordinal_comparison(&mut self, operands: [&Expr; 2], comparison: Comparison, domain: Domain) -> Condition {
@@ -440,4 +448,8 @@ fn has_addends(expr: &Expr) -> bool {
         Expr::Apply(ScalarFunction::Exact(_), ..) | Expr::Apply(ScalarFunction::Case, _, DataType::Number) => true,
         _ => is_typed_exact(expr),
     }
+}
+
+fn is_iso_date(text: &str) -> bool {
+    text.as_bytes().get(4) == Some(&b'-') && parse_ordinal(text.as_bytes(), Domain::Instant).is_some()
 }

@@ -1,8 +1,8 @@
 //! `--partition-by`, which groups the result by the path of each row's folder.
 
-use tenon_model::DataType::{Binary, FixedBinary, List, Map, Struct};
+use tenon_model::DataType::{Binary, DateTime, FixedBinary, List, Map, Number, Struct};
 use tenon_model::{
-    Collation, Expr, Failure, NULL_FOLDER, OutputColumn, Result, TextFunction, escape_for_folder, quoted,
+    Collation, Expr, Failure, Function, NULL_FOLDER, OutputColumn, Result, TextFunction, escape_for_folder, quoted,
 };
 
 use super::catalog::Catalog;
@@ -35,7 +35,7 @@ pub fn take_folder_path(catalog: &Catalog, list: &str, columns: &mut Vec<OutputC
         }
         let separator = if parts.is_empty() { "" } else { "/" };
         parts.push(Expr::text(format!("{separator}{}=", escape_for_folder(name))));
-        let value = text_function(TextFunction::EscapeForFolder, vec![as_text(expr.clone())]);
+        let value = text_function(TextFunction::EscapeForFolder, vec![as_text(shortest_spelling(catalog, expr))]);
         parts.push(coalesce(vec![value, Expr::text(NULL_FOLDER)])?);
     }
     let mut numbers = 0..;
@@ -44,4 +44,18 @@ pub fn take_folder_path(catalog: &Catalog, list: &str, columns: &mut Vec<OutputC
         return Err(refusal(&"it leaves no column for the files"));
     }
     Ok(KeyExpr { expr: text_function(TextFunction::Concat, parts), collation: Collation::Bytes })
+}
+
+/// A number or a date that was computed from text has one spelling in a folder's name, whatever the output's format. So
+/// `1.50` and `1.5` share a folder.
+fn shortest_spelling(catalog: &Catalog, expr: &Expr) -> Expr {
+    match expr {
+        Expr::Cast(computed, data_type)
+            if matches!(computed.data_type(), Number | DateTime) && *data_type == catalog.fixed_type(computed) =>
+        {
+            shortest_spelling(catalog, computed)
+        }
+        _ if expr.data_type() == Number => expr.clone().call(Function::Number { decimal_mark: b'.' }),
+        _ => expr.clone(),
+    }
 }

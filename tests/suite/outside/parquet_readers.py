@@ -95,7 +95,10 @@ for calendar in ("CORRECTED", "LEGACY"):
         assert pq.read_table("out.parquet")["d"].to_pylist() == [dt.date(1000, 1, 1)]
 
 Path("days.csv").write_text("n,k\n1,a/b\n2,x=1%\n3,\n4,é ö\n5,12:30\n6,a/b\n")
-subprocess.run("tenon select days.csv --types n=int32 --partition-by k -o days.parquet/ -q".split(), check=True)
+subprocess.run(
+    ["tenon", "select", "days.csv", "--types", "n=int32", "--partition-by", "k", "-o", "days.parquet/", "-q"],
+    check=True,
+)
 partitioned = list(enumerate(["a/b", "x=1%", None, "é ö", "12:30", "a/b"], 1))
 by_arrow = pyarrow.dataset.dataset("days.parquet", partitioning="hive").to_table().to_pylist()
 assert sorted((row["n"], row["k"]) for row in by_arrow) == partitioned

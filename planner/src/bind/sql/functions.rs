@@ -196,7 +196,9 @@ impl Call<'_> {
             }
             "strftime" => {
                 let [instant, format] = self.exactly()?;
+                // In SQL, %f always has six digits.
                 let format = self.constant(&format)?;
+                let format = Vec::from_iter(format.split("%%").map(|part| part.replace("%f", "%6f"))).join("%%");
                 format_instant(0, &format)
                     .ok_or_else(|| Failure::usage(format!("{} is not a date format", quoted(&format))))?;
                 apply(DateFunction::Format(format), instant, DataType::String)
