@@ -19,6 +19,8 @@ pub struct Inspected {
     pub info: TableInfo,
     /// The type of each column in full, if the table is Parquet.
     pub parquet_types: Vec<ColumnType>,
+    /// The average size of the values of its first columns, where the first file tells that without being read.
+    pub value_bytes: Vec<Option<u64>>,
     pub certainty: Certainty,
     /// What was found, for the report.
     pub summary: String,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tenon_engine::JoinHashTable;
 use tenon_formats::{Inspected, sample};
-use tenon_model::{Estimate, FileFormat, FileSource, Fragment, InputFile, Projection, Sample, SampleSize, Scan, Split};
+use tenon_model::{
+    Estimate, Expr, FileFormat, FileSource, Fragment, InputFile, Projection, Sample, SampleSize, Scan, Split,
+};
 use tenon_planner::Statistics;
 use tenon_storage::Store;
 
@@ -32,7 +34,7 @@ impl<'a> Sampler<'a> {
         let FileSource::Scan(scan) = source else { return self.sample(source, SIZE_SAMPLE, 0, &mut |_| {}) };
         let is_parquet = self.files(source).first().is_some_and(|file| matches!(file.format, FileFormat::Parquet(_)));
         let ((scan, known_bytes), size) = if is_parquet {
-            (without_known_sizes(scan), PARQUET_SIZE_SAMPLE)
+            (without_known_sizes(scan, &self.tables[scan.table].value_bytes), PARQUET_SIZE_SAMPLE)
         } else {
             ((scan.clone(), 0), SIZE_SAMPLE)
         };
@@ -88,14 +90,20 @@ impl Statistics for Sampler<'_> {
     }
 }
 
-/// Leaves out the values whose type says about how long they are, since sampling one takes decompressing a whole page.
-/// Also returns what they add to each record.
-fn without_known_sizes(scan: &Scan) -> (Scan, u64) {
+/// Leaves out the values whose type or file says about how long they are, since sampling one takes decompressing a whole
+/// page. Also returns what they add to each record.
+fn without_known_sizes(scan: &Scan, value_bytes: &[Option<u64>]) -> (Scan, u64) {
     const VALUE_BYTES: u64 = 9;
     let (mut unknown, mut known_bytes) = (Vec::new(), scan.fields() as u64);
     for fragment in scan.projection.fields.iter().flatten() {
         match fragment {
             Fragment::Literal(bytes) => known_bytes += bytes.len() as u64,
+            Fragment::Value(Expr::Column(column), _)
+                if column.data_type.is_string()
+                    && let Some(Some(bytes)) = value_bytes.get(column.index) =>
+            {
+                known_bytes += bytes
+            }
             Fragment::Value(expr, _) if !expr.data_type().is_numeric() && !expr.data_type().is_instant() => {
                 unknown.push(vec![fragment.clone()])
             }

@@ -85,6 +85,7 @@ pub fn inspect_delimited(asked: Inspection, options: Options) -> Result<Inspecte
             format: TableFormat::Delimited(dialect),
         },
         parquet_types: Vec::new(),
+        value_bytes: Vec::new(),
         certainty: Certainty::Certain,
     })
 }
@@ -157,6 +158,7 @@ impl Inspector<'_> {
             summary: format!("{name}: empty"),
             info: TableInfo { name, schema, format: TableFormat::Delimited(self.options.dialect(delimiter)) },
             parquet_types: Vec::new(),
+            value_bytes: Vec::new(),
             certainty: Certainty::Certain,
         }
     }

@@ -147,6 +147,7 @@ pub fn inspect_json(asked: Inspection, options: &Options) -> Result<Inspected> {
             format: TableFormat::JsonLines,
         },
         parquet_types: Vec::new(),
+        value_bytes: Vec::new(),
         certainty: if complete { Certainty::Certain } else { Certainty::MayHaveMoreColumns },
         summary: Inspection::summary(
             &asked.files[0],

@@ -10,6 +10,7 @@ use arrow_schema::ArrowError;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
@@ -89,6 +90,14 @@ impl ParquetFile {
             let nulls = || group.column(self.leaves(field).next()?).statistics()?.null_count_opt();
             group.num_rows() == 0 || is_flat && nulls() == Some(group.num_rows() as u64)
         })
+    }
+
+    /// The average size of a column's values, if its first row group stores each of them in full.
+    pub fn plain_value_bytes(&self, field: usize) -> Option<u64> {
+        let group = self.groups().first().filter(|_| matches!(self.columns[field].1.kind, Kind::Leaf(_)))?;
+        let chunk = group.column(self.leaves(field).next()?);
+        let is_plain = chunk.encodings().all(|encoding| matches!(encoding, Encoding::PLAIN | Encoding::RLE));
+        u64::try_from(chunk.uncompressed_size().checked_div(group.num_rows())?).ok().filter(|_| is_plain)
     }
 
     /// Reads a column with INT96 times until it finds one that microseconds cannot hold.

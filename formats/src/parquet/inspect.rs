@@ -25,8 +25,8 @@ pub fn inspect_parquet(asked: Inspection) -> Result<Inspected> {
             asked.files[0].name
         )));
     };
-    let (schemas, without_nulls): (Vec<Fields>, Vec<Fields>) =
-        asked.pool.map(&stored, |file| examine(asked, file))?.into_iter().unzip();
+    let (schemas, without_nulls, mut value_bytes): (Vec<Fields>, Vec<Fields>, Vec<_>) =
+        asked.pool.map(&stored, |file| examine(asked, file, file == first))?.into_iter().collect();
     // Writers give a column of only nulls an arbitrary type, as pandas does a float, so that type may give way.
     let mut table = merge(&stored, &schemas).or_else(|_| {
         let mut table = merge(&stored, &without_nulls)?;
@@ -99,6 +99,7 @@ pub fn inspect_parquet(asked: Inspection) -> Result<Inspected> {
         files,
         info: TableInfo { name: printable(&first.name), schema: Schema { names: Some(names), types }, format },
         parquet_types: table.into_iter().map(|(_, kind)| kind).collect(),
+        value_bytes: value_bytes.swap_remove(0),
         certainty: if complete { Certainty::Certain } else { Certainty::MayNeedOtherTypes },
     })
 }
@@ -109,8 +110,8 @@ fn copyable_columns(files: &[Arc<InputFile>], width: usize) -> usize {
     if constants == 0 || files.iter().all(|file| file.field_order.is_none()) { width - constants } else { 0 }
 }
 
-/// The file's columns, and the same with the null type for those that hold only nulls.
-fn examine(asked: Inspection, stored: &StoredFile) -> Result<(Fields, Fields)> {
+/// The file's columns, the same with the null type for those that hold only nulls, and for the first file their sizes.
+fn examine(asked: Inspection, stored: &StoredFile, is_first: bool) -> Result<(Fields, Fields, Vec<Option<u64>>)> {
     let file = ParquetFile::open(asked.store, stored)?;
     let mut fields = file.columns.clone();
     for (field, (_, kind)) in fields.iter_mut().enumerate() {
@@ -123,7 +124,8 @@ fn examine(asked: Inspection, stored: &StoredFile) -> Result<(Fields, Fields)> {
         (name.clone(), if file.is_all_null(field) { ColumnType::null() } else { kind.clone() })
     });
     let without_nulls = without_nulls.collect();
-    Ok((fields, without_nulls))
+    let value_bytes = (0..fields.len()).filter(|_| is_first).map(|field| file.plain_value_bytes(field)).collect();
+    Ok((fields, without_nulls, value_bytes))
 }
 
 fn merge(files: &[&StoredFile], schemas: &[Fields]) -> Result<Fields> {
