@@ -33,6 +33,19 @@ fn subqueries_and_outer_joins_follow_sqls_rules_for_nulls() {
 }
 
 #[test]
+fn a_table_that_is_aggregated_twice_alike_is_read_once() {
+    let cluster = Cluster::start(2);
+    cluster.write("a.csv", table("k,x", 900, |row| format!("{},{row}", row % 30)));
+    for (second_filter, rows, scans) in [("x > 5", "k\n29\n", 1), ("x > 50", "k\n", 2)] {
+        let totals = |filter| format!("select k, sum(x) as total from a where {filter} group by k");
+        let (one, other) = (totals("x > 5"), totals(second_filter));
+        cluster.write("q.sql", format!("select k from ({one}) where total = (select max(total) from ({other}))"));
+        assert_eq!(cluster.run("tenon sql -f q.sql --table a=a.csv --split-size 1KiB --report r.json").ok(), rows);
+        assert_eq!(cluster.json("r.json")["stages"].to_string().matches("Scan: a.csv").count(), scans);
+    }
+}
+
+#[test]
 fn what_is_not_supported_is_named() {
     let folder = small_tables();
     for (sql, construct) in [

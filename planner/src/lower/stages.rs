@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tenon_model::{
     BadRows, BroadcastJoin, Budget, Encoding, Expr, FileSource, Fragment, Operator, Position, Projection, Reduction,
-    Result, Role, RowRange, Scan, Side, Sort, StageGraph, StageSink, StageSource, Strategy,
+    Result, Role, RowRange, Scan, Side, Sort, StageGraph, StageId, StageSink, StageSource, Strategy,
 };
 use tenon_scalar::NULL_SORT_KEY;
 
@@ -17,12 +17,17 @@ use super::group::{SortedShuffle, lower_aggregate, lower_group, lower_pipe, lowe
 use super::join::lower_join;
 use super::project::{LoweredProject, can_give_all, lower_project};
 use super::row::row_fragments;
+use crate::bind::catalog::in_table;
 use crate::logical::{Grouping, Join, JoinStrategy, LogicalPlan, SortKey, TableScan, Tables, substitute};
 
 /// `budget` is that of one worker.
 pub fn lower(plan: &LogicalPlan, budget: Budget) -> Result<StageGraph> {
-    let mut lowering =
-        Lowering { builder: GraphBuilder::new(plan.joins().count()), budget, computed_later: Vec::new() };
+    let mut lowering = Lowering {
+        builder: GraphBuilder::new(plan.joins().count()),
+        budget,
+        computed_later: Vec::new(),
+        combined: Vec::new(),
+    };
     lowering.lower(plan, &Projection::default(), None)?;
     Ok(lowering.builder.finish())
 }
@@ -32,6 +37,9 @@ struct Lowering {
     budget: Budget,
     /// Only a scan can skip a bad row. One that does so tries what would be computed from its table above a join.
     computed_later: Vec<Expr>,
+    /// The stages that have aggregated a table so far. A query that does the same again, as when it uses one `WITH` twice,
+    /// reads their shuffle a second time.
+    combined: Vec<((Scan, Operator), Vec<StageId>)>,
 }
 
 impl Lowering {
@@ -222,6 +230,10 @@ impl Lowering {
     }
 
     fn group(&mut self, groupings: &[&Grouping], shuffle: SortedShuffle) -> Result<Vec<OpenStage>> {
+        let work = Self::table_aggregation(groupings[0], &shuffle);
+        if let Some((_, inputs)) = self.combined.iter().find(|(earlier, _)| Some(earlier) == work.as_ref()) {
+            return Ok(vec![StageSource::Sort { sort: Arc::new(shuffle.sort), inputs: inputs.clone() }.into()]);
+        }
         let mut open = Vec::new();
         for (grouping, projection) in groupings.iter().zip(&shuffle.projections) {
             let stages = self.lower(&grouping.input, projection, None)?;
@@ -232,7 +244,18 @@ impl Lowering {
                 open.push(stage);
             }
         }
-        Ok(self.shuffle_to(shuffle.sort, open))
+        let reducers = self.shuffle_to(shuffle.sort, open);
+        self.combined.extend(work.map(|work| (work, reducers[0].source.shuffle_inputs())));
+        Ok(reducers)
+    }
+
+    /// If a shuffle aggregates a table, what its map side does, in terms that are the same for every use of that table.
+    fn table_aggregation(grouping: &Grouping, shuffle: &SortedShuffle) -> Option<(Scan, Operator)> {
+        let combiner = shuffle.combiner.clone().filter(|own| matches!(own, Operator::PartialAggregate(_)))?;
+        let mut scan = Scan { projection: shuffle.projections[0].clone(), ..grouping.input.as_scan()?.scan.clone() };
+        let exprs = scan.projection.expressions_mut().chain(&mut scan.predicates).chain(&mut scan.checks);
+        exprs.for_each(|expr| *expr = in_table(expr, 0));
+        Some((scan, combiner))
     }
 
     fn shuffle_to(&mut self, sort: Sort, open: Vec<OpenStage>) -> Vec<OpenStage> {
