@@ -330,11 +330,7 @@ fn plain_join(wire: v1::JoinSpec) -> Result<JobSpec> {
         order_by: wire.order_by,
         outputs: plain_outputs(outputs)?,
         writing: plain_writing(wire.writing)?,
-        tuning: Tuning {
-            strategy: WireEnum::from_wire(wire.strategy)?,
-            partitions: wire.partitions.map(|count| count as usize),
-            split_size: wire.split_size,
-        },
+        tuning: plain_tuning(wire.strategy, wire.partitions, wire.split_size)?,
         mode: Mode::from_wire(wire.mode)?,
     })
 }
@@ -392,11 +388,7 @@ fn plain_sql(wire: v1::SqlSpec) -> Result<JobSpec> {
         limit: wire.limit,
         outputs: plain_outputs(vec![(Role::Rows, wire.output), (Role::Rejects(None), wire.rejects)])?,
         writing: plain_writing(wire.writing)?,
-        tuning: Tuning {
-            strategy: WireEnum::from_wire(wire.strategy)?,
-            partitions: wire.partitions.map(|count| count as usize),
-            split_size: wire.split_size,
-        },
+        tuning: plain_tuning(wire.strategy, wire.partitions, wire.split_size)?,
         mode: Mode::from_wire(wire.mode)?,
     })
 }
@@ -453,6 +445,14 @@ fn plain_outputs(outputs: Vec<(Role, Option<v1::Output>)>) -> Result<BTreeMap<Ro
         false => Ok((role, Output::Path(path))),
     });
     plain.collect()
+}
+
+fn plain_tuning(strategy: i32, partitions: Option<u32>, split_size: Option<u64>) -> Result<Tuning> {
+    Ok(Tuning {
+        strategy: WireEnum::from_wire(strategy)?,
+        partitions: partitions.map(|count| count as usize),
+        split_size,
+    })
 }
 
 fn plain_writing(wire: Option<v1::WriteOptions>) -> Result<WriteOptions> {
