@@ -38,7 +38,7 @@ pub async fn run(mut spec: JobSpec, args: &JobArgs) -> Result<()> {
     session.temp.remove();
     // After a failure, a task may still hold the pipe open.
     if let Some(aligned) = aligned.filter(|_| result.is_ok()) {
-        session.outputs.remove(&Role::Rows).as_ref().and_then(ClientOutput::stream).inspect(|stream| stream.close());
+        session.outputs.remove(&Role::Rows).as_ref().and_then(ClientOutput::stream).inspect(|stream| stream.end());
         result = aligned.finish();
     }
 

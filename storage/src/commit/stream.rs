@@ -13,7 +13,7 @@ use super::delivery::{Delivery, MergePieces};
 /// The standard output, a pipe or a device: written to, never replaced.
 pub struct Stream {
     name: String,
-    /// The file until it is closed, and whether it has had its header.
+    /// The file until the stream is ended, and whether it has had its header.
     out: Mutex<(Option<File>, bool)>,
     closed: AtomicBool,
 }
@@ -38,7 +38,7 @@ impl Stream {
     }
 
     /// Lets the reader of a pipe see its end, even while the job's threads still refer to the stream.
-    pub fn close(&self) {
+    pub fn end(&self) {
         self.out.lock().0 = None;
     }
 
